@@ -1,0 +1,3 @@
+from rerank.cli.main import run
+
+run()

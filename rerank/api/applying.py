@@ -1,0 +1,101 @@
+"""`apply`: rerank lists with a model."""
+
+import os
+from collections.abc import Iterable
+from io import BytesIO
+from pathlib import Path
+from shutil import copyfileobj
+from tempfile import SpooledTemporaryFile
+from typing import IO
+
+import numpy as np
+
+from rerank.api.inputs import Lines, ListsLike, ModelLike, as_lines, as_model, name_of, read_lists
+from rerank.errors import RerankError
+from rerank.formats.files import display_name
+from rerank.formats.moses_nbest import map_nbest
+from rerank.formats.ranked import best_lines, json_lines, nbest_lines
+from rerank.lists import Lists
+from rerank.parallel import limited_to
+from rerank.scorers.model import Model
+from rerank.settings import ApplySettings, Decode, validated
+
+_SPOOL_BYTES = 32 << 20
+
+Block = tuple[np.ndarray, np.ndarray]  # A block's ids, and its output
+
+
+def apply(
+    model: ModelLike,
+    nbest: ListsLike,
+    *,
+    source: Lines | None = None,
+    decode: Decode = "max-derivation",
+    threads: int | None = None,
+) -> list[str]:
+    """The best text for each sentence id from 0, and "" where there is no list.
+
+    `source` gives the number of inputs, in case the last ones have no list.
+    """
+    output = BytesIO()
+    settings = validated(ApplySettings, {"decode": decode, "threads": threads})
+    write_reranked(model, nbest, output, source=source, settings=settings)
+    return output.getvalue().decode().split("\n")[:-1]
+
+
+def write_reranked(
+    model: ModelLike,
+    nbest: ListsLike,
+    file: IO[bytes],
+    *,
+    source: Lines | None = None,
+    settings: ApplySettings | None = None,
+) -> None:
+    """Rerank block by block, in bounded memory. Nothing is written if the input has a fault."""
+    settings, model = settings or ApplySettings(), as_model(model)
+    verbatim = settings.format == "nbest"
+
+    def rerank(lists: Lists) -> Block:
+        return lists.ids, _output(model, lists, settings)
+
+    with limited_to(settings.threads), SpooledTemporaryFile(_SPOOL_BYTES) as spool:
+        count = None
+        if isinstance(nbest, str | os.PathLike):
+            count = _spool(map_nbest(rerank, nbest, verbatim=verbatim), spool, settings)
+            if count is None and (str(nbest) == "-" or not Path(nbest).is_file()):
+                advice = "sort it by id (sort -s -n), or pass a file"
+                raise RerankError(f"{display_name(nbest)}: the ids are out of order; {advice}")
+        if count is None:  # Lists in memory, several files, or ids out of order: all at once.
+            lists = read_lists(nbest, distinct=False, verbatim=verbatim)
+            count = _spool([rerank(lists)], spool, settings) or 0
+        if source is not None:
+            inputs = len(as_lines(source))
+            if inputs < count:
+                name = name_of(source, "the source")
+                raise RerankError(
+                    f"{name} has {inputs} lines, but the lists' ids reach {count - 1}"
+                )
+            spool.write(b"\n" * (inputs - count) * (settings.format == "best"))
+        spool.seek(0)
+        copyfileobj(spool, file)
+
+
+def _output(model: Model, lists: Lists, settings: ApplySettings) -> np.ndarray:
+    if settings.format == "best":
+        return best_lines(lists, model.best_rows(lists, settings.decode))
+    write = nbest_lines if settings.format == "nbest" else json_lines
+    return write(lists, model.scores(lists, settings.decode), settings.top).data
+
+
+def _spool(blocks: Iterable[Block], spool: IO[bytes], settings: ApplySettings) -> int | None:
+    """Start the output afresh. Returns the last id plus one, or None if the ids ever go back."""
+    spool.seek(0)
+    spool.truncate()
+    next_id = 0
+    for ids, output in blocks:
+        if ids[0] < next_id:
+            return None
+        spool.write(b"\n" * int(ids[0] - next_id) * (settings.format == "best"))
+        spool.write(output.data)
+        next_id = int(ids[-1]) + 1
+    return next_id

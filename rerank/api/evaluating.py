@@ -1,0 +1,42 @@
+"""`evaluate`: how the first-best, some models and the oracle score."""
+
+from typing import Any
+
+from rerank.api.inputs import (
+    ListsLike,
+    ModelLike,
+    ReferencesLike,
+    as_model,
+    as_settings,
+    judge,
+    name_of,
+    read_lists,
+)
+from rerank.evaluation.scores import Evaluation
+from rerank.parallel import limited_to
+from rerank.settings import Decode, MetricSettings
+
+
+def evaluate(
+    nbest: ListsLike,
+    references: ReferencesLike,
+    *models: ModelLike,
+    decode: Decode = "max-derivation",
+    settings: MetricSettings | None = None,
+    **options: Any,
+) -> Evaluation:
+    """Score "first-best", each model and "oracle". `options` are fields of `MetricSettings`.
+
+    A model from a file is named by its path; others are "model", "model 2" and so on.
+    """
+    settings = as_settings(MetricSettings, settings, options)
+    with limited_to(settings.threads):
+        loaded = [as_model(model) for model in models]
+        # Equal rows may be different derivations, whose probabilities add.
+        judged = judge(read_lists(nbest, distinct=decode == "max-derivation"), references, settings)
+        picks = {"first-best": judged.lists.offsets[:-1]}
+        for number, (given, model) in enumerate(zip(models, loaded, strict=True), start=1):
+            name = name_of(given, "model")
+            name = f"{name} {number}" if name in picks or name == "oracle" else name
+            picks[name] = model.best_rows(judged.lists, decode)
+        return Evaluation.of(judged, picks)

@@ -1,0 +1,104 @@
+"""What callers pass, whether files or objects, as lists, references and models."""
+
+import logging
+import os
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+from rerank.errors import RerankError, listed
+from rerank.formats.files import FilePath, display_name, read_lines
+from rerank.formats.moses_nbest import read_nbest
+from rerank.lists import Lists
+from rerank.metrics import METRICS
+from rerank.metrics.judged import Judged
+from rerank.scorers.model import Model
+from rerank.settings import MetricSettings, Options, validated
+from rerank.texts import Texts
+from rerank.weights import Weights
+
+log = logging.getLogger("rerank")
+
+ListsLike = Lists | FilePath | Sequence[FilePath]
+# One reference for each input: a file, or its lines. A bare list of strings means file names.
+Lines = FilePath | Sequence[str]
+ReferencesLike = FilePath | Sequence[Lines]
+ModelLike = Model | Weights | Mapping[str, float | Sequence[float]] | FilePath
+
+# A decoder may fail on a few inputs. If more at the end have no list, the files do not belong together.
+_MOST_UNANSWERED = 0.05
+
+
+def read_lists(nbest: ListsLike, *, distinct: bool = True, verbatim: bool = False) -> Lists:
+    """Pool n-best files by sentence id. If `distinct`, rows that repeat text and features drop.
+
+    `verbatim` keeps each row's line, so that the lists can be written out again.
+    """
+    if isinstance(nbest, Lists):
+        return nbest
+    return read_nbest(_several(nbest, "n-best file"), distinct=distinct, verbatim=verbatim)
+
+
+def as_model(model: ModelLike) -> Model:
+    if isinstance(model, Model):
+        return model
+    if isinstance(model, Weights):
+        return Model(model)
+    return Model(Weights.of(model)) if isinstance(model, Mapping) else Model.load(model)
+
+
+def as_settings(
+    kind: type[Options], settings: Options | None, overrides: Mapping[str, Any]
+) -> Options:
+    given = {name: getattr(settings, name) for name in kind.__struct_fields__} if settings else {}
+    return validated(kind, {**given, **overrides})
+
+
+def as_lines(lines: Lines) -> list[str]:
+    return read_lines(lines) if isinstance(lines, str | os.PathLike) else list(lines)
+
+
+def as_aligned_lines(source: Lines, lists: Lists) -> list[str]:
+    """A line for each input. Blank lines that an editor left after the last input drop."""
+    lines = as_lines(source)
+    while len(lines) > lists.ids[-1] + 1 and not lines[-1].strip():
+        lines.pop()
+    return lines
+
+
+def name_of(lines: object, fallback: str) -> str:
+    return display_name(lines) if isinstance(lines, str | os.PathLike) else fallback
+
+
+def judge(lists: Lists, references: ReferencesLike, settings: MetricSettings) -> Judged:
+    """Score every row, once it is clear that the references belong to the lists."""
+    sources = _several(references, "reference")
+    names = [name_of(source, f"reference {number}") for number, source in enumerate(sources, 1)]
+    lines = [as_aligned_lines(source, lists) for source in sources]
+    count = len(lines[0])
+    for name, own in zip(names, lines, strict=True):
+        if len(own) != count:
+            raise RerankError(f"{name} has {len(own)} lines, but {names[0]} has {count}")
+    check_count(lists, count, names[0])
+    texts = [Texts.of(own) for own in lines]
+    if count > len(lists):
+        missing = sorted(set(range(count)).difference(lists.ids.tolist()))
+        log.warning(
+            "%d of %d inputs have no list, and count as empty output: ids %s",
+            len(missing),
+            count,
+            listed(missing),
+        )
+    return Judged.of(lists, texts, METRICS[settings.metric](settings.tokenize, settings.lowercase))
+
+
+def check_count(lists: Lists, count: int, name: str) -> None:
+    last = int(lists.ids[-1])
+    if last >= count or count - 1 - last > max(1, _MOST_UNANSWERED * count):
+        raise RerankError(f"{name} has {count} lines, but the lists' ids run from 0 to {last}")
+
+
+def _several(given: Any, what: str) -> list[Any]:
+    items = [given] if isinstance(given, str | os.PathLike) else list(given)
+    if not items:
+        raise RerankError(f"no {what} was given")
+    return items

@@ -1,0 +1,90 @@
+"""What `train` returns, and the folder that it saves."""
+
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import msgspec
+import numpy as np
+import yaml
+
+from rerank.errors import RerankError
+from rerank.evaluation.scores import Evaluation
+from rerank.evaluation.tables import table
+from rerank.formats.files import FilePath, write_text
+from rerank.scorers.model import MODEL_FILE, Model
+from rerank.settings import Settings
+from rerank.weights import Weights
+
+CONFIG_FILE, HISTORY_FILE = "config.yaml", "history.jsonl"
+_MOST_WEIGHTS_SHOWN = 30
+
+
+@dataclass(frozen=True, repr=False)
+class TrainResult:
+    """Printing it gives the summary that the command line shows."""
+
+    model: Model
+    start: Weights
+    # Scores of "start", "trained" and "oracle" on the "training" lists, and any "validation" ones.
+    scores: dict[str, Evaluation]
+    # Whether training beat the start where it selects. If not, `model` holds the start weights.
+    improved: bool
+    history: list[dict[str, Any]]
+    remarks: list[str]
+    settings: Settings
+
+    def save(self, directory: FilePath, *, overwrite: bool = False) -> None:
+        """Write the model, the resolved config and the history."""
+        require_free(directory, overwrite)
+        config = yaml.safe_dump(
+            msgspec.to_builtins(self.settings), sort_keys=False, allow_unicode=True
+        )
+        write_text(Path(directory, CONFIG_FILE), config)
+        write_text(
+            Path(directory, HISTORY_FILE),
+            msgspec.json.Encoder().encode_lines(self.history).decode(),
+        )
+        self.model.save(directory)  # Last, so that a folder with a model is complete.
+
+    def __repr__(self) -> str:
+        return "\n\n".join([self._weights_table(), self._scores_table(), "\n".join(self.remarks)])
+
+    def _scores_table(self) -> str:
+        first = self.scores["training"]
+        rows = [
+            ["", *(h for name in self.scores for h in (f"{name} {first.metric}", "length ratio"))]
+        ]
+        for system in first.systems:
+            scores = (evaluation[system] for evaluation in self.scores.values())
+            rows.append(
+                [system, *(c for s in scores for c in (f"{s.score:.2f}", f"{s.length_ratio:.3f}"))]
+            )
+        return f"{table(rows)}\n{first.signature}"
+
+    def _weights_table(self) -> str:
+        rows = [["feature", "start", "trained"]]
+        for label, values in self.model.weights.dense.items():
+            before = self.start.dense.get(label, np.zeros(len(values)))
+            for index, pair in enumerate(zip(before, values, strict=True)):
+                name = label if label and len(values) == 1 else f"{label}[{index}]"
+                rows.append([name, *(f"{value:#.4g}" for value in pair)])
+        hidden = len(rows) - 1 - _MOST_WEIGHTS_SHOWN
+        lines = [table(rows[: _MOST_WEIGHTS_SHOWN + 1])]
+        if hidden > 0:
+            lines.append(f"and {hidden:,} more")
+        if sparse := self.model.weights.sparse:
+            lines.append(
+                f"{sum(map(bool, sparse.values())):,} of {len(sparse):,} sparse weights are not zero"
+            )
+        return "\n".join(lines)
+
+
+def require_free(directory: FilePath, overwrite: bool) -> None:
+    if Path(directory).exists() and not Path(directory).is_dir():
+        raise RerankError(f"{directory} is not a folder")
+    for name in (MODEL_FILE, CONFIG_FILE, HISTORY_FILE):
+        if not overwrite and Path(directory, name).exists():
+            raise RerankError(
+                f"{directory} already holds {name}; choose another folder, or --overwrite"
+            )

@@ -1,0 +1,143 @@
+"""From arguments and a config file to a command's options."""
+
+import argparse
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Any, NoReturn
+
+from msgspec import inspect
+
+from rerank.cli.options import COMMANDS, PATH_TITLES
+from rerank.errors import RerankError, at_line, nearest
+from rerank.settings import Common, bare_type, validated
+from rerank.version import __version__
+
+_METAVARS: dict[type, str] = {inspect.IntType: "N", inspect.FloatType: "X"}
+
+
+class _Parser(argparse.ArgumentParser):
+    def error(self, message: str) -> NoReturn:
+        raise RerankError(f"{message} (see {self.prog} --help)")
+
+
+def parse(arguments: Sequence[str]) -> tuple[str, Common]:
+    """The command's name and options. Flags override the config file."""
+    parser = _Parser("rerank", description="Rerank n-best lists, and tune decoders' weights.")
+    parser.add_argument("--version", action="version", version=f"rerank {__version__}")
+    commands = parser.add_subparsers(dest="command", metavar="COMMAND", required=True)
+    for name, kind in COMMANDS.items():
+        command = commands.add_parser(
+            name,
+            help=kind.__doc__,
+            description=kind.__doc__,
+            usage="%(prog)s [--config FILE] [options]",
+            allow_abbrev=False,
+            argument_default=argparse.SUPPRESS,
+        )
+        command.add_argument(
+            "--config", metavar="FILE", help="YAML with any of these options as keys"
+        )
+        for field in _fields(kind).values():
+            _add_flag(command, field)
+
+    namespace, unknown = parser.parse_known_args(arguments)
+    flags = vars(namespace)
+    name = flags.pop("command")
+    fields = _fields(COMMANDS[name])
+    if unknown:
+        suggestion = nearest(unknown[0], map(_flag, [*fields, "config"]))
+        raise RerankError(f"unknown argument {unknown[0]}; did you mean {suggestion}?")
+    config = _read_config(Path(flags.pop("config")), COMMANDS[name]) if "config" in flags else {}
+    values = config | flags
+    if missing := [
+        _flag(key) for key, field in fields.items() if field.required and not values.get(key)
+    ]:
+        raise RerankError(f"{name} needs {', '.join(missing)}")
+    return name, validated(COMMANDS[name], values)
+
+
+def _fields(kind: type[Common]) -> dict[str, inspect.Field]:
+    """A command's own options first, then the settings that it inherits."""
+    fields = {field.name: field for field in inspect.type_info(kind).fields}  # type: ignore[attr-defined]
+    order = (name for base in kind.__mro__ for name in vars(base).get("__annotations__", ()))
+    return {name: fields[name] for name in order if name in fields}
+
+
+def _flag(key: str) -> str:
+    return "--" + key.replace("_", "-")
+
+
+def _add_flag(parser: argparse.ArgumentParser, field: inspect.Field) -> None:
+    kind, about = bare_type(field.type)
+    options: dict[str, Any] = {"help": about["description"]}
+    if isinstance(kind, inspect.BoolType):
+        options["action"] = argparse.BooleanOptionalAction
+    else:
+        options["metavar"] = about.get("title", _METAVARS.get(type(kind), "NAME"))
+        if isinstance(kind, inspect.LiteralType):
+            options["help"] += ": " + ", ".join(map(str, kind.values))
+        if about.get("several"):
+            options |= {"nargs": "+", "action": "extend"}
+        if not field.required and field.default not in (None, ()):
+            options["help"] += f" (default: {field.default})"
+    parser.add_argument(_flag(field.name), **options)
+
+
+def _read_config(path: Path, kind: type[Common]) -> dict[str, Any]:
+    import yaml
+
+    try:
+        root = yaml.compose(path.read_bytes(), yaml.SafeLoader)
+    except yaml.YAMLError as error:
+        mark = getattr(error, "problem_mark", None)
+        cause = getattr(error, "problem", None) or getattr(error, "reason", error)
+        raise at_line(
+            path, mark.line + 1 if mark else 1, f"this is not valid YAML: {cause}"
+        ) from None
+    if root is not None and not isinstance(root, yaml.MappingNode):
+        raise at_line(path, root.start_mark.line + 1, "expected `key: value` lines")
+
+    def plain(node: yaml.Node) -> Any:
+        """Scalars stay text, like flags, so that `1e-3` is a number and `010` a file name."""
+        if isinstance(node, yaml.SequenceNode):
+            return [plain(item) for item in node.value]
+        if node.tag.endswith(":bool"):
+            return str(yaml.safe_load(node.value))
+        return None if node.tag.endswith(":null") else node.value
+
+    fields, config = _fields(kind), {}
+    for key_node, value_node in root.value if root else ():
+        key, line = str(key_node.value).replace("-", "_"), key_node.start_mark.line + 1
+        if key not in fields:
+            raise at_line(
+                path, line, f"unknown key {key!r}; did you mean {nearest(key, fields)!r}?"
+            )
+        if key in config:
+            raise at_line(path, line, f"{key} is set twice")
+        config[key] = _paths(plain(value_node), fields[key], path.parent)
+    return {key: value for key, value in config.items() if value is not None}
+
+
+def _paths(value: Any, field: inspect.Field, folder: Path) -> Any:
+    """Resolve paths from `folder`, and allow one value where several may stand."""
+    _, about = bare_type(field.type)
+    if about.get("several") and isinstance(value, str):
+        value = [value]
+    if about.get("title") not in PATH_TITLES:
+        return value
+
+    def resolved(item: Any) -> Any:
+        return (
+            str(folder / Path(item).expanduser()) if isinstance(item, str) and item != "-" else item
+        )
+
+    return (
+        [resolved(item) for item in value] if isinstance(value, list | tuple) else resolved(value)
+    )
+
+
+def with_absolute_paths(options: Common, **changes: Any) -> Any:
+    """The same options, valid from any folder."""
+    fields = _fields(type(options))
+    values = {key: _paths(getattr(options, key), fields[key], Path.cwd()) for key in fields}
+    return validated(type(options), values | changes)

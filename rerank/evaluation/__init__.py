@@ -1,0 +1,1 @@
+"""Scores of the first-best, of models and of the oracle, and how they are shown."""

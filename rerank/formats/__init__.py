@@ -1,0 +1,1 @@
+"""Bytes to `Lists` and weights, and back. One file for each format; none imports torch."""

@@ -1,0 +1,157 @@
+"""Opening, chunking and safely replacing files."""
+
+import os
+import sys
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass
+from pathlib import Path
+from secrets import token_hex
+from typing import IO
+
+import numpy as np
+from xopen import xopen
+
+from rerank.compiled import kernel
+from rerank.errors import RerankError, at_line
+from rerank.texts import NEWLINE
+
+FilePath = str | os.PathLike[str]
+
+CHUNK_BYTES = 4 << 20
+MAX_LINE_BYTES = 16 << 20
+BYTE_ORDER_MARK = "\ufeff"
+NOT_UTF8 = "this is not UTF-8 text; save the file as UTF-8"
+
+
+def display_name(path: FilePath) -> str:
+    return "standard input" if str(path) == "-" else str(path)
+
+
+@contextmanager
+def opened(path: FilePath) -> Iterator[IO[bytes]]:
+    """A file, pipe or `-`, decompressed if it is gzip, bzip2, xz or zstd."""
+    try:
+        with (
+            open(
+                sys.stdin.fileno() if str(path) == "-" else path, "rb", closefd=str(path) != "-"
+            ) as raw,
+            xopen(raw, "rb", threads=0) as file,
+        ):
+            yield file
+    except RerankError:
+        raise
+    except Exception as error:  # Each decompressor has its own kinds.
+        cause = getattr(error, "strerror", None) or f"the archive is cut off or damaged ({error})"
+        raise RerankError(f"{display_name(path)}: {cause}") from error
+
+
+def read_text(path: FilePath) -> str:
+    with opened(path) as file:
+        data = file.read()
+    try:
+        return data.decode().removeprefix(BYTE_ORDER_MARK)
+    except UnicodeDecodeError as error:
+        raise at_line(display_name(path), data.count(b"\n", 0, error.start) + 1, NOT_UTF8) from None
+
+
+def read_lines(path: FilePath) -> list[str]:
+    """Only a line feed ends a line, as for decoders: U+2028 and the like stay in their sentence."""
+    text = read_text(path)
+    return [line.rstrip("\r") for line in text.removesuffix("\n").split("\n")] if text else []
+
+
+@dataclass(frozen=True)
+class Chunk:
+    """Whole lines of a file. The last one ends with a newline."""
+
+    data: np.ndarray  # uint8
+    file: str
+    first_line: int
+    lines: int
+
+    def error(self, position: int, cause: str) -> RerankError:
+        return at_line(
+            self.file, self.first_line + count_byte(self.data[:position], NEWLINE), cause
+        )
+
+    def text(self, start: int, stop: int) -> str:
+        try:
+            return self.data[start:stop].tobytes().decode()
+        except UnicodeDecodeError as error:
+            raise self.error(start + error.start, NOT_UTF8) from None
+
+
+def chunks(path: FilePath, boundary: Callable[[np.ndarray], int] = len) -> Iterator[Chunk]:
+    """Read a file piece by piece. Given whole lines, `boundary` says where a piece may end."""
+    name, line = display_name(path), 1
+    with opened(path) as file:
+        mark = BYTE_ORDER_MARK.encode()
+        rest = np.frombuffer(file.read(len(mark)).removeprefix(mark), np.uint8)
+        while True:
+            # Growing with what is left over keeps a very long list linear.
+            data = np.empty(len(rest) + max(CHUNK_BYTES, len(rest)), np.uint8)
+            data[: len(rest)] = rest
+            added = file.readinto(data[len(rest) :].data)  # type: ignore[attr-defined]
+            data = data[: len(rest) + added]
+            if added:
+                end = _after_last_newline(data)
+                if len(data) - end > MAX_LINE_BYTES:
+                    cause = f"the line is longer than the limit of {MAX_LINE_BYTES >> 20} MiB"
+                    raise Chunk(data, name, line, 0).error(end, cause)
+                end = boundary(data[:end])
+                data, rest = data[:end], data[end:]
+            elif len(data) and data[-1] != NEWLINE:
+                data = np.append(data, np.uint8(NEWLINE))
+            if len(data):
+                chunk = Chunk(data, name, line, count_byte(data, NEWLINE))
+                line += chunk.lines
+                yield chunk
+            if not added:
+                return
+
+
+@contextmanager
+def replacing(path: FilePath) -> Iterator[IO[bytes]]:
+    """Write a file that appears whole or not at all."""
+    if Path(path).exists() and not Path(path).is_file():  # A pipe or device cannot be replaced.
+        with Path(path).open("wb") as file:
+            yield file
+        return
+    target = Path(path).resolve()
+    draft = target.with_name(f".{target.name}.{token_hex(4)}.tmp")
+    try:
+        target.parent.mkdir(parents=True, exist_ok=True)
+        with draft.open("xb") as file:
+            yield file
+            file.flush()
+            os.fsync(file.fileno())
+        if target.exists():
+            draft.chmod(target.stat().st_mode)
+        draft.replace(target)
+    except OSError as error:
+        raise RerankError(f"cannot write {path}: {error.strerror}") from error
+    finally:
+        if draft.exists():
+            draft.unlink()
+
+
+def write_text(path: FilePath, text: str) -> None:
+    with replacing(path) as file:
+        file.write(text.encode())
+
+
+@kernel
+def count_byte(data: np.ndarray, byte: int) -> int:
+    count = 0
+    for position in range(len(data)):
+        count += data[position] == np.uint8(byte)
+    return count
+
+
+@kernel
+def _after_last_newline(data: np.ndarray) -> int:
+    end = len(data)
+    while end > 0 and data[end - 1] != NEWLINE:
+        end -= 1
+    return end

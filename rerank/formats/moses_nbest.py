@@ -1,0 +1,161 @@
+"""Moses n-best files to `Lists`."""
+
+import re
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from typing import TypeVar
+
+import numpy as np
+
+from rerank.errors import RerankError, quoted
+from rerank.formats.files import Chunk, FilePath, chunks, count_byte, display_name
+from rerank.formats.moses_scan import (
+    COLON,
+    EQUALS,
+    MAX_ID,
+    MAX_MAGNITUDE,
+    Fault,
+    Labels,
+    Rows,
+    hash_name,
+    last_list_start,
+    scan_rows,
+)
+from rerank.formats.numbers import NUMBER
+from rerank.hashing import number_keys
+from rerank.lists import UNLABELLED, Layout, Lists, group_ids, pool, require_same_features
+from rerank.parallel import threaded_map
+from rerank.ragged import offsets_of
+from rerank.sparse import Sparse
+from rerank.texts import Texts
+
+Result = TypeVar("Result")
+
+_TOKEN = re.compile(r"[^ \t\r\n]+")
+_LABEL = re.compile(rf"(.+)[=:]|(.+)=({NUMBER})")
+_CAUSES = {
+    Fault.BAD_ID: "expected a sentence id (a whole number from 0) and |||, but found {token}",
+    Fault.HUGE_ID: f"the sentence id {{token}} is past the limit of {MAX_ID:,}",
+    Fault.FEW_FIELDS: "expected `id ||| text ||| features ||| total`; is the line cut off?",
+    Fault.NOT_A_NUMBER: "expected a finite number or a feature label, but found {token}",
+    Fault.HUGE_NUMBER: f"the value {{token}} is past the limit of {MAX_MAGNITUDE:g}",
+    Fault.UNKNOWN_LABEL: "{token} belongs to no dense feature of the first row",
+    Fault.WRONG_WIDTH: "the features differ from those of the first row",
+    Fault.SPARSE_WIDTH: "the sparse feature {token} must be followed by one finite number",
+    Fault.BAD_TOTAL: "expected one finite number as the total, but found {token}",
+    Fault.LONE_RETURN: "a carriage return inside the line; lines must end with LF or CRLF",
+}
+
+
+def read_nbest(
+    paths: Sequence[FilePath], *, distinct: bool = True, verbatim: bool = False
+) -> Lists:
+    """Pool files by sentence id. If `distinct`, rows that repeat text and features drop."""
+
+    def read(piece: tuple[Chunk, Layout]) -> tuple[Lists, np.ndarray]:
+        part = _parse(*piece, verbatim)
+        return part, part.row_hashes() if distinct else np.empty(0)
+
+    parts, hashes = zip(*threaded_map(read, _pieces(paths, len)), strict=True)
+    return pool(parts, hashes if distinct else None)
+
+
+def map_nbest(
+    function: Callable[[Lists], Result], path: FilePath, *, verbatim: bool = False
+) -> Iterator[Result]:
+    """Apply `function` to a file block by block. Adjacent rows with one id share a block."""
+    return threaded_map(
+        lambda piece: function(pool([_parse(*piece, verbatim)])), _pieces([path], last_list_start)
+    )
+
+
+def _pieces(
+    paths: Iterable[FilePath], boundary: Callable[[np.ndarray], int]
+) -> Iterator[tuple[Chunk, Layout]]:
+    """The chunks that hold rows, each with the layout of the very first row."""
+    layout = None
+    for path in paths:
+        empty = True
+        for chunk in chunks(path, boundary):
+            first = re.search(rb"[^ \t\r\n].*", chunk.data.data)
+            if first:
+                if layout is None:
+                    layout = _layout_of(chunk.text(*first.span()))
+                empty = False
+                yield chunk, layout
+        if empty:
+            raise RerankError(f"{display_name(path)}: the file has no rows")
+
+
+def _layout_of(line: str) -> Layout:
+    """The dense features of a line. What is malformed is left for `scan_rows` to report."""
+    groups: list[list] = [[UNLABELLED, 0]]
+    for token in _TOKEN.findall("".join(line.split("|||")[2:3])):
+        if label := _LABEL.fullmatch(token):
+            groups.append([label[1] or label[2], int(label[3] is not None)])
+        else:
+            groups[-1][1] += 1
+    layout: dict[str, int] = {}
+    unlabelled = all("_" in name for name, _ in groups[1:]) and groups[0][1] > 0
+    for name, width in groups:
+        if "_" in name and (width == 1 or unlabelled):
+            # In unlabelled lists only sparse features have names, and bare numbers may follow one.
+            name, width = UNLABELLED, width - 1
+        if width > 0:
+            layout[name] = layout.get(name, 0) + width
+    return layout
+
+
+def _parse(chunk: Chunk, layout: Layout, verbatim: bool) -> Lists:
+    data, room = chunk.data, chunk.lines
+    names = [np.frombuffer(bytearray(label.encode()), np.uint8) for label in layout]
+    labels = Labels(
+        np.array([hash_name(name) for name in names], np.int64), offsets_of(list(layout.values()))
+    )
+    # Each sparse entry has one of these two bytes. Room that stays unused costs no memory.
+    entries = count_byte(data, EQUALS) + count_byte(data, COLON)
+    out = Rows(
+        ids=np.empty(room, np.int64),
+        text_offsets=np.zeros(room + 1, np.int64),
+        text=np.empty(len(data), np.uint8),
+        dense=np.empty((room, labels.starts[-1])),
+        sparse_offsets=np.zeros(room + 1, np.int64),
+        sparse_values=np.empty(entries),
+        sparse_names=np.empty((entries, 3), np.int64),
+        marks=np.empty((room, 4), np.int64),
+    )
+    rows, fault, position = scan_rows(data, labels, out)
+    if fault:
+        raise _explain(chunk, layout, Fault(fault), position)
+
+    text = Texts(out.text_offsets[: rows + 1], out.text[: out.text_offsets[rows]].copy())
+    entries = out.sparse_offsets[rows]
+    columns, firsts = number_keys(out.sparse_names[:entries, 0].copy())
+    try:
+        str(text.data.data, "utf-8")
+        sparse_names = Texts.from_spans(data, *out.sparse_names[firsts, 1:].T).strings()
+    except UnicodeDecodeError:
+        chunk.text(0, len(data))  # Raises with the line number.
+        raise
+    values = out.sparse_values[:entries].copy()
+    sparse = Sparse(out.sparse_offsets[: rows + 1], columns, values, sparse_names)
+    spans = out.marks[:rows].T.reshape(2, 2, rows) if verbatim else ()
+    around = tuple(Texts.from_spans(data, starts, stops) for starts, stops in spans)
+    return Lists(*group_ids(out.ids[:rows]), text, layout, out.dense[:rows], sparse, around)
+
+
+def _explain(chunk: Chunk, layout: Layout, fault: Fault, position: int) -> RerankError:
+    data = chunk.data.tobytes()
+    end = data.index(b"\n", position)
+    line = chunk.text(data.rfind(b"\n", 0, position) + 1, end)
+    rest = chunk.text(position, end)
+    found = (
+        rest.split("|||")[0].strip() if fault == Fault.BAD_TOTAL else _TOKEN.findall(rest + " …")[0]
+    )
+    if fault > Fault.FEW_FIELDS and line.count("|||") < 3:
+        fault = Fault.FEW_FIELDS
+    if fault in (Fault.WRONG_WIDTH, Fault.UNKNOWN_LABEL):
+        try:
+            require_same_features(layout, "the first row", _layout_of(line), "this row")
+        except RerankError as difference:
+            return chunk.error(position, str(difference))
+    return chunk.error(position, _CAUSES[fault].format(token=quoted(found)))

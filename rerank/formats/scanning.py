@@ -1,0 +1,101 @@
+"""Pieces of compiled parsers. Their input ends with a newline, which none of them passes."""
+
+import numpy as np
+
+from rerank.compiled import helper
+from rerank.hashing import byte_at
+from rerank.texts import NEWLINE
+
+SPACE, TAB, RETURN, BAR, PLUS, MINUS, POINT, ZERO, LOWER_E, UPPER_E = b" \t\r|+-.0eE"
+_POWERS_OF_TEN = np.array([float(f"1e{power}") for power in range(309)])
+_MAX_MANTISSA = 10**17  # One more digit still fits in 64 bits.
+
+
+@helper
+def is_blank(byte: int) -> bool:
+    return byte == SPACE or byte == TAB or byte == RETURN
+
+
+@helper
+def is_digit(byte: int) -> bool:
+    return ZERO <= byte <= ZERO + 9
+
+
+@helper
+def skip_blanks(data: np.ndarray, position: int) -> int:
+    while is_blank(byte_at(data, position)):
+        position += 1
+    return position
+
+
+@helper
+def at_separator(data: np.ndarray, position: int) -> bool:
+    return (
+        byte_at(data, position) == BAR
+        and byte_at(data, position + 1) == BAR
+        and byte_at(data, position + 2) == BAR
+    )
+
+
+@helper
+def at_field_end(data: np.ndarray, position: int) -> bool:
+    return byte_at(data, position) == NEWLINE or at_separator(data, position)
+
+
+@helper
+def at_token_end(data: np.ndarray, position: int) -> bool:
+    byte = byte_at(data, position)
+    if byte > SPACE:
+        return byte == BAR and at_separator(data, position)
+    return is_blank(byte) or byte == NEWLINE
+
+
+@helper
+def scan_digits(data: np.ndarray, position: int) -> tuple[int, int]:
+    """A whole number, capped near 1e18, and where it ends."""
+    value = 0
+    while is_digit(byte_at(data, position)):
+        value = min(value, _MAX_MANTISSA) * 10 + byte_at(data, position) - ZERO
+        position += 1
+    return value, position
+
+
+@helper
+def scan_number(data: np.ndarray, start: int) -> tuple[float, int]:
+    """The decimal number that fills the token at `start`, and its end; `start` if there is none.
+
+    Up to 15 digits round exactly; longer numbers may be off in the last bit.
+    """
+    negative = byte_at(data, start) == MINUS
+    position = first_digit = start + (negative or byte_at(data, start) == PLUS)
+    mantissa = exponent = 0
+    while is_digit(byte_at(data, position)):
+        if mantissa < _MAX_MANTISSA:
+            mantissa = mantissa * 10 + byte_at(data, position) - ZERO
+        else:
+            exponent += 1
+        position += 1
+    if byte_at(data, position) == POINT:
+        position += 1
+        first_digit += 1
+        while is_digit(byte_at(data, position)):
+            if mantissa < _MAX_MANTISSA:
+                mantissa = mantissa * 10 + byte_at(data, position) - ZERO
+                exponent -= 1
+            position += 1
+    if position == first_digit:
+        return 0.0, start
+    if byte_at(data, position) == LOWER_E or byte_at(data, position) == UPPER_E:
+        sign = byte_at(data, position + 1)
+        first_digit = position + 1 + (sign == MINUS or sign == PLUS)  # noqa: SIM109
+        power, position = scan_digits(data, first_digit)
+        if position == first_digit:
+            return 0.0, start
+        exponent += -power if sign == MINUS else power
+    if not at_token_end(data, position):
+        return 0.0, start
+    if exponent < 0:
+        value = mantissa / _POWERS_OF_TEN[-exponent] if exponent > -309 else 0.0
+    else:
+        value = mantissa * _POWERS_OF_TEN[min(exponent, 308)]
+    return -value if negative else value, position

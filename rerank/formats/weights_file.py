@@ -1,0 +1,72 @@
+"""Weights outside a moses.ini: `Name= 0.1 0.2` lines, `name 0.1` lines, or bare numbers."""
+
+import re
+from collections.abc import Iterable, Mapping, Sequence
+
+from rerank.errors import RerankError, at_line, quoted
+from rerank.formats.numbers import NUMBER, parse_number, plain_decimal
+from rerank.lists import UNLABELLED
+from rerank.weights import Weights
+
+_TOKEN = re.compile(r"[^ \t\r]+")  # A sparse name may hold a no-break space.
+
+
+def parse_weight_line(line: str, path: object, number: int) -> tuple[str, list[float]]:
+    first, *rest = _TOKEN.findall(line)
+    if re.fullmatch(NUMBER, first):
+        name, rest = UNLABELLED, [first, *rest]
+    elif not first.endswith("=") and (glued := re.fullmatch(rf"(.+)=({NUMBER})", first)):
+        name, rest = glued[1], [glued[2], *rest]
+    else:
+        name = first.removesuffix("=")
+        rest = rest[1:] if rest[:1] == ["="] else rest
+    if not rest:
+        raise at_line(path, number, f"{quoted(first)} has no weight")
+    return name, [parse_number(token, path, number) for token in rest]
+
+
+def parse_weights(text: str, path: object) -> Weights:
+    """A name on several lines collects their values, as in the files that kbmira starts from."""
+    weights: dict[str, list[float]] = {}
+    for number, line in _content(text):
+        if line.split()[1:] != ["UNTUNEABLE"]:  # How `moses -show-weights` lists a hidden feature.
+            name, values = parse_weight_line(line.replace("UNTUNEABLECOMPONENT", ""), path, number)
+            weights.setdefault(name, []).extend(values)
+    if not weights:
+        raise RerankError(f"{path}: the file has no weights")
+    return Weights.of(weights)
+
+
+def parse_sparse_weights(text: str, path: object) -> dict[str, float]:
+    """A `[weight-file]`. Names are taken whole, even when they end with `=`."""
+    weights = {}
+    for number, line in _content(text):
+        tokens = _TOKEN.findall(line)
+        if len(tokens) != 2:
+            raise at_line(path, number, f"expected `name weight`, but found {quoted(line)}")
+        weights[tokens[0]] = parse_number(tokens[1], path, number)
+    return weights
+
+
+def weight_line(name: str, values: Sequence[float]) -> str:
+    return " ".join(([f"{name}="] if name else []) + [plain_decimal(value) for value in values])
+
+
+def format_weights(weights: Weights) -> str:
+    sparse = ((name, [value]) for name, value in weights.sparse.items() if value)
+    return "".join(weight_line(*entry) + "\n" for entry in (*weights.dense.items(), *sparse))
+
+
+def format_vector(weights: Weights) -> str:
+    if any(weights.sparse.values()):
+        raise RerankError("a bare vector cannot hold sparse weights; use --format weights")
+    return weight_line(UNLABELLED, [w for values in weights.dense.values() for w in values]) + "\n"
+
+
+def format_sparse_weights(weights: Mapping[str, float]) -> str:
+    return "".join(f"{name} {plain_decimal(value)}\n" for name, value in weights.items() if value)
+
+
+def _content(text: str) -> Iterable[tuple[int, str]]:
+    lines = enumerate((line.strip() for line in text.split("\n")), start=1)
+    return ((number, line) for number, line in lines if line and not line.startswith("#"))

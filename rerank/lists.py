@@ -1,0 +1,208 @@
+"""`Lists`: the candidate rows of many inputs, held column by column."""
+
+import zlib
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import dataclass, replace
+from itertools import chain
+from typing import Any
+
+import numpy as np
+
+from rerank.compiled import helper, kernel
+from rerank.errors import RerankError, listed
+from rerank.hashing import combine
+from rerank.ragged import Selection, first_equal, members, offsets_of
+from rerank.sparse import Sparse
+from rerank.texts import Texts
+
+# Dense features: each label and its number of columns, in column order.
+Layout = Mapping[str, int]
+UNLABELLED = ""
+
+
+@dataclass(frozen=True, repr=False)
+class Lists:
+    """List i answers input `ids[i]` with rows `offsets[i]:offsets[i + 1]`, in the decoder's order.
+
+    No list is empty: an input without candidates is absent from `ids`.
+    """
+
+    ids: np.ndarray  # int64 [lists], ascending once pooled
+    offsets: np.ndarray  # int64 [lists + 1]
+    text: Texts  # [rows]
+    layout: Layout
+    dense: np.ndarray  # float64 [rows, columns]
+    sparse: Sparse  # [rows]
+    # What stood before and after each row's total in its file, if the reader was asked to keep it.
+    verbatim: tuple[Texts, ...] = ()
+
+    @classmethod
+    def from_candidates(
+        cls,
+        texts: Sequence[Sequence[str]],
+        features: Sequence[Any],
+        names: Sequence[str] | Layout | None = None,
+        sparse: Sequence[Sequence[Mapping[str, float]]] | None = None,
+    ) -> "Lists":
+        """Build lists in memory.
+
+        Args:
+            texts: for each input, its candidates.
+            features: for each input, an array-like of shape [candidates, columns].
+            names: a name for each column, or a width for each label.
+            sparse: for each input, a `{name: value}` for each candidate.
+        """
+        sizes = np.array([len(candidates) for candidates in texts], np.int64)
+        for what, given in (("features", features), ("sparse", sparse)):
+            if given is not None and [len(rows) for rows in given] != sizes.tolist():
+                raise RerankError(f"{what} must have one row for each candidate of each input")
+        ids = np.flatnonzero(sizes)
+        try:
+            dense = np.concatenate([np.asarray(features[i], np.float64) for i in ids])
+            _, width = dense.shape
+        except ValueError:
+            raise RerankError("features must be [candidates, columns] numbers") from None
+        if names is None:
+            names = {UNLABELLED: width}
+        layout = dict(names) if isinstance(names, Mapping) else dict.fromkeys(names, 1)
+        if sum(layout.values()) != width:
+            raise RerankError(f"{sum(layout.values())} distinct names for {width} columns")
+        entries = Sparse.empty(len(dense)) if sparse is None else Sparse.of(list(chain(*sparse)))
+        if not (np.isfinite(dense).all() and np.isfinite(entries.values).all()):
+            raise RerankError("features must be finite")
+        text = Texts.of(chain.from_iterable(texts))
+        return cls(ids, offsets_of(sizes[ids]), text, layout, np.ascontiguousarray(dense), entries)
+
+    def __len__(self) -> int:
+        return len(self.ids)
+
+    def __repr__(self) -> str:
+        dense, sparse = self.dense.shape[1], len(self.sparse.names)
+        return f"<{len(self):,} lists, {self.rows:,} rows, {dense} dense, {sparse:,} sparse>"
+
+    @property
+    def rows(self) -> int:
+        return len(self.dense)
+
+    @property
+    def sizes(self) -> np.ndarray:
+        return np.diff(self.offsets)
+
+    @property
+    def row_ids(self) -> np.ndarray:
+        return np.repeat(self.ids, self.sizes)
+
+    def take(self, rows: np.ndarray) -> "Lists":
+        """The given rows, which must keep each list's rows together."""
+        return _gather([self], rows, self.row_ids[rows])
+
+    def select(self, lists: np.ndarray) -> "Lists":
+        """The lists at the given positions."""
+        return self.take(members(self.offsets, lists))
+
+    def with_dense(self, names: Iterable[str]) -> "Lists":
+        """Turn any of `names` that are sparse features into dense ones."""
+        candidates = [name for name in names if name not in self.layout]
+        present = set(candidates).intersection(self.sparse.names) if candidates else ()
+        moving = [name for name in candidates if name in present]
+        if not moving:
+            return self
+        columns, sparse = self.sparse.split_off(moving)
+        layout = {**self.layout, **dict.fromkeys(moving, 1)}
+        return replace(self, layout=layout, dense=np.hstack([self.dense, columns]), sparse=sparse)
+
+    def matching(self, layout: Layout, owner: str) -> "Lists":
+        """These lists with the dense features that `owner` has, or an error that says which differ."""
+        lists = self.with_dense(layout)
+        require_same_features(layout, owner, lists.layout, "the lists")
+        return lists
+
+    def in_layout(self, layout: Layout, owner: str) -> "Lists":
+        """The same, with the columns in the order of `layout`."""
+        lists = self.matching(layout, owner)
+        if list(layout) == list(lists.layout):
+            return lists
+        spans = label_spans(lists.layout)
+        dense = np.hstack([lists.dense[:, spans[label]] for label in layout])
+        return replace(lists, layout=layout, dense=dense)
+
+    def row_hashes(self) -> np.ndarray:
+        """Equal for rows with the same text and features."""
+        hashes = self.text.hashes()
+        encoded = map(str.encode, self.sparse.names)
+        names = np.array([zlib.crc32(n) << 31 ^ zlib.crc32(n[::-1]) for n in encoded], np.int64)
+        _hash_features(self.dense, self.sparse.arrays, names, hashes)
+        return hashes
+
+
+def label_spans(layout: Layout) -> dict[str, slice]:
+    starts = offsets_of(list(layout.values())).tolist()
+    return {label: slice(starts[i], starts[i + 1]) for i, label in enumerate(layout)}
+
+
+def require_same_features(first: Layout, first_name: str, second: Layout, second_name: str) -> None:
+    def shown(label: str) -> str:
+        return label or "unlabelled values"
+
+    differences = [
+        f"only in {name}: {listed(shown(label) for label in ours if label not in theirs)}"
+        for name, ours, theirs in ((first_name, first, second), (second_name, second, first))
+        if ours.keys() - theirs.keys()
+    ] + [
+        f"{shown(label)} is {width} wide in {first_name} but {second[label]} in {second_name}"
+        for label, width in first.items()
+        if second.get(label, width) != width
+    ]
+    if differences:
+        raise RerankError("the features differ; " + "; ".join(differences))
+
+
+def group_ids(row_ids: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """The ids and offsets of the runs of equal ids."""
+    starts = np.flatnonzero(np.diff(row_ids, prepend=-1))
+    return row_ids[starts], np.append(starts, len(row_ids))
+
+
+def pool(parts: Sequence[Lists], hashes: Sequence[np.ndarray] | None = None) -> Lists:
+    """Merge lists by id, keeping the order of rows. With `row_hashes`, exact duplicates drop."""
+    if len(parts) == 1 and hashes is None and (np.diff(parts[0].ids) > 0).all():
+        return parts[0]
+    parts = [part.in_layout(parts[0].layout, "the first lists") for part in parts]
+    row_ids = np.concatenate([part.row_ids for part in parts])
+    rows = np.argsort(row_ids, kind="stable")
+    if hashes is not None:
+        first = first_equal(np.concatenate(hashes)[rows], group_ids(row_ids[rows])[1])
+        rows = rows[first == np.arange(len(rows))]
+    return _gather(parts, rows, row_ids[rows])
+
+
+def _gather(parts: Sequence[Lists], rows: np.ndarray, row_ids: np.ndarray) -> Lists:
+    selection = Selection([part.rows for part in parts], rows)
+    verbatim = zip(*(part.verbatim for part in parts), strict=False)
+    return Lists(
+        *group_ids(row_ids),
+        text=Texts.gather([part.text for part in parts], selection),
+        layout=parts[0].layout,
+        dense=selection.of_arrays([part.dense for part in parts]),
+        sparse=Sparse.gather([part.sparse for part in parts], selection),
+        verbatim=tuple(Texts.gather(column, selection) for column in verbatim),
+    )
+
+
+@kernel
+def _hash_features(dense: np.ndarray, sparse: tuple, names: np.ndarray, hashes: np.ndarray) -> None:
+    offsets, columns, values = sparse
+    for row in range(len(hashes)):
+        # A sum, so that the order of sparse features does not matter. Zero means absent.
+        total = 0
+        for column in range(dense.shape[1]):
+            total += _hash_entry(column, dense[row, column])
+        for entry in range(offsets[row], offsets[row + 1]):
+            total += _hash_entry(names[columns[entry]], values[entry])
+        hashes[row] = combine(hashes[row], total)
+
+
+@helper
+def _hash_entry(key: int, value: float) -> int:
+    bits = np.float64(value).view(np.int64)
+    return combine(combine(bits >> 32, bits), combine(key, 1)) if value else 0

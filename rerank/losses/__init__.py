@@ -1,0 +1,26 @@
+"""Losses over lists, for any PyTorch model. They depend on nothing else in this package.
+
+`scores`, `gains` and `mask` are [..., rows], with False in `mask` for padding; every list needs one
+real row. A loss gives one value for each list, [...], and lower is better.
+"""
+
+from rerank.losses.expected import (
+    entropy,
+    expected_corpus_loss,
+    expected_gain_loss,
+    expected_statistics,
+)
+from rerank.losses.likelihood import likelihood_loss
+from rerank.losses.ndcg import approx_ndcg_loss, lambda_loss
+from rerank.losses.perceptron import perceptron_loss
+
+__all__ = [
+    "approx_ndcg_loss",
+    "entropy",
+    "expected_corpus_loss",
+    "expected_gain_loss",
+    "expected_statistics",
+    "lambda_loss",
+    "likelihood_loss",
+    "perceptron_loss",
+]

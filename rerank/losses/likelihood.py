@@ -1,0 +1,12 @@
+"""The conditional log-linear model with latent derivations (Blunsom et al. 2008)."""
+
+from torch import Tensor
+
+from rerank.losses.masking import masked
+
+
+def likelihood_loss(scores: Tensor, gains: Tensor, *, mask: Tensor | None = None) -> Tensor:
+    """−log Σ p_i over the rows of highest gain, with p = softmax(scores)."""
+    scores, gains = masked(scores, mask), masked(gains, mask)
+    targets = gains == gains.amax(-1, keepdim=True)
+    return scores.logsumexp(-1) - masked(scores, targets).logsumexp(-1)

@@ -1,0 +1,83 @@
+"""Listwise losses for NDCG = Σ_i gain_i / log2(1 + rank_i), over its ideal value.
+
+Gains must not be negative; for graded labels pass 2^label − 1. With a `cutoff` k, each loss
+compares k rows with all n, so it costs O(kn) rather than O(n²).
+"""
+
+import math
+
+import torch
+from torch import Tensor
+from torch.nn.functional import softplus
+
+from rerank.losses.masking import masked
+
+
+def approx_ndcg_loss(
+    scores: Tensor, gains: Tensor, *, mask: Tensor | None = None, cutoff: int | None = None
+) -> Tensor:
+    """−NDCG with rank_i = 1 + Σ_{j≠i} sigmoid(s_j − s_i) (Qin et al. 2010).
+
+    With a `cutoff`, only that many top-scoring rows count, and their soft discounts are rescaled to
+    the sum of the true ones. Otherwise merely spreading the scores would lower the loss.
+    """
+    gains, ranked = masked(gains, mask, 0), masked(scores, mask)
+    top_scores, top = _top(ranked.detach(), cutoff)
+    real = top_scores > -math.inf
+    own = masked(scores, mask, 0).gather(-1, top)
+    ahead = (ranked.unsqueeze(-2) - own.unsqueeze(-1)).sigmoid()  # [..., k, n]
+    discounts = real * _discount(
+        (0.5 + ahead.sum(-1)).clamp(min=1)
+    )  # A row is half ahead of itself.
+    if cutoff:
+        true_sum = (real * _discount(_ranks(own))).sum(-1, keepdim=True)
+        discounts = discounts * true_sum / discounts.sum(-1, keepdim=True)
+    return -(gains.gather(-1, top) * discounts).sum(-1) / _ideal(_top(gains, cutoff)[0])
+
+
+def lambda_loss(
+    scores: Tensor,
+    gains: Tensor,
+    *,
+    mask: Tensor | None = None,
+    cutoff: int | None = None,
+    mu: float = 10.0,
+) -> Tensor:
+    """NDCG-Loss2++ (Wang et al. 2018); with `mu` = 0, LambdaRank.
+
+    Σ over pairs of weight · |gain gap| · log2(1 + e^(worse score − better score)), where the weight
+    comes from the current ranks. Only pairs with a row among the top `cutoff` count.
+    """
+    order = masked(scores.detach(), mask).argsort(dim=-1, descending=True, stable=True)
+    scores, gains = (masked(values, mask, 0).gather(-1, order) for values in (scores, gains))
+    top_gains, _ = _top(gains, cutoff)
+    k = top_gains.shape[-1]
+
+    ranks = _ranks(scores)
+    discounts = _discount(ranks) * (ranks <= k)
+    distance = (ranks - ranks[:k, None]).clamp(min=1)
+    weights = discounts[:k, None] - discounts + mu * (_discount(distance) - _discount(distance + 1))
+
+    gaps = gains[..., :k, None] - gains.unsqueeze(-2)  # [..., k, n]
+    gaps = masked(gaps, None if mask is None else mask.gather(-1, order).unsqueeze(-2), 0)
+    margins = gaps.sign() * (scores[..., :k, None] - scores.unsqueeze(-2))
+    pairs = weights.triu(1) * gaps.abs() * softplus(-margins)  # Each pair once.
+    return pairs.sum((-2, -1)) / (math.log(2) * _ideal(top_gains))
+
+
+def _top(values: Tensor, cutoff: int | None) -> tuple[Tensor, Tensor]:
+    return values.topk(min(cutoff or values.shape[-1], values.shape[-1]))
+
+
+def _ranks(like: Tensor) -> Tensor:
+    return torch.arange(1, like.shape[-1] + 1, device=like.device, dtype=like.dtype)
+
+
+def _discount(ranks: Tensor) -> Tensor:
+    return 1 / (1 + ranks).log2()
+
+
+def _ideal(top_gains: Tensor) -> Tensor:
+    """The best possible DCG; 1 for a list with no gain, whose loss is then 0."""
+    ideal = (top_gains * _discount(_ranks(top_gains))).sum(-1)
+    return ideal.where(ideal > 0, 1)

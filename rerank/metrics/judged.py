@@ -1,0 +1,75 @@
+"""Lists together with what their references say about each row."""
+
+from dataclasses import dataclass, replace
+from functools import cached_property
+
+import numpy as np
+
+from rerank.lists import Lists
+from rerank.metrics.base import Metric, References
+from rerank.metrics.words import hash_sentences
+from rerank.ragged import argmax, members
+from rerank.texts import Texts
+
+_ORACLE_ROUNDS = 3
+
+
+@dataclass(frozen=True)
+class Judged:
+    lists: Lists
+    references: References
+    metric: Metric
+    statistics: np.ndarray  # [rows, statistics]
+
+    @classmethod
+    def of(cls, lists: Lists, references: References, metric: Metric) -> "Judged":
+        statistics = metric.statistics(lists.text, lists.ids, lists.offsets, references)
+        return cls(lists, references, metric, statistics)
+
+    @property
+    def signature(self) -> str:
+        return self.metric.signature(len(self.references))
+
+    @cached_property
+    def strings(self) -> np.ndarray:
+        """Equal for rows with the same text."""
+        return self.lists.text.hashes()
+
+    @cached_property
+    def is_reference(self) -> np.ndarray:
+        def hashes(text: Texts) -> np.ndarray:
+            prepared = self.metric.prepared(text)
+            return hash_sentences(prepared.data, prepared.offsets)
+
+        own, ids = hashes(self.lists.text), self.lists.row_ids
+        return np.any([own == hashes(reference)[ids] for reference in self.references], axis=0)
+
+    def totals(self, rows: np.ndarray) -> np.ndarray:
+        return self.statistics[rows].sum(axis=0, dtype=np.float64)
+
+    def unanswered(self) -> np.ndarray:
+        """The summed statistics of empty output for the inputs that have no list."""
+        ids = np.setdiff1d(np.arange(len(self.references[0])), self.lists.ids, assume_unique=True)
+        empty = Texts.from_lines(b"\n" * len(ids))
+        statistics = self.metric.statistics(empty, ids, np.arange(len(ids) + 1), self.references)
+        return statistics.sum(axis=0, dtype=np.float64)
+
+    def select(self, lists: np.ndarray) -> "Judged":
+        """The lists at the given positions, as a corpus of their own."""
+        own = self.lists.select(lists)
+        references = [reference.take(own.ids) for reference in self.references]
+        statistics = self.statistics[members(self.lists.offsets, lists)]
+        return Judged(replace(own, ids=np.arange(len(own))), references, self.metric, statistics)
+
+    @cached_property
+    def oracle(self) -> np.ndarray:
+        """Rows that together score as well as we can find; the exact optimum is intractable.
+
+        Each round gives every list the row that is best beside the other lists' current rows.
+        """
+        offsets = self.lists.offsets
+        rows = offsets[:-1]
+        for _ in range(_ORACLE_ROUNDS):
+            others = self.totals(rows) - self.statistics[rows]
+            rows = argmax(self.metric.scores_with(self.statistics, offsets, others), offsets)
+        return rows

@@ -1,0 +1,61 @@
+"""sacreBLEU's tokenisers, called once for each distinct word where that gives the same result."""
+
+from collections.abc import Callable
+from functools import cache
+
+import numpy as np
+
+from rerank.errors import RerankError
+from rerank.hashing import number_keys
+from rerank.metrics.words import find_words
+from rerank.parallel import threaded_map
+from rerank.ragged import copy_runs, offsets_of
+from rerank.texts import NEWLINE, Texts
+
+# The others look past a word: at its neighbours, or at whether it starts or ends the line.
+_WORD_BY_WORD = ("none", "13a", "char")
+_BLOCK_LINES = 20_000
+
+
+def tokenized(text: Texts, name: str, lowercase: bool) -> Texts:
+    if lowercase:
+        text = Texts.from_lines(text.data.tobytes().decode().lower().encode())
+    if name == "none":
+        return text
+    tokenizer = _tokenizer(name)
+    if name not in _WORD_BY_WORD:
+        numbers, firsts = number_keys(text.hashes())
+        lines = map(str.rstrip, text.take(firsts).strings())
+        return Texts.of(map(tokenizer, lines)).take(numbers.astype(np.int64))
+    tokenizer = cache(tokenizer)
+    blocks = (text.offsets[i : i + _BLOCK_LINES + 1] for i in range(0, len(text), _BLOCK_LINES))
+    return Texts.from_lines(
+        b"".join(threaded_map(lambda block: _by_word(text.data, block, tokenizer), blocks))
+    )
+
+
+def _by_word(data: np.ndarray, offsets: np.ndarray, tokenizer: Callable[[str], str]) -> bytes:
+    word_offsets, (starts, ends, hashes) = find_words(data, offsets)
+    numbers, firsts = number_keys(hashes)
+    words = Texts.from_spans(data, starts[firsts], ends[firsts]).strings()
+    vocabulary = Texts.of(map(tokenizer, words))
+    # Each word brings the newline that ends it in the vocabulary, as a space.
+    spaced = np.where(vocabulary.data == NEWLINE, np.uint8(ord(" ")), vocabulary.data)
+    lengths = np.diff(vocabulary.offsets)[numbers]
+    places = offsets_of(lengths)
+    joined = np.empty(places[-1], np.uint8)
+    copy_runs(spaced, vocabulary.offsets[numbers], lengths, joined, places)
+    lines = places[word_offsets]
+    return Texts.from_spans(joined, lines[:-1], lines[1:]).data.tobytes()
+
+
+@cache
+def _tokenizer(name: str) -> Callable[[str], str]:
+    from sacrebleu.metrics import BLEU
+
+    if name not in BLEU.TOKENIZERS:
+        raise RerankError(f"unknown tokeniser {name!r}; choose from {', '.join(BLEU.TOKENIZERS)}")
+    try:
+        return BLEU(tokenize=name).tokenizer
+    except (ImportError, RuntimeError, OSError) as error:  # Some need an extra package or a model.
+        raise RerankError(f"tokeniser {name}: {' '.join(str(error).split())}") from error

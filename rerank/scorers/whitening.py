@@ -1,0 +1,21 @@
+"""Decorrelating features."""
+
+import numpy as np
+
+_RIDGE = 1e-3  # Keeps duplicated columns from magnifying rounding noise.
+
+
+def whitening(sample: np.ndarray, deviation: np.ndarray) -> np.ndarray:
+    """T such that the columns of `sample @ T` are uncorrelated, of variance 1, and as close to the
+    originals as that allows (ZCA). The sample is centred. Columns of zero `deviation` map to zero."""
+    varying = np.flatnonzero(deviation)
+    standard = sample[:, varying] / deviation[varying]
+    products = standard.T @ standard
+    norms = np.sqrt(products.diagonal()).clip(min=1e-30)
+    correlation = products / np.outer(norms, norms)
+    np.fill_diagonal(correlation, 1)  # Also for a column that happens not to vary in the sample.
+    variances, axes = np.linalg.eigh(correlation)
+    transform = np.zeros((len(deviation), len(deviation)))
+    decorrelate = (axes / np.sqrt(variances + _RIDGE)) @ axes.T
+    transform[np.ix_(varying, varying)] = decorrelate / deviation[varying, None]
+    return transform

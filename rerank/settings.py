@@ -1,0 +1,120 @@
+"""How to train. Each field is a keyword of the Python API, a config key and a flag."""
+
+from collections.abc import Mapping
+from typing import Annotated, Any, Literal, TypeVar
+
+import msgspec
+from msgspec import Meta, Struct, inspect
+
+from rerank.errors import RerankError, nearest
+
+Options = TypeVar("Options", bound=Struct)
+
+MethodName = Literal[
+    "expected-gain", "perceptron", "ndcg", "likelihood", "relative-margin", "adagrad", "pro", "mira", "mert"
+]  # fmt: skip
+Decode = Literal["max-derivation", "max-translation"]
+ExportFormat = Literal["moses", "weights", "vector"]
+Count = Annotated[int, Meta(ge=1)]
+Whole = Annotated[int, Meta(ge=0, lt=2**62)]
+Positive = Annotated[float, Meta(gt=0, le=1e100)]
+NonNegative = Annotated[float, Meta(ge=0, le=1e100)]
+
+
+def doc(description: str) -> Meta:
+    return Meta(description=description)
+
+
+class Common(Struct, kw_only=True, frozen=True):
+    threads: Annotated[Count | None, doc("cores to use; all by default")] = None
+    quiet: Annotated[bool, doc("show no progress")] = False
+
+
+class MetricSettings(Common, kw_only=True, frozen=True):
+    metric: Annotated[Literal["bleu"], doc("what to score by")] = "bleu"
+    tokenize: Annotated[str, doc("a sacreBLEU tokeniser, such as 13a, intl, char or zh")] = "none"
+    lowercase: Annotated[bool, doc("ignore case when scoring")] = False
+
+
+class ApplySettings(Common, kw_only=True, frozen=True):
+    format: Annotated[
+        Literal["best", "nbest", "jsonl"], doc("write the best text, sorted lists or JSON lines")
+    ] = "best"
+    top: Annotated[Count | None, doc("nbest, jsonl: write only this many rows of each list")] = None
+    decode: Annotated[Decode, doc("rank rows, or texts by their rows' summed probability")] = (
+        "max-derivation"
+    )
+
+
+class Settings(MetricSettings, kw_only=True, frozen=True):
+    method: Annotated[MethodName, doc("how to fit the scorer")] = "expected-gain"
+    scorer: Annotated[Literal["linear", "mlp"], doc("mlp adds a network to the weights")] = "linear"
+    hidden: Annotated[Count, doc("mlp: hidden units")] = 16
+    device: Annotated[Literal["auto", "cpu", "cuda"], doc("where torch computes")] = "auto"
+    seed: Annotated[Whole, doc("the same seed gives the same model")] = 0
+    seeds: Annotated[Count, doc("average the weights of this many seeds")] = 1
+
+    held_out: Annotated[
+        Annotated[float, Meta(ge=0, lt=1)], doc("share of the lists to keep for early stopping")
+    ] = 0.0
+    patience: Annotated[Count, doc("stop after this many epochs without a held-out gain")] = 5
+    epochs: Annotated[Count | None, doc("passes over the lists; each method has a default")] = None
+    penalty: Annotated[
+        NonNegative | None, doc("regularisation strength; cross-validated by default")
+    ] = None
+    folds: Annotated[Annotated[int, Meta(ge=2)], doc("folds of that cross-validation")] = 3
+    learning_rate: Annotated[Positive | None, doc("perceptron, ndcg, adagrad: step size")] = None
+    fit_length: Annotated[
+        bool, doc("correct the output's length after methods that judge sentences one by one")
+    ] = True
+    polish: Annotated[bool, doc("finish with MERT's line search over the dense weights")] = False
+
+    level: Annotated[
+        Literal["corpus", "sentence"], doc("expected-gain: score the corpus, or each sentence")
+    ] = "corpus"
+    update: Annotated[
+        Literal["local", "bold", "hybrid"], doc("perceptron: which row to move towards")
+    ] = "local"
+    ndcg_loss: Annotated[Literal["approx", "lambda"], doc("ndcg: ApproxNDCG or LambdaLoss")] = (
+        "lambda"
+    )
+    cutoff: Annotated[Count, doc("ndcg: how many top rows count")] = 20
+    derivations: Annotated[
+        Literal["sum", "single"], doc("likelihood: the target is all rows of a text, or one")
+    ] = "sum"
+    spread: Annotated[Positive, doc("relative-margin: the bound B on the spread of scores")] = 1.0
+    spread_rate: Annotated[Positive | None, doc("relative-margin: the cap D on that step")] = None
+    restarts: Annotated[Whole, doc("mert: random starting points")] = 20
+    random_directions: Annotated[Whole, doc("mert: directions to search besides the axes")] = 0
+
+
+def bare_type(kind: Any) -> tuple[Any, dict[str, Any]]:
+    """A field's type without None, tuple or annotations, and what those said."""
+    about: dict[str, Any] = {}
+    while True:
+        if isinstance(kind, inspect.Metadata):
+            kind, about = kind.type, (kind.extra_json_schema or {}) | about
+        elif isinstance(kind, inspect.UnionType):
+            kind = kind.types[0]
+        elif isinstance(kind, inspect.VarTupleType):
+            kind, about = kind.item_type, about | {"several": True}
+        else:
+            return kind, about
+
+
+def validated(kind: type[Options], values: Mapping[str, Any]) -> Options:
+    """Check names, types and ranges. Numbers may be given as text."""
+    for key in values:
+        if key not in kind.__struct_fields__:
+            suggestion = nearest(str(key), kind.__struct_fields__)
+            raise RerankError(f"unknown option {key!r}; did you mean {suggestion!r}?")
+    try:
+        return msgspec.convert(values, kind, strict=False)
+    except msgspec.ValidationError as error:
+        cause, _, key = str(error).partition(" - at `$.")
+        key = key.rstrip("`")
+        if cause.startswith("Invalid enum value"):
+            fields = inspect.type_info(kind).fields  # type: ignore[attr-defined]
+            choices, _ = bare_type(next(field.type for field in fields if field.name == key))
+            cause = f"choose from {', '.join(choices.values)}, not {values[key]!r}"
+        raise RerankError(f"{key}: {cause}" if key else cause) from None

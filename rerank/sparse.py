@@ -1,0 +1,74 @@
+"""Sparse features: compressed rows over named columns."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from itertools import chain
+
+import numpy as np
+
+from rerank.ragged import Selection, offsets_of, owners
+
+
+@dataclass(frozen=True)
+class Sparse:
+    offsets: np.ndarray  # int64 [rows + 1]
+    columns: np.ndarray  # int32 [entries], indices into names
+    values: np.ndarray  # float64 [entries]
+    names: Sequence[str]
+
+    @classmethod
+    def empty(cls, rows: int) -> "Sparse":
+        return cls(np.zeros(rows + 1, np.int64), np.empty(0, np.int32), np.empty(0), ())
+
+    @classmethod
+    def of(cls, rows: Sequence[Mapping[str, float]]) -> "Sparse":
+        names, columns = _numbered(list(chain.from_iterable(rows)))
+        values = np.fromiter(chain.from_iterable(row.values() for row in rows), np.float64)
+        return cls(offsets_of([len(row) for row in rows]), columns, values, names)
+
+    @classmethod
+    def gather(cls, parts: Sequence["Sparse"], selection: Selection) -> "Sparse":
+        names, columns = parts[0].names, [parts[0].columns]
+        if len(parts) > 1:
+            names, numbers = _numbered(list(chain.from_iterable(part.names for part in parts)))
+            starts = offsets_of([len(part.names) for part in parts])
+            columns = [numbers[starts[i] :][part.columns] for i, part in enumerate(parts)]
+        if not names:
+            return cls.empty(selection.count)
+        offsets, values = [part.offsets for part in parts], [part.values for part in parts]
+        new_offsets, new_columns, new_values = selection.of_runs(offsets, columns, values)
+        return cls(new_offsets, new_columns, new_values, names)
+
+    @property
+    def arrays(self) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+        """The form that kernels take."""
+        return self.offsets, self.columns, self.values
+
+    def take(self, rows: np.ndarray) -> "Sparse":
+        return Sparse.gather([self], Selection([len(self.offsets) - 1], rows))
+
+    def on_every_row(self) -> list[str]:
+        counts = np.bincount(self.columns, minlength=len(self.names))
+        return [self.names[column] for column in np.flatnonzero(counts >= len(self.offsets) - 1)]
+
+    def split_off(self, names: Sequence[str]) -> tuple[np.ndarray, "Sparse"]:
+        """The named columns as a dense matrix, and the other columns."""
+        rows, wanted = owners(self.offsets), {name: index for index, name in enumerate(names)}
+        target = np.array([wanted.get(name, -1) for name in self.names])
+        moved = target[self.columns] >= 0
+        dense = np.zeros((len(self.offsets) - 1, len(names)))
+        np.add.at(dense, (rows[moved], target[self.columns[moved]]), self.values[moved])
+        renumbered = np.cumsum(target < 0, dtype=np.int32) - 1
+        return dense, Sparse(
+            offsets_of(np.bincount(rows[~moved], minlength=len(dense))),
+            renumbered[self.columns[~moved]],
+            self.values[~moved],
+            [name for name in self.names if name not in wanted],
+        )
+
+
+def _numbered(names: list[str]) -> tuple[list[str], np.ndarray]:
+    """The distinct names in order of appearance, and each name's index among them."""
+    distinct = list(dict.fromkeys(names))
+    index = dict(zip(distinct, range(len(distinct)), strict=True))
+    return distinct, np.fromiter(map(index.__getitem__, names), np.int32, len(names))

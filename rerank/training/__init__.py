@@ -1,0 +1,1 @@
+"""What moves the weights. `fit.py` runs the methods, which only propose models."""

@@ -1,0 +1,171 @@
+"""What every method shares: cross-validation, early stopping, averaging, polish and history."""
+
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, field
+from itertools import islice
+
+import numpy as np
+from msgspec.structs import replace
+
+from rerank.progress import progress
+from rerank.scorers.network import Anchors, Network
+from rerank.settings import Settings
+from rerank.training.length import length_direction, with_best_length
+from rerank.training.methods import mert
+from rerank.training.problem import Method, Problem, Step
+from rerank.training.scaling import Scaling
+from rerank.training.selection import (
+    Choice,
+    best_step,
+    cross_validate,
+    fold_numbers,
+    last_step,
+    run,
+    split,
+)
+
+# With more lists than this for each weight, the penalty makes no measurable difference.
+_PLENTY_PER_WEIGHT = 100
+_FEWEST_PER_FOLD = 10
+
+
+@dataclass
+class Trainer:
+    """One training run. It selects by `validation` if there is any, and otherwise by `problem`."""
+
+    method: Method
+    problem: Problem
+    validation: Problem | None
+    scaling: Scaling
+    settings: Settings
+    history: list[dict[str, float | str]] = field(default_factory=list)
+    choices: dict[str, Choice] = field(default_factory=dict)  # By phase
+    seed_scores: list[float] = field(default_factory=list)
+
+    def fit(self, start: np.ndarray) -> Step:
+        """`start` and the result are in scaled units."""
+        start = self._softened(start)
+        settings = replace(self.settings, epochs=self.settings.epochs or self.method.epochs)
+        choice = None
+        if settings.penalty is None and self._needs_penalty(len(start)):
+            starts = [start] * settings.folds
+            choice = cross_validate(
+                self.method, self.problem, starts, settings, self.method.penalties
+            )
+            self.choices["linear"] = choice
+        if settings.penalty is None:
+            settings = replace(settings, penalty=choice.penalty if choice else self.method.penalty)
+        step = self._phase("linear", start, settings, choice)
+        if settings.polish:
+            step = self._polish(step)
+        if settings.scorer == "mlp":
+            step = self._add_network(step, start, settings, choice)
+        return step
+
+    def score(self, step: Step) -> float:
+        return (self.validation or self.problem).score(step)
+
+    def _softened(self, weights: np.ndarray) -> np.ndarray:
+        """Scaled so that scores deviate by 1 within lists. A decoder's scale means nothing."""
+        return weights / (self.problem.deviation(self.problem.scores(Step(weights))) or 1)
+
+    def _can_fold(self) -> bool:
+        return len(self.problem) >= _FEWEST_PER_FOLD * self.settings.folds
+
+    def _needs_penalty(self, weights: int) -> bool:
+        scarce = len(self.problem) < _PLENTY_PER_WEIGHT * weights
+        return bool(self.method.penalties) and scarce and self._can_fold()
+
+    def _phase(
+        self, name: str, start: np.ndarray, settings: Settings, choice: Choice | None
+    ) -> Step:
+        """Train with each seed, and average."""
+        seeds = range(settings.seed, settings.seed + settings.seeds)
+        steps = [
+            self._one_seed(name, start, replace(settings, seed=seed), choice) for seed in seeds
+        ]
+        if len(steps) == 1:
+            return steps[0]
+        self.seed_scores = [self.score(step) for step in steps]
+        mean = _average(steps, self.problem)
+        if settings.fit_length:
+            mean = with_best_length(self.problem, mean, length_direction(self.problem))
+        return mean
+
+    def _one_seed(
+        self, name: str, start: np.ndarray, settings: Settings, choice: Choice | None
+    ) -> Step:
+        steps = run(self.method, self.problem, start, settings)
+        total = settings.epochs if self.method.stops_early else settings.restarts + 1
+        if choice and not self.validation:
+            logged = self._logged(name, settings, islice(steps, choice.steps), choice.steps)
+            return last_step((step for step, _ in logged), start)
+        patience = settings.patience if self.validation and self.method.stops_early else None
+        return best_step(self._logged(name, settings, steps, total), patience) or Step(start)
+
+    def _logged(
+        self, phase: str, settings: Settings, steps: Iterator[Step], total: int | None
+    ) -> Iterator[tuple[Step, float]]:
+        """Each step with the score to select by, noted in the history and the progress bar."""
+        with progress(settings, f"{settings.method}, {phase}", total=total) as bar:
+            for epoch, step in enumerate(steps, start=1):
+                scores = {"train": self.problem.score(step)}
+                if self.validation:
+                    scores["validation"] = self.validation.score(step)
+                where = {"phase": phase, "seed": settings.seed, "epoch": epoch}
+                self.history.append(where | scores | step.notes)
+                bar.set_postfix({name: f"{score:.2f}" for name, score in scores.items()}, False)
+                bar.update()
+                yield step, scores.get("validation", scores["train"])
+
+    def _polish(self, step: Step) -> Step:
+        directions = mert.search_directions(self.problem, self.settings)
+        polished = mert.climb(self.problem, step.weights, directions, mert.METHOD.epochs)
+        [(_, score)] = self._logged("polish", self.settings, iter([polished]), 1)
+        return polished if score > self.score(step) else step
+
+    def _add_network(
+        self, linear: Step, start: np.ndarray, settings: Settings, linear_choice: Choice | None
+    ) -> Step:
+        """Train a network on top of `linear`, and keep it only if held-out lists show a gain."""
+        lists, width = self.problem.judged.lists, self.problem.width
+        raw = self.scaling.unscaled(linear.weights)[:width]
+        anchors = Anchors.of(lists.dense, lists.offsets, raw, self.scaling.transform)
+        self.problem = self.problem.anchored(anchors)
+        self.validation = self.validation and self.validation.anchored(anchors)
+        choice = None
+        if self.settings.penalty is None and self._can_fold():
+            starts, linear_score = self._linear_folds(start, settings, linear_choice)
+            penalties = self.method.network_penalties
+            choice = self.choices["mlp"] = cross_validate(
+                self.method, self.problem, starts, settings, penalties
+            )
+            if choice.score <= linear_score:
+                return linear
+            settings = replace(settings, penalty=choice.penalty)
+        step = self._phase("mlp", self._softened(linear.weights), settings, choice)
+        return step if self.score(step) > self.score(linear) else linear
+
+    def _linear_folds(
+        self, start: np.ndarray, settings: Settings, choice: Choice | None
+    ) -> tuple[list[np.ndarray], float]:
+        """For each fold, linear weights that have not seen it; and their held-out score."""
+        numbers, weights, totals = fold_numbers(len(self.problem), settings), [], []
+        for fold in range(settings.folds):
+            kept, held = split(self.problem.without_network(), numbers == fold)
+            steps = run(self.method, kept, start, settings)
+            step = last_step(islice(steps, choice.steps if choice else None), start)
+            weights.append(self._softened(step.weights))
+            totals.append(held.totals(held.scores(step)))
+        return weights, float(self.problem.metric.score(np.sum(totals, axis=0)))
+
+
+def _average(steps: Sequence[Step], problem: Problem) -> Step:
+    """The mean of the scores, each first brought to the same deviation."""
+    deviations = np.array([problem.deviation(problem.scores(step)) or 1 for step in steps])
+    shares = deviations.mean() / deviations / len(steps)
+    weights = shares @ np.stack([step.weights for step in steps])
+    networks = [
+        (share, step.network) for share, step in zip(shares, steps, strict=True) if step.network
+    ]
+    return Step(weights, Network.summed(networks) if networks else None)

@@ -1,0 +1,143 @@
+"""Exact line search (Och 2003).
+
+Along w + x·d, each row's score is a line in x. A list's winner changes only at the corners of the
+upper envelope of its lines, so the corpus score is constant between corners.
+"""
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from rerank.compiled import helper, kernel
+from rerank.rows import linear_scores
+from rerank.training.problem import Problem
+
+_NARROWEST = 1e-5  # A narrower interval would not survive rounding the weights.
+_FARTHEST = 1e3  # Farther corners come from slopes that differ only by rounding.
+
+
+@dataclass(frozen=True)
+class Direction:
+    """A direction over the dense weights. Its slopes never change, so they are sorted once."""
+
+    vector: np.ndarray  # [dense columns]
+    slopes: np.ndarray  # [rows]
+    order: np.ndarray  # [rows]: within each list, the positions of its rows by rising slope
+
+    @classmethod
+    def of(cls, problem: Problem, vector: np.ndarray) -> "Direction":
+        slopes = linear_scores(problem.dense, vector).astype(np.float32)
+        return cls(vector, slopes, _sort_lists(slopes, problem.offsets))
+
+
+def line_search(problem: Problem, scores: np.ndarray, direction: Direction) -> tuple[float, float]:
+    """The best x, and the corpus score there. Of equally good intervals, the nearest wins."""
+    first, corners, before, after = _envelopes(
+        scores, direction.slopes, direction.order, problem.offsets
+    )
+    order = np.argsort(corners)
+    totals = _running_totals(problem.statistics, first, before[order], after[order])
+    corners = corners[order]
+    edges = np.concatenate([[-_FARTHEST], corners.clip(-_FARTHEST, _FARTHEST), [_FARTHEST]])
+    values = np.where(np.diff(edges) > _NARROWEST, problem.metric.score(totals), -np.inf)
+    tied = np.flatnonzero(values == values.max())
+    # Go to an interval's middle, or just a little way into a wide one.
+    lows, highs = edges[tied], edges[tied + 1]
+    nearest = np.clip(0, lows, highs)
+    margins = np.minimum((highs - lows) / 2, 0.1 * np.abs(nearest).clip(min=1))
+    points = nearest.clip(lows + margins, highs - margins)
+    return float(points[np.abs(points).argmin()]), float(values[tied[0]])
+
+
+@kernel
+def _sort_lists(slopes: np.ndarray, offsets: np.ndarray) -> np.ndarray:
+    order = np.empty(len(slopes), np.uint32)
+    for index in range(len(offsets) - 1):
+        start = offsets[index]
+        own = np.argsort(slopes[start : offsets[index + 1]], kind="mergesort")
+        for position in range(len(own)):
+            order[start + position] = own[position]
+    return order
+
+
+@kernel
+def _envelopes(
+    scores: np.ndarray, slopes: np.ndarray, order: np.ndarray, offsets: np.ndarray
+) -> tuple[np.ndarray, np.ndarray, np.ndarray, np.ndarray]:
+    """Each list's winner at x = −∞; then every corner, with the winners before and after it."""
+    first = np.empty(len(offsets) - 1, np.int64)
+    corners, count = np.empty(len(scores)), 0
+    before, after = np.empty(len(scores), np.int64), np.empty(len(scores), np.int64)
+    lines, begins = np.empty(len(scores), np.int64), np.empty(len(scores))
+    for index in range(len(first)):
+        start, stop = offsets[index], offsets[index + 1]
+        own_scores, own_slopes = scores[start:stop], slopes[start:stop]
+        size = _contenders(own_scores, order[start:stop], lines)
+        size = _envelope(own_scores, own_slopes, lines, size, begins)
+        first[index] = start + lines[0]
+        for place in range(1, size):
+            corners[count] = begins[place]
+            before[count], after[count] = start + lines[place - 1], start + lines[place]
+            count += 1
+    return first, corners[:count], before[:count], after[:count]
+
+
+@helper
+def _contenders(scores: np.ndarray, order: np.ndarray, lines: np.ndarray) -> int:
+    """Fill `lines`, by rising slope. A line that has a higher one on each side never wins."""
+    size, top, highest = 0, 0, -np.inf
+    for place in range(len(order)):
+        if scores[order[place]] > highest:
+            top, highest, lines[size] = place, scores[order[place]], order[place]
+            size += 1
+    rising, highest = size, -np.inf
+    for place in range(len(order) - 1, top, -1):
+        line = order[np.uint64(place)]
+        if scores[line] >= highest:
+            highest, lines[size] = scores[line], line
+            size += 1
+    for place in range((size - rising) // 2):
+        mirror = size - 1 - place
+        lines[rising + place], lines[mirror] = lines[mirror], lines[rising + place]
+    return size
+
+
+@helper
+def _envelope(
+    scores: np.ndarray, slopes: np.ndarray, lines: np.ndarray, count: int, begins: np.ndarray
+) -> int:
+    """Keep, in place, the lines that win somewhere, and note where each begins to."""
+    size = 0
+    for place in range(count):
+        line, begin = lines[place], -np.inf
+        if size and slopes[line] == slopes[lines[size - 1]]:
+            if scores[line] <= scores[lines[size - 1]]:
+                continue
+            size -= 1
+        while size:
+            last = lines[size - 1]
+            begin = (scores[last] - scores[line]) / (np.float64(slopes[line]) - slopes[last])
+            if begin > begins[size - 1]:
+                break
+            size -= 1
+        lines[size], begins[size] = line, begin if size else -np.inf
+        size += 1
+    return size
+
+
+@kernel
+def _running_totals(
+    statistics: np.ndarray, first: np.ndarray, before: np.ndarray, after: np.ndarray
+) -> np.ndarray:
+    """[intervals, statistics], laid out so that each statistic is contiguous for the formula."""
+    totals = np.zeros((statistics.shape[1], len(before) + 1))
+    for row in first:
+        for column in range(len(totals)):
+            totals[column, 0] += statistics[row, column]
+    for corner in range(len(before)):
+        for column in range(len(totals)):
+            change = (
+                np.float64(statistics[after[corner], column]) - statistics[before[corner], column]
+            )
+            totals[column, corner + 1] = totals[column, corner] + change
+    return totals.T

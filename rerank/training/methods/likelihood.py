@@ -1,0 +1,31 @@
+"""Conditional likelihood with latent derivations and a Gaussian prior (Blunsom et al. 2008).
+
+Lists seldom hold the reference, so the target is each list's best text, or all that tie for it.
+Rows with one text have one gain, so all its derivations are summed. The penalty is 1 / σ².
+"""
+
+from collections.abc import Iterator
+
+import numpy as np
+
+from rerank.losses import likelihood_loss
+from rerank.ragged import argmax, first_equal, owners
+from rerank.settings import Settings
+from rerank.training.problem import Method, Problem, Step
+from rerank.training.trainable import with_gaussian_prior
+
+
+def steps(problem: Problem, start: np.ndarray, settings: Settings) -> Iterator[Step]:
+    targets = (
+        problem.gains
+        == problem.gains[argmax(problem.gains, problem.offsets)][owners(problem.offsets)]
+    )
+    if settings.derivations == "single":  # The decoder's favourite derivation of each text
+        firsts = first_equal(problem.judged.strings[problem.rows], problem.offsets)
+        targets &= firsts == np.arange(len(targets))
+    yield from with_gaussian_prior(
+        problem, start, settings, likelihood_loss, targets.astype(np.float32)
+    )
+
+
+METHOD = Method(steps, epochs=3, penalty=1, penalties=(30, 10, 3, 1), network_penalties=(10, 1))

@@ -1,0 +1,23 @@
+"""k-best batch MIRA (Cherry and Foster 2012). The cap C on a step is 1 / penalty."""
+
+import numpy as np
+
+from rerank.settings import Settings
+from rerank.training.margin import Limits, MarginLearner
+from rerank.training.online import in_epochs
+from rerank.training.problem import Method, Problem
+
+
+def learner(problem: Problem, start: np.ndarray, settings: Settings) -> MarginLearner:
+    return MarginLearner(
+        problem, start, Limits(1 / settings.penalty if settings.penalty else np.inf)
+    )
+
+
+METHOD = Method(
+    in_epochs(learner),
+    epochs=60,
+    penalty=100,
+    penalties=(1000, 300, 100, 30),
+    misses_length=lambda *_: False,  # The background is a corpus.
+)

@@ -1,0 +1,63 @@
+"""The averaged perceptron, with the updates of Liang et al. 2006.
+
+Local updates move towards a list's best row, bold ones towards the reference where the list holds
+it, and hybrid ones are bold where they can be and local elsewhere. A step is proportional to the gain
+that the mistake loses, so that near-ties, which are mostly noise, move the weights little.
+"""
+
+from copy import deepcopy
+
+import numpy as np
+import torch
+
+from rerank.losses import perceptron_loss
+from rerank.ragged import owners
+from rerank.settings import Settings
+from rerank.training.batches import MiniBatches
+from rerank.training.online import in_epochs
+from rerank.training.problem import Method, Problem, Step
+from rerank.training.trainable import Trainable
+
+_RATE = 0.003
+
+
+def target_gains(problem: Problem, update: str) -> np.ndarray:
+    """Gains whose best rows are the targets. Where all are equal, a list causes no update."""
+    if update == "local":
+        return problem.gains
+    is_reference = problem.judged.is_reference[problem.rows]
+    reachable = np.logical_or.reduceat(is_reference, problem.offsets[:-1])[owners(problem.offsets)]
+    return np.where(reachable | (update == "bold"), is_reference, problem.gains)
+
+
+class Perceptron:
+    def __init__(self, problem: Problem, start: np.ndarray, settings: Settings) -> None:
+        self.settings, self.steps = settings, 0
+        self.current = Trainable(problem, start, settings)
+        self.mean = deepcopy(self.current)
+        self.batches = MiniBatches(settings, lambda problem: target_gains(problem, settings.update))
+
+    def learn(self, problem: Problem, random: np.random.Generator) -> dict[str, float]:
+        rate, parameters = self.settings.learning_rate or _RATE, self.current.trained()
+        losses = []
+        for batch, gains in self.batches.shuffled(problem, random):
+            loss = perceptron_loss(self.current(batch), gains, mask=batch.mask, by_gap=True).sum()
+            decay = self.settings.penalty * len(batch.lists) / len(problem)
+            objective = loss + decay * self.current.squared_norms()[1] / 2
+            gradients = torch.autograd.grad(objective, parameters)
+            self.steps += 1
+            with torch.no_grad():
+                for now, gradient, mean in zip(
+                    parameters, gradients, self.mean.trained(), strict=True
+                ):
+                    mean.lerp_(now.sub_(gradient, alpha=rate), 1 / self.steps)
+            losses.append(loss.detach())
+        return {"loss": torch.stack(losses).sum().item() / len(problem)}
+
+    def step(self, **notes: float) -> Step:
+        return self.mean.step(**notes)
+
+
+METHOD = Method(
+    in_epochs(Perceptron), epochs=10, penalty=0, penalties=(100, 10, 0), network_penalties=(10, 1)
+)

@@ -1,0 +1,16 @@
+"""Relative margin (Eidelman et al. 2013): MIRA's step, then one that bounds the spread of scores."""
+
+import numpy as np
+
+from rerank.settings import Settings
+from rerank.training.margin import Limits, MarginLearner
+from rerank.training.online import in_epochs
+from rerank.training.problem import Method, Problem
+
+
+def learner(problem: Problem, start: np.ndarray, settings: Settings) -> MarginLearner:
+    cap = 1 / settings.penalty if settings.penalty else np.inf
+    return MarginLearner(problem, start, Limits(cap, settings.spread_rate or cap, settings.spread))
+
+
+METHOD = Method(in_epochs(learner), epochs=20, penalty=100, penalties=(1000, 300, 100, 30))

@@ -1,0 +1,29 @@
+"""What the online methods share: a learner that takes lists a few at a time, and epochs."""
+
+from collections.abc import Callable, Iterator
+from typing import Protocol
+
+import numpy as np
+
+from rerank.settings import Settings
+from rerank.training.problem import Problem, Step
+
+
+class Learner(Protocol):
+    def learn(self, problem: Problem, random: np.random.Generator) -> dict[str, float]:
+        """Pass once over the lists, in a random order. Returns notes for the history."""
+
+    def step(self, **notes: float) -> Step:
+        """The model so far."""
+
+
+LearnerType = Callable[[Problem, np.ndarray, Settings], Learner]
+
+
+def in_epochs(make: LearnerType) -> Callable[[Problem, np.ndarray, Settings], Iterator[Step]]:
+    def steps(problem: Problem, start: np.ndarray, settings: Settings) -> Iterator[Step]:
+        learner, random = make(problem, start, settings), np.random.default_rng(settings.seed)
+        for _ in range(settings.epochs):
+            yield learner.step(**learner.learn(problem, random))
+
+    return steps

@@ -1,0 +1,38 @@
+"""Sampling pairs of rows to rank (Hopkins and May 2011)."""
+
+import numpy as np
+
+from rerank.compiled import kernel
+from rerank.hashing import combine
+from rerank.training.problem import Problem
+
+_LEAST_GAP = 1.5  # In deviations of the gains
+_DRAWS_PER_PAIR = 30
+
+
+def sample_pairs(problem: Problem, count: int, random: np.random.Generator) -> np.ndarray:
+    """[lists, count, 2]: a better and a worse row, or −1 where a list gave too few pairs.
+
+    Pairs are uniform among those whose gains differ enough. Keeping only the largest gaps, as the
+    paper does, would teach the model to avoid freak rows instead (Nakov et al. 2013).
+    """
+    return _sample(problem.gains, problem.offsets, count, int(random.integers(2**62)))
+
+
+@kernel
+def _sample(gains: np.ndarray, offsets: np.ndarray, count: int, seed: int) -> np.ndarray:
+    pairs = np.full((len(offsets) - 1, count, 2), -1)
+    for index in range(len(pairs)):
+        start, size, found = offsets[index], offsets[index + 1] - offsets[index], 0
+        for draw in range(_DRAWS_PER_PAIR * count):
+            bits = combine(combine(combine(seed, index), draw), seed)
+            first = start + ((bits & 0x7FFFFFFF) * size >> 31)
+            second = start + ((bits >> 32 & 0x7FFFFFFF) * size >> 31)
+            if abs(gains[first] - gains[second]) >= _LEAST_GAP:
+                ordered = gains[first] > gains[second]
+                pairs[index, found, 0] = first if ordered else second
+                pairs[index, found, 1] = second if ordered else first
+                found += 1
+                if found == count:
+                    break
+    return pairs

@@ -1,0 +1,170 @@
+"""Features on one scale for training, and the way back to the decoder's units."""
+
+from dataclasses import dataclass
+from itertools import repeat
+
+import numpy as np
+
+from rerank.compiled import kernel, vector_kernel
+from rerank.lists import Layout, Lists
+from rerank.parallel import over_ranges
+from rerank.ragged import spaced_sample
+from rerank.scorers.whitening import whitening
+from rerank.sparse import Sparse
+from rerank.weights import Weights
+
+_SAMPLE_ROWS = 50_000
+
+
+@dataclass(frozen=True)
+class Scaling:
+    """Dense features are whitened by their covariance within lists, so that no method depends on
+    their units or has to crawl along their correlations.
+
+    Sparse ones are divided by the size of their typical change, which is 1 for indicators.
+    Dividing them by their deviation would give the rarest features the most freedom.
+    """
+
+    layout: Layout
+    names: list[str]
+    deviation: np.ndarray  # [dense + sparse]; 0 where a feature never varies within a list
+    transform: np.ndarray  # [dense, dense]
+    start: Weights
+    start_vector: np.ndarray  # [dense + sparse]
+
+    @classmethod
+    def of(cls, lists: Lists, start: Weights) -> "Scaling":
+        means, variances = np.empty((2, len(lists), lists.dense.shape[1]))
+        over_ranges(
+            lambda i, j: _moments(lists.dense, lists.offsets[i:], means[i:j], variances[i:j]),
+            len(lists),
+            grain=500,
+        )
+        dense = np.sqrt(variances.mean(axis=0))
+        rows, owners = spaced_sample(lists.offsets, _SAMPLE_ROWS)
+        transform = whitening(lists.dense[rows] - means[owners], dense)
+
+        names = list(lists.sparse.names)
+        changes = _changes(lists, np.arange(len(names), dtype=np.int32), np.ones(len(names)), names)
+        squares = np.bincount(changes.columns, changes.values**2, len(names))
+        sparse = np.sqrt(squares / np.bincount(changes.columns, minlength=len(names)).clip(min=1))
+        return cls(
+            lists.layout, names, np.append(dense, sparse), transform, start, start.vector(lists)
+        )
+
+    @property
+    def width(self) -> int:
+        return len(self.transform)
+
+    @property
+    def sparse_factors(self) -> np.ndarray:
+        deviation = self.deviation[self.width :]
+        return np.divide(1, deviation, np.zeros_like(deviation), where=deviation > 0)
+
+    def features(self, lists: Lists) -> tuple[np.ndarray, Sparse]:
+        """Scaled differences from each list's first row. That shift changes no ranking, keeps
+        float32 precise, and cancels most sparse entries."""
+        dense = np.empty(lists.dense.shape, np.float32)
+        over_ranges(
+            lambda i, j: _shift(lists.dense, lists.offsets[i : j + 1], self.transform, dense),
+            len(lists),
+            grain=500,
+        )
+        index = dict(zip(self.names, range(len(self.names)), strict=True))
+        columns = np.fromiter(map(index.get, lists.sparse.names, repeat(-1)), np.int32)
+        return dense, _changes(lists, columns, self.sparse_factors, self.names)
+
+    def scaled(self, vector: np.ndarray) -> np.ndarray:
+        """Weights that give scaled features the scores that `vector` gives the original ones."""
+        result = vector * self.deviation
+        varying = np.flatnonzero(self.deviation[: self.width])
+        standard = (self.transform * self.deviation[: self.width, None])[np.ix_(varying, varying)]
+        result[varying] = np.linalg.solve(standard, result[varying])
+        return result
+
+    def unscaled(self, scaled: np.ndarray) -> np.ndarray:
+        dense, sparse = np.split(scaled, [self.width])
+        return np.append(self.transform @ dense, sparse * self.sparse_factors)
+
+    def weights(self, scaled: np.ndarray) -> tuple[Weights, float]:
+        """Weights in the decoder's units, and what to multiply their scores by to get those of
+        `scaled`. They have the start weights' size, so constant features can keep theirs."""
+        tuned, varying = self.unscaled(scaled), self.deviation > 0
+        size = np.abs(tuned[: self.width]).sum()
+        wanted = np.abs(self.start_vector * varying)[: self.width].sum() or 1.0
+        sharpness = float(size / wanted) or 1.0
+        vector = np.where(varying, tuned / sharpness, self.start_vector)
+        named = Weights.from_vector(vector, self.layout, self.names)
+        return Weights(named.dense, self.start.sparse | named.sparse), sharpness
+
+
+def _changes(lists: Lists, columns: np.ndarray, factors: np.ndarray, names: list[str]) -> Sparse:
+    if not names or not len(lists.sparse.values):
+        return Sparse(*Sparse.empty(lists.rows).arrays, names)
+    return Sparse(*_sparse_shift(lists.sparse.arrays, lists.offsets, columns, factors), names)
+
+
+@vector_kernel
+def _moments(
+    dense: np.ndarray, offsets: np.ndarray, means: np.ndarray, variances: np.ndarray
+) -> None:
+    width = dense.shape[1]
+    for index in range(len(variances)):
+        start, stop = offsets[index], offsets[index + 1]
+        first, sums, squares = dense[start].copy(), np.zeros(width), np.zeros(width)
+        for row in range(start, stop):
+            for column in range(width):
+                change = dense[row, column] - first[column]  # Exactly 0 for a constant column.
+                sums[column] += change
+                squares[column] += change * change
+        for column in range(width):
+            mean = sums[column] / (stop - start)
+            means[index, column] = first[column] + mean
+            variances[index, column] = max(0.0, squares[column] / (stop - start) - mean * mean)
+
+
+@vector_kernel
+def _shift(dense: np.ndarray, offsets: np.ndarray, transform: np.ndarray, out: np.ndarray) -> None:
+    width, by_output = len(transform), transform.T.copy()
+    change = np.empty(width)
+    for index in range(len(offsets) - 1):
+        first = np.uint64(offsets[index])
+        for row in range(first, np.uint64(offsets[index + 1])):
+            for column in range(width):
+                change[column] = dense[row, column] - dense[first, column]
+            for output in range(width):
+                total = 0.0
+                for column in range(width):
+                    total += change[column] * by_output[output, column]
+                out[row, output] = total
+
+
+@kernel
+def _sparse_shift(
+    sparse: tuple, offsets: np.ndarray, renumbered: np.ndarray, factors: np.ndarray
+) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+    """Each row minus its list's first, in the columns `renumbered`; those at −1 drop."""
+    row_offsets, columns, values = sparse
+    room = len(values)
+    for index in range(len(offsets) - 1):
+        first = offsets[index]
+        room += (offsets[index + 1] - first) * (row_offsets[first + 1] - row_offsets[first])
+    new_offsets = np.zeros(len(row_offsets), np.int64)
+    new_columns, new_values = np.empty(room, np.int32), np.empty(room)
+    change, count = np.zeros(len(renumbered)), 0
+    for index in range(len(offsets) - 1):
+        first = offsets[index]
+        for row in range(first, offsets[index + 1]):
+            for source, sign in ((row, 1.0), (first, -1.0)):
+                for entry in range(row_offsets[source], row_offsets[source + 1]):
+                    change[columns[entry]] += sign * values[entry]
+            for source in (row, first):
+                for entry in range(row_offsets[source], row_offsets[source + 1]):
+                    column = columns[entry]
+                    if change[column] != 0 and renumbered[column] >= 0:
+                        new_columns[count] = renumbered[column]
+                        new_values[count] = change[column] * factors[renumbered[column]]
+                        count += 1
+                    change[column] = 0
+            new_offsets[row + 1] = count
+    return new_offsets, new_columns[:count].copy(), new_values[:count].copy()

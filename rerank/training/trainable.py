@@ -1,0 +1,71 @@
+"""The scorer that the gradient methods move."""
+
+from collections.abc import Callable, Iterator
+
+import numpy as np
+import torch
+from torch import Tensor, nn
+
+from rerank.parallel import thread_count
+from rerank.scorers.linear import Linear
+from rerank.scorers.mlp import Mlp
+from rerank.scorers.network import Network
+from rerank.settings import Settings
+from rerank.training.batches import Batch, device_for, whole_batches
+from rerank.training.lbfgs import minimise
+from rerank.training.problem import Problem, Step
+
+_ROUND_STEPS = 30
+
+Loss = Callable[..., Tensor]  # (scores, gains, *, mask), as in `rerank.losses`
+
+
+class Trainable(nn.Module):
+    def __init__(self, problem: Problem, start: np.ndarray, settings: Settings) -> None:
+        super().__init__()
+        torch.set_num_threads(thread_count())
+        self.anchors = problem.anchors
+        self.linear = Linear(start, problem.width)
+        self.mlp = (
+            Mlp.random(problem.width, settings.hidden, settings.seed) if self.anchors else None
+        )
+        # A network needs its own penalty, so the sparse weights stay as the linear fit left them.
+        self.linear.sparse.requires_grad_(not self.mlp)
+        self.to(device_for(settings))
+
+    def trained(self) -> list[Tensor]:
+        return [parameter for parameter in self.parameters() if parameter.requires_grad]
+
+    def forward(self, batch: Batch) -> Tensor:
+        scores = self.linear(batch.dense, batch.sparse)
+        return scores + self.mlp(batch.dense, batch.contexts) if self.mlp else scores
+
+    def squared_norms(self) -> tuple[Tensor, Tensor]:
+        """Of the few dense weights, and of the many others."""
+        dense, *others = (parameter.square().sum() for parameter in self.trained())
+        return dense, torch.stack(others).sum()
+
+    def step(self, **notes: float) -> Step:
+        weights = torch.cat([self.linear.dense, self.linear.sparse]).double().numpy(force=True)
+        if not (self.mlp and self.anchors):
+            return Step(weights, None, notes)
+        state = {name: x.double().numpy(force=True) for name, x in self.mlp.named_parameters()}
+        return Step(weights, Network(self.anchors, state), notes)
+
+
+def with_gaussian_prior(
+    problem: Problem, start: np.ndarray, settings: Settings, loss: Loss, gains: np.ndarray
+) -> Iterator[Step]:
+    """Minimise Σ loss + penalty · ‖w‖² / 2 by L-BFGS, with a step after each round."""
+    scorer = Trainable(problem, start, settings)
+    batches = [(batch, batch.padded(gains)) for batch in whole_batches(problem, settings)]
+
+    def objective() -> Tensor:
+        losses = [loss(scorer(batch), own, mask=batch.mask) for batch, own in batches]
+        total = torch.cat(losses).sum(dtype=torch.float64)
+        return (total + settings.penalty * sum(scorer.squared_norms()) / 2) / len(problem)
+
+    for _ in range(settings.epochs):
+        yield scorer.step(
+            loss=minimise(objective, scorer.trained(), steps=_ROUND_STEPS, tolerance=1e-5)
+        )

@@ -1,0 +1,67 @@
+"""A linear model's weights, by feature name."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
+from itertools import repeat
+
+import numpy as np
+
+from rerank.errors import RerankError
+from rerank.lists import UNLABELLED, Layout, Lists, label_spans
+
+
+@dataclass(frozen=True)
+class Weights:
+    """Dense features must match the lists' exactly. A sparse feature without a weight counts 0."""
+
+    dense: dict[str, list[float]]
+    sparse: dict[str, float] = field(default_factory=dict)
+
+    @classmethod
+    def from_vector(
+        cls, vector: np.ndarray, layout: Layout, names: Sequence[str] = ()
+    ) -> "Weights":
+        """Name a vector that holds the dense columns, then the sparse ones."""
+        dense = {label: vector[span].tolist() for label, span in label_spans(layout).items()}
+        return cls(dense, dict(zip(names, vector[sum(layout.values()) :].tolist(), strict=True)))
+
+    @classmethod
+    def of(cls, weights: Mapping[str, float | Sequence[float]]) -> "Weights":
+        """As in Moses, a single weight whose name has an underscore is sparse."""
+        values = {name: np.ravel(value).astype(float).tolist() for name, value in weights.items()}
+        sparse = {name: v[0] for name, v in values.items() if "_" in name and len(v) == 1}
+        return cls({name: v for name, v in values.items() if name not in sparse}, sparse)
+
+    @property
+    def layout(self) -> Layout:
+        return {label: len(values) for label, values in self.dense.items()}
+
+    def named_for(self, layout: Layout) -> "Weights":
+        """Give a bare vector the labels of `layout`, and move its labels out of `sparse`."""
+        if self.layout == {UNLABELLED: sum(layout.values())}:
+            labelled = Weights.from_vector(np.array(self.dense[UNLABELLED]), layout)
+            return Weights(labelled.dense, self.sparse)
+        moving = {label: [self.sparse[label]] for label in layout if label in self.sparse}
+        if not moving:
+            return self
+        return Weights(
+            self.dense | moving, {n: w for n, w in self.sparse.items() if n not in moving}
+        )
+
+    def vector(self, lists: Lists) -> np.ndarray:
+        """One weight for each dense column of `lists`, then each sparse one; 0 if there is none."""
+        dense = [self.dense.get(label, [0.0] * width) for label, width in lists.layout.items()]
+        sparse = np.fromiter(map(self.sparse.get, lists.sparse.names, repeat(0.0)), np.float64)
+        return np.concatenate([*dense, sparse])
+
+    def normalised(self) -> "Weights":
+        """Scaled as Moses's tuners do: the dense weights' magnitudes sum to one."""
+        norm = sum(abs(value) for values in self.dense.values() for value in values)
+        if norm == 0 and not any(self.sparse.values()):
+            raise RerankError("every weight is zero, so a decoder could not rank with them")
+        if norm == 0 or abs(norm - 1) < 1e-9:
+            return self
+        return Weights(
+            {label: [value / norm for value in values] for label, values in self.dense.items()},
+            {name: value / norm for name, value in self.sparse.items()},
+        )
