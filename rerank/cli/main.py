@@ -49,6 +49,8 @@ def run(arguments: Sequence[str] | None = None) -> NoReturn:
     os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
     # Importing torch and Numba makes a million objects that will never be garbage.
     gc.set_threshold(200_000, 100, 100)
+    # Readers take the GIL briefly between kernels; they must not queue behind torch's import.
+    sys.setswitchinterval(0.0005)
     code = main(sys.argv[1:] if arguments is None else arguments)
     sys.stderr.flush()
     os._exit(code)  # Every file is closed. Unloading torch would take a fifth of a second.

@@ -1,5 +1,6 @@
 """Moses n-best files to `Lists`."""
 
+import mmap
 import re
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from typing import TypeVar
@@ -111,23 +112,23 @@ def _parse(chunk: Chunk, layout: Layout, verbatim: bool) -> Lists:
     labels = Labels(
         np.array([hash_name(name) for name in names], np.int64), offsets_of(list(layout.values()))
     )
-    # Each sparse entry has one of these two bytes. Room that stays unused costs no memory.
+    # Each sparse entry has one of these two bytes.
     entries = count_byte(data, EQUALS) + count_byte(data, COLON)
     out = Rows(
         ids=np.empty(room, np.int64),
         text_offsets=np.zeros(room + 1, np.int64),
-        text=np.empty(len(data), np.uint8),
-        dense=np.empty((room, labels.starts[-1])),
+        text=_room(len(data), np.uint8),
+        dense=_room(room * labels.starts[-1], np.float64).reshape(room, labels.starts[-1]),
         sparse_offsets=np.zeros(room + 1, np.int64),
-        sparse_values=np.empty(entries),
-        sparse_names=np.empty((entries, 3), np.int64),
+        sparse_values=_room(entries, np.float64),
+        sparse_names=_room(3 * entries, np.int64).reshape(entries, 3),
         marks=np.empty((room, 4), np.int64),
     )
     rows, fault, position = scan_rows(data, labels, out)
     if fault:
         raise _explain(chunk, layout, Fault(fault), position)
 
-    text = Texts(out.text_offsets[: rows + 1], out.text[: out.text_offsets[rows]].copy())
+    text = Texts(out.text_offsets[: rows + 1], out.text[: out.text_offsets[rows]])
     entries = out.sparse_offsets[rows]
     columns, firsts = number_keys(out.sparse_names[:entries, 0].copy())
     try:
@@ -136,11 +137,19 @@ def _parse(chunk: Chunk, layout: Layout, verbatim: bool) -> Lists:
     except UnicodeDecodeError:
         chunk.text(0, len(data))  # Raises with the line number.
         raise
-    values = out.sparse_values[:entries].copy()
-    sparse = Sparse(out.sparse_offsets[: rows + 1], columns, values, sparse_names)
+    sparse = Sparse(
+        out.sparse_offsets[: rows + 1], columns, out.sparse_values[:entries], sparse_names
+    )
     spans = out.marks[:rows].T.reshape(2, 2, rows) if verbatim else ()
     around = tuple(Texts.from_spans(data, starts, stops) for starts, stops in spans)
     return Lists(*group_ids(out.ids[:rows]), text, layout, out.dense[:rows], sparse, around)
+
+
+def _room(count: int, dtype: type[np.generic]) -> np.ndarray:
+    """An array straight from the system: pages that stay unused cost nothing, and the rest go back
+    once the parts are pooled, whereas `malloc` would keep them."""
+    size = count * np.dtype(dtype).itemsize
+    return np.frombuffer(mmap.mmap(-1, size + 1, access=mmap.ACCESS_COPY), dtype, count)
 
 
 def _explain(chunk: Chunk, layout: Layout, fault: Fault, position: int) -> RerankError:

@@ -87,7 +87,7 @@ def scan_number(data: np.ndarray, start: int) -> tuple[float, int]:
         return 0.0, start
     if byte_at(data, position) == LOWER_E or byte_at(data, position) == UPPER_E:
         sign = byte_at(data, position + 1)
-        first_digit = position + 1 + (sign == MINUS or sign == PLUS)  # noqa: SIM109
+        first_digit = position + 1 + (sign == MINUS or sign == PLUS)
         power, position = scan_digits(data, first_digit)
         if position == first_digit:
             return 0.0, start

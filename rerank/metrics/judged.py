@@ -2,6 +2,7 @@
 
 from dataclasses import dataclass, replace
 from functools import cached_property
+from itertools import pairwise
 
 import numpy as np
 
@@ -12,6 +13,7 @@ from rerank.ragged import argmax, members
 from rerank.texts import Texts
 
 _ORACLE_ROUNDS = 3
+_ORACLE_BLOCKS = 32
 
 
 @dataclass(frozen=True)
@@ -65,11 +67,16 @@ class Judged:
     def oracle(self) -> np.ndarray:
         """Rows that together score as well as we can find; the exact optimum is intractable.
 
-        Each round gives every list the row that is best beside the other lists' current rows.
+        Each list takes the row that is best beside the other lists' current rows. Lists move a
+        block at a time, since all at once they would overshoot the best length.
         """
-        offsets = self.lists.offsets
-        rows = offsets[:-1]
-        for _ in range(_ORACLE_ROUNDS):
-            others = self.totals(rows) - self.statistics[rows]
-            rows = argmax(self.metric.scores_with(self.statistics, offsets, others), offsets)
+        rows = self.lists.offsets[:-1].copy()
+        bounds = np.unique(np.linspace(0, len(rows), _ORACLE_BLOCKS + 1).astype(int))
+        for start, stop in list(pairwise(bounds)) * _ORACLE_ROUNDS:
+            offsets = self.lists.offsets[start : stop + 1]
+            own, local = self.statistics[offsets[0] : offsets[-1]], offsets - offsets[0]
+            others = self.totals(rows) - self.statistics[rows[start:stop]]
+            rows[start:stop] = offsets[0] + argmax(
+                self.metric.scores_with(own, local, others), local
+            )
         return rows

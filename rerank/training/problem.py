@@ -147,7 +147,7 @@ class Method:
     penalties: tuple[float, ...]  # What cross-validation tries, strongest first
     network_penalties: tuple[float, ...] = ()  # The same for an MLP; none if it cannot train one
     trains_sparse: bool = True
-    # Whether it cannot see the corpus's length ratio, as when it judges sentences one by one.
-    misses_length: Callable[[Problem, Settings], bool] = lambda *_: True
+    # Whether it cannot see the top rows' length ratio, as when it judges sentences one by one.
+    misses_length: bool = True
     # Whether each step goes on from the last, so that a run of poor ones is a reason to stop.
     stops_early: bool = True

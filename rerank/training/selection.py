@@ -16,7 +16,7 @@ from rerank.training.problem import Method, Problem, Step
 def run(method: Method, problem: Problem, start: np.ndarray, settings: Settings) -> Iterator[Step]:
     """A method's steps, each with its length corrected if the method needs that."""
     steps = method.steps(problem, start, settings)
-    if not (settings.fit_length and method.misses_length(problem, settings)):
+    if not (settings.fit_length and method.misses_length):
         return steps
     direction = length_direction(problem)
     return (with_best_length(problem, step, direction) for step in steps)

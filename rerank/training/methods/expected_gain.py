@@ -1,10 +1,8 @@
 """Expected gain under softmax(scores), by L-BFGS with annealing (Smith and Eisner 2006).
 
-A strong L2 penalty keeps the dense weights small and the softmax flat, where the objective is smooth
-and has few local optima. Lowering it in stages sharpens the softmax towards the top row.
-
-Sparse weights or a network could sharpen single lists and so memorise them. With those, a reward
-for entropy keeps the softmax soft throughout.
+A reward for entropy keeps the softmax flat, where the objective is smooth and has few local optima.
+Lowering that temperature in stages sharpens the softmax towards the top row. It stays well above
+zero, since a sharp softmax fits the accidents of single lists.
 """
 
 from collections.abc import Callable, Iterator, Sequence
@@ -21,9 +19,9 @@ from rerank.training.lbfgs import minimise
 from rerank.training.problem import Method, Problem, Step
 from rerank.training.trainable import Trainable
 
-_FIRST_PENALTY = 1.0
-_DENSE_SHARE = 1 / 30  # The few dense weights end with this share of the others' penalty.
-_ENTROPY_REWARD = 0.1
+_FIRST_TEMPERATURE = 0.3
+_LAST_TEMPERATURE = 0.05
+_LAST_FLEXIBLE_TEMPERATURE = 0.1  # Sparse weights or a network memorise more easily.
 _SOFTNESS = 0.002
 _STAGE_STEPS = 40
 _TOLERANCE = 2e-4  # In deviations of a sentence's gain: about 0.002 BLEU.
@@ -35,21 +33,18 @@ def steps(problem: Problem, start: np.ndarray, settings: Settings) -> Iterator[S
     scorer, batches = Trainable(problem, start, settings), whole_batches(problem, settings)
     risk = (_corpus_risk if settings.level == "corpus" else _sentence_risk)(problem, batches)
 
-    def objective(dense_penalty: float) -> Tensor:
+    def objective(temperature: float) -> Tensor:
         scores = [scorer(batch) for batch in batches]
-        dense, others = scorer.squared_norms()
-        loss = risk(scores) + (dense_penalty * dense + settings.penalty * others) / 2
-        if problem.is_flexible:
-            entropies = [entropy(own, mask=b.mask) for own, b in zip(scores, batches, strict=True)]
-            loss = loss - _ENTROPY_REWARD * torch.cat(entropies).sum(dtype=torch.float64)
-        return loss / len(problem)
+        entropies = [entropy(own, mask=b.mask) for own, b in zip(scores, batches, strict=True)]
+        reward = temperature * torch.cat(entropies).sum(dtype=torch.float64)
+        prior = settings.penalty * sum(scorer.squared_norms()) / 2
+        return (risk(scores) - reward + prior) / len(problem)
 
-    first, last = max(settings.penalty, _FIRST_PENALTY), max(settings.penalty * _DENSE_SHARE, 1e-6)
-    for penalty in np.geomspace(last, first, settings.epochs)[::-1]:
-        stage = partial(objective, float(penalty))
-        yield scorer.step(
-            loss=minimise(stage, scorer.trained(), steps=_STAGE_STEPS, tolerance=_TOLERANCE)
-        )
+    last = _LAST_FLEXIBLE_TEMPERATURE if problem.is_flexible else _LAST_TEMPERATURE
+    for temperature in np.geomspace(last, _FIRST_TEMPERATURE, settings.epochs)[::-1].tolist():
+        stage = partial(objective, temperature)
+        loss = minimise(stage, scorer.trained(), steps=_STAGE_STEPS, tolerance=_TOLERANCE)
+        yield scorer.step(loss=loss, temperature=temperature)
 
 
 def _corpus_risk(problem: Problem, batches: Sequence[Batch]) -> Risk:
@@ -82,10 +77,8 @@ def _sentence_risk(problem: Problem, batches: Sequence[Batch]) -> Risk:
 
 METHOD = Method(
     steps,
-    epochs=3,
-    penalty=0.03,
-    penalties=(3, 1, 0.3, 0.03),
+    epochs=2,
+    penalty=0.2,
+    penalties=(10, 2, 0.7, 0.2),
     network_penalties=(10, 3),
-    # Under a soft softmax the expected length is not the top rows' length.
-    misses_length=lambda problem, settings: settings.level == "sentence" or problem.is_flexible,
 )

@@ -81,6 +81,6 @@ METHOD = Method(
     penalty=0,
     penalties=(),
     trains_sparse=False,
-    misses_length=lambda *_: False,
+    misses_length=False,
     stops_early=False,
 )

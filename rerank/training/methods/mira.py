@@ -19,5 +19,5 @@ METHOD = Method(
     epochs=60,
     penalty=100,
     penalties=(1000, 300, 100, 30),
-    misses_length=lambda *_: False,  # The background is a corpus.
+    misses_length=False,  # The background is a corpus.
 )

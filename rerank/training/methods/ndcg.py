@@ -13,7 +13,8 @@ from rerank.training.online import in_epochs
 from rerank.training.problem import Method, Problem, Step
 from rerank.training.trainable import Trainable
 
-_LOSSES = {"approx": (approx_ndcg_loss, 0.05), "lambda": (lambda_loss, 0.01)}  # With their rates
+# Each loss with its rate, and a factor that brings it to the other's scale beside the penalty.
+_LOSSES = {"approx": (approx_ndcg_loss, 0.02, 100), "lambda": (lambda_loss, 0.01, 1)}
 _TOP_LABEL = 4
 
 
@@ -32,8 +33,9 @@ def graded_gains(problem: Problem) -> np.ndarray:
 
 class ListwiseLearner:
     def __init__(self, problem: Problem, start: np.ndarray, settings: Settings) -> None:
-        self.scorer, self.penalty = Trainable(problem, start, settings), settings.penalty
-        loss, rate = _LOSSES[settings.ndcg_loss]
+        self.scorer = Trainable(problem, start, settings)
+        loss, rate, factor = _LOSSES[settings.ndcg_loss]
+        self.penalty = settings.penalty / factor
         self.loss = partial(loss, cutoff=settings.cutoff)
         self.batches = MiniBatches(settings, graded_gains)
         self.optimiser = torch.optim.Adam(self.scorer.trained(), settings.learning_rate or rate)

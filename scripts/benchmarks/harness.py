@@ -1,0 +1,156 @@
+"""Running and timing processes, and scoring their output with sacreBLEU."""
+
+import os
+import shlex
+import subprocess
+import sys
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass, field
+from functools import cached_property
+from pathlib import Path
+
+from sacrebleu.metrics import BLEU
+
+from rerank.formats.files import read_lines
+
+RERANK = (sys.executable, "-m", "rerank")
+# A child's peak memory starts from its parent's, so a small process does the measuring.
+_WATCHER = """
+import os, sys, time
+start = time.perf_counter()
+_, status, usage = os.wait4(os.posix_spawnp(sys.argv[1], sys.argv[1:], os.environ), 0)
+print("", time.perf_counter() - start, usage.ru_maxrss, file=sys.stderr)
+sys.exit(status != 0)
+"""
+
+
+@dataclass(frozen=True)
+class Run:
+    seconds: float
+    megabytes: float
+    output: str
+
+    def __add__(self, other: "Run") -> "Run":
+        return Run(self.seconds + other.seconds, max(self.megabytes, other.megabytes), other.output)
+
+    @property
+    def lines(self) -> list[str]:
+        return [line.strip() for line in self.output.split("\n")[:-1]]
+
+
+def execute(*command: object, cwd: Path | None = None, stdin: Path | None = None) -> Run:
+    arguments = [str(argument) for argument in command]
+    with Path(stdin or os.devnull).open("rb") as source:
+        watched = [sys.executable, "-S", "-c", _WATCHER, *arguments]
+        done = subprocess.run(watched, cwd=cwd, stdin=source, capture_output=True)
+    if done.returncode:
+        sys.exit(f"{shlex.join(arguments)} failed:\n{done.stderr.decode()[-2000:]}")
+    seconds, kilobytes = done.stderr.split()[-2:]
+    return Run(float(seconds), int(kilobytes) / 1024, done.stdout.decode())
+
+
+def print_table(title: str, header: Sequence[str], rows: Iterable[Sequence[object]]) -> None:
+    print(f"\n### {title}\n\n| {' | '.join(header)} |\n|{'---|' * len(header)}", flush=True)
+    for row in rows:
+        print(f"| {' | '.join(map(str, row))} |", flush=True)
+
+
+@dataclass(frozen=True)
+class Quality:
+    bleu: float
+    ratio: float
+
+    def __str__(self) -> str:
+        return f"{self.bleu:.2f}"
+
+
+def quality(lines: Sequence[str], references: Sequence[str]) -> Quality:
+    if len(lines) != len(references):
+        sys.exit(f"{len(lines)} lines of output for {len(references)} references")
+    score = BLEU(tokenize="none", force=True).corpus_score(lines, [references])
+    return Quality(score.score, score.ratio)
+
+
+@dataclass
+class Bench:
+    data: Path
+    moses: Path
+    work: Path
+    repeats: int
+    device: str
+    peers: dict[tuple, tuple[Run, Path]] = field(default_factory=dict)  # Their runs so far
+
+    @property
+    def deen(self) -> Path:
+        return self.data / "deen"
+
+    @cached_property
+    def runs(self) -> tuple[Path, ...]:
+        return tuple(sorted(self.deen.glob("run?.best100.out.gz")))
+
+    def timed(self, *command: object, cwd: Path | None = None, stdin: Path | None = None) -> Run:
+        """The median run. A slow command runs once, as its time varies little."""
+        runs = [execute(*command, cwd=cwd, stdin=stdin)]
+        if runs[0].seconds < 30:
+            runs += [execute(*command, cwd=cwd, stdin=stdin) for _ in range(self.repeats - 1)]
+        return sorted(runs, key=lambda run: run.seconds)[len(runs) // 2]
+
+    def folder(self, name: str) -> Path:
+        path = self.work / f"{len(list(self.work.iterdir()))}-{name}"
+        path.mkdir()
+        return path
+
+    def train(
+        self,
+        *flags: object,
+        nbest: Sequence[Path] = (),
+        init: str = "moses.ini",
+        timed: bool = True,
+    ) -> tuple[Run, Path]:
+        """Train on deen's dev lists; by default the five rounds, from the untuned weights."""
+        out = self.folder("model")
+        inputs = (
+            "--nbest",
+            *(nbest or self.runs),
+            "--ref",
+            self.deen / "dev.en",
+            "--init",
+            self.deen / init,
+        )
+        command = (
+            *RERANK,
+            "train",
+            *inputs,
+            "--out",
+            out,
+            "--overwrite",
+            "--device",
+            self.device,
+            *flags,
+        )
+        return (self.timed if timed else execute)(*command), out
+
+    def reranked(self, model: Path, *nbest: Path, flags: Sequence[object] = ()) -> list[str]:
+        return execute(*RERANK, "apply", "--model", model, "--nbest", *nbest, *flags).lines
+
+    def score(self, lines: Sequence[str], part: str = "test") -> Quality:
+        return quality(lines, read_lines(self.deen / f"{part}.en"))
+
+    def test(
+        self, model: Path, lists: str = "test.best100.out.gz", flags: Sequence[object] = ()
+    ) -> Quality:
+        return self.score(self.reranked(model, self.deen / lists, flags=flags))
+
+    def dev(self, model: Path) -> Quality:
+        return self.score(self.reranked(model, *self.runs), "dev")
+
+    def export(self, model: Path, template: str) -> Path:
+        ini = self.folder("export") / "moses.ini"
+        execute(
+            *RERANK, "export", "--model", model, "--template", self.deen / template, "--out", ini
+        )
+        return ini
+
+    def decode(self, ini: Path, *flags: object, source: Path | None = None) -> Run:
+        moses = self.moses / "bin/moses", "-f", ini, "-v", 0
+        return execute(*moses, *flags, cwd=self.deen, stdin=source or self.deen / "test.de")
