@@ -63,7 +63,7 @@ def callback(formula: Callable[..., Any]) -> Any:
 
     arguments = numba.types.CPointer(numba.float64), numba.float64
     options = {"fastmath": True, "error_model": "numpy"}
-    compiled = CFunc(formula, (arguments, numba.float64), locals={}, options=options)
+    compiled: Any = CFunc(formula, (arguments, numba.float64), locals={}, options=options)
     with suppress(RuntimeError):
         compiled._cache = _Cache(formula)
     compiled.compile()

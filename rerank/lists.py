@@ -58,7 +58,7 @@ class Lists:
                 raise RerankError(f"{what} must have one row for each candidate of each input")
         ids = np.flatnonzero(sizes)
         try:
-            dense = np.concatenate([np.asarray(features[i], np.float64) for i in ids])
+            dense = np.concatenate([np.asarray(features[i], np.float64) for i in ids.tolist()])
             _, width = dense.shape
         except ValueError:
             raise RerankError("features must be [candidates, columns] numbers") from None
@@ -112,7 +112,7 @@ class Lists:
         return replace(self, layout=layout, dense=np.hstack([self.dense, columns]), sparse=sparse)
 
     def matching(self, layout: Layout, owner: str) -> "Lists":
-        """These lists with the dense features that `owner` has, or an error that says which differ."""
+        """These lists with the dense features of `owner`, or an error that says which differ."""
         lists = self.with_dense(layout)
         require_same_features(layout, owner, lists.layout, "the lists")
         return lists
@@ -204,5 +204,5 @@ def _hash_features(dense: np.ndarray, sparse: tuple, names: np.ndarray, hashes: 
 
 @helper
 def _hash_entry(key: int, value: float) -> int:
-    bits = np.float64(value).view(np.int64)
+    bits: Any = np.float64(value).view(np.int64)
     return combine(combine(bits >> 32, bits), combine(key, 1)) if value else 0

@@ -11,8 +11,16 @@ from rerank.errors import RerankError, nearest
 Options = TypeVar("Options", bound=Struct)
 
 MethodName = Literal[
-    "expected-gain", "perceptron", "ndcg", "likelihood", "relative-margin", "adagrad", "pro", "mira", "mert"
-]  # fmt: skip
+    "expected-gain",
+    "perceptron",
+    "ndcg",
+    "likelihood",
+    "relative-margin",
+    "adagrad",
+    "pro",
+    "mira",
+    "mert",
+]
 Decode = Literal["max-derivation", "max-translation"]
 ExportFormat = Literal["moses", "weights", "vector"]
 Count = Annotated[int, Meta(ge=1)]
@@ -86,6 +94,18 @@ class Settings(MetricSettings, kw_only=True, frozen=True):
     spread_rate: Annotated[Positive | None, doc("relative-margin: the cap D on that step")] = None
     restarts: Annotated[Whole, doc("mert: random starting points")] = 20
     random_directions: Annotated[Whole, doc("mert: directions to search besides the axes")] = 0
+
+
+class Plan(Settings, kw_only=True, frozen=True):
+    """Settings as a method gets them, with nothing left open."""
+
+    epochs: int
+    penalty: float
+
+    @classmethod
+    def of(cls, settings: Settings, epochs: int, penalty: float) -> "Plan":
+        given = {name: getattr(settings, name) for name in cls.__struct_fields__}
+        return cls(**given | {"epochs": epochs, "penalty": penalty})
 
 
 def bare_type(kind: Any) -> tuple[Any, dict[str, Any]]:

@@ -49,7 +49,10 @@ class Sparse:
 
     def on_every_row(self) -> list[str]:
         counts = np.bincount(self.columns, minlength=len(self.names))
-        return [self.names[column] for column in np.flatnonzero(counts >= len(self.offsets) - 1)]
+        return [
+            self.names[column]
+            for column in np.flatnonzero(counts >= len(self.offsets) - 1).tolist()
+        ]
 
     def split_off(self, names: Sequence[str]) -> tuple[np.ndarray, "Sparse"]:
         """The named columns as a dense matrix, and the other columns."""

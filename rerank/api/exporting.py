@@ -24,7 +24,8 @@ class Distilled:
 
     def __str__(self) -> str:
         scores = f"{self.score:.2f} against the MLP's {self.mlp_score:.2f}"
-        return f"the distilled linear model scores {scores} ({self.score - self.mlp_score:+.2f}; {self.signature})"
+        change = self.score - self.mlp_score
+        return f"the distilled linear model scores {scores} ({change:+.2f}; {self.signature})"
 
 
 def distil(model: ModelLike) -> Distilled:

@@ -24,7 +24,7 @@ Lines = FilePath | Sequence[str]
 ReferencesLike = FilePath | Sequence[Lines]
 ModelLike = Model | Weights | Mapping[str, float | Sequence[float]] | FilePath
 
-# A decoder may fail on a few inputs. If more at the end have no list, the files do not belong together.
+# A decoder may fail on a few inputs. If more at the end have no list, the files do not match.
 _MOST_UNANSWERED = 0.05
 
 

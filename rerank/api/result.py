@@ -74,9 +74,8 @@ class TrainResult:
         if hidden > 0:
             lines.append(f"and {hidden:,} more")
         if sparse := self.model.weights.sparse:
-            lines.append(
-                f"{sum(map(bool, sparse.values())):,} of {len(sparse):,} sparse weights are not zero"
-            )
+            nonzero = sum(map(bool, sparse.values()))
+            lines.append(f"{nonzero:,} of {len(sparse):,} sparse weights are not zero")
         return "\n".join(lines)
 
 

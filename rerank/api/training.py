@@ -56,11 +56,11 @@ def train(
     settings = as_settings(Settings, settings, options)
     if validation and settings.held_out:
         raise RerankError("give validation lists or a held-out share, not both")
-    given = None if init is None else as_model(init)
+    given = None if init is None else as_model(init).linear_weights()
     with limited_to(settings.threads), ThreadPoolExecutor(1) as background:
         # Importing torch takes as long as reading the lists, so the two overlap.
         method = background.submit(method_named, settings.method)
-        lists, start = _with_start(read_lists(nbest), given and given.linear_weights())
+        lists, start = _with_start(read_lists(nbest), given)
         sets = {"training": judge(lists, references, settings)}
         if validation:
             held = read_lists(validation[0]).in_layout(lists.layout, "the training lists")
@@ -181,12 +181,11 @@ def _remarks(trainer: Trainer, model: Model, judged: Judged) -> list[str]:
     settings, name, remarks = trainer.settings, judged.metric.name, []
     if settings.method == "perceptron":
         reachable = np.logical_or.reduceat(judged.is_reference, judged.lists.offsets[:-1])
-        remarks.append(
-            f"References reachable: {reachable.sum():,} of {len(reachable):,} ({reachable.mean():.1%})."
-        )
+        remarks.append(f"References reachable: {reachable.sum():,} of {len(reachable):,}.")
     for phase, choice in trainer.choices.items():
         remarks.append(
-            f"Cross-validation ({phase}) chose penalty {choice.penalty:g}; held-out {name} {choice.score:.2f}."
+            f"Cross-validation ({phase}) chose penalty {choice.penalty:g}; "
+            f"held-out {name} {choice.score:.2f}."
         )
     if trainer.seed_scores:
         own = np.array(trainer.seed_scores)

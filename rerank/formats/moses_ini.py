@@ -52,7 +52,7 @@ class MosesIni:
                 section = header[1]
                 if _OLD_SECTION.fullmatch(section):
                     cause = "is from Moses 1.0 or older, whose weights have no feature names"
-                    advice = "convert the file with Moses's scripts/training/convert-moses-ini-to-v2.perl"
+                    advice = "convert it with Moses's convert-moses-ini-to-v2.perl"
                     raise self._error(index, f"[{section}] {cause}; {advice}")
             elif content := line.partition("#")[0].strip():
                 self.sections[section][index] = content
@@ -68,7 +68,7 @@ class MosesIni:
 
     def weights(self) -> Weights:
         """The weights of the features that n-best lists show."""
-        sparse = {}
+        sparse: dict[str, float] = {}
         for index, name in self.sections["weight-file"].items():
             # Moses looks from where it runs, which is usually the folder of its ini.
             path = Path(name) if Path(name).exists() else Path(self.path).parent / name
@@ -168,7 +168,7 @@ class MosesIni:
             feature = self.features.get(name)
             if self.features and not feature and not self._is_sparse(name):
                 raise self._error(index, f"{quoted(name)} is not in the [feature] section")
-            # Language models with oov-feature=1 are wider than their type, so only check for too few.
+            # With oov-feature=1 a language model is wider than its type, so allow extra weights.
             least = (feature.width or 0) if feature else 1
             exact = len(feature.components or ()) if feature else int(bool(self.features))
             if len(values) < least or (exact and len(values) != exact):

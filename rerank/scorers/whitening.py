@@ -7,7 +7,7 @@ _RIDGE = 1e-3  # Keeps duplicated columns from magnifying rounding noise.
 
 def whitening(sample: np.ndarray, deviation: np.ndarray) -> np.ndarray:
     """T such that the columns of `sample @ T` are uncorrelated, of variance 1, and as close to the
-    originals as that allows (ZCA). The sample is centred. Columns of zero `deviation` map to zero."""
+    originals as that allows (ZCA). The sample is centred. Columns of no `deviation` map to 0."""
     varying = np.flatnonzero(deviation)
     standard = sample[:, varying] / deviation[varying]
     products = standard.T @ standard

@@ -1,10 +1,9 @@
 """The linear model that best imitates an MLP."""
 
 import numpy as np
-from msgspec.structs import replace
 
 from rerank.ragged import argmax
-from rerank.settings import Settings
+from rerank.settings import Plan, Settings
 from rerank.training.length import length_direction, with_best_length
 from rerank.training.problem import Problem, Step
 
@@ -16,6 +15,6 @@ def distilled(problem: Problem, teacher: Step, settings: Settings) -> np.ndarray
 
     picked = np.zeros(len(problem.dense), np.float32)
     picked[argmax(problem.scores(teacher), problem.offsets)] = 1
-    linear, settings = problem.without_network(), replace(settings, epochs=2, penalty=0.01)
-    *_, step = with_gaussian_prior(linear, teacher.weights, settings, likelihood_loss, picked)
+    linear, plan = problem.without_network(), Plan.of(settings, epochs=2, penalty=0.01)
+    *_, step = with_gaussian_prior(linear, teacher.weights, plan, likelihood_loss, picked)
     return with_best_length(linear, step, length_direction(linear)).weights

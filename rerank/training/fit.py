@@ -3,13 +3,14 @@
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
 from itertools import islice
+from typing import Any
 
 import numpy as np
 from msgspec.structs import replace
 
 from rerank.progress import progress
 from rerank.scorers.network import Anchors, Network
-from rerank.settings import Settings
+from rerank.settings import Plan, Settings
 from rerank.training.length import length_direction, with_best_length
 from rerank.training.methods import mert
 from rerank.training.problem import Method, Problem, Step
@@ -38,23 +39,20 @@ class Trainer:
     validation: Problem | None
     scaling: Scaling
     settings: Settings
-    history: list[dict[str, float | str]] = field(default_factory=list)
+    history: list[dict[str, Any]] = field(default_factory=list)
     choices: dict[str, Choice] = field(default_factory=dict)  # By phase
     seed_scores: list[float] = field(default_factory=list)
 
     def fit(self, start: np.ndarray) -> Step:
         """`start` and the result are in scaled units."""
         start = self._softened(start)
-        settings = replace(self.settings, epochs=self.settings.epochs or self.method.epochs)
-        choice = None
-        if settings.penalty is None and self._needs_penalty(len(start)):
-            starts = [start] * settings.folds
-            choice = cross_validate(
-                self.method, self.problem, starts, settings, self.method.penalties
-            )
-            self.choices["linear"] = choice
-        if settings.penalty is None:
-            settings = replace(settings, penalty=choice.penalty if choice else self.method.penalty)
+        given, choice = self.settings, None
+        penalty = self.method.penalty if given.penalty is None else given.penalty
+        settings = Plan.of(given, given.epochs or self.method.epochs, penalty)
+        if given.penalty is None and self._needs_penalty(len(start)):
+            starts, penalties = [start] * settings.folds, self.method.penalties
+            choice = cross_validate(self.method, self.problem, starts, settings, penalties)
+            self.choices["linear"], settings = choice, replace(settings, penalty=choice.penalty)
         step = self._phase("linear", start, settings, choice)
         if settings.polish:
             step = self._polish(step)
@@ -76,9 +74,7 @@ class Trainer:
         scarce = len(self.problem) < _PLENTY_PER_WEIGHT * weights
         return bool(self.method.penalties) and scarce and self._can_fold()
 
-    def _phase(
-        self, name: str, start: np.ndarray, settings: Settings, choice: Choice | None
-    ) -> Step:
+    def _phase(self, name: str, start: np.ndarray, settings: Plan, choice: Choice | None) -> Step:
         """Train with each seed, and average."""
         seeds = range(settings.seed, settings.seed + settings.seeds)
         steps = [
@@ -93,7 +89,7 @@ class Trainer:
         return mean
 
     def _one_seed(
-        self, name: str, start: np.ndarray, settings: Settings, choice: Choice | None
+        self, name: str, start: np.ndarray, settings: Plan, choice: Choice | None
     ) -> Step:
         steps = run(self.method, self.problem, start, settings)
         total = settings.epochs if self.method.stops_early else settings.restarts + 1
@@ -104,7 +100,7 @@ class Trainer:
         return best_step(self._logged(name, settings, steps, total), patience) or Step(start)
 
     def _logged(
-        self, phase: str, settings: Settings, steps: Iterator[Step], total: int | None
+        self, phase: str, settings: Plan, steps: Iterator[Step], total: int | None
     ) -> Iterator[tuple[Step, float]]:
         """Each step with the score to select by, noted in the history and the progress bar."""
         with progress(settings, f"{settings.method}, {phase}", total=total) as bar:
@@ -125,7 +121,7 @@ class Trainer:
         return polished if score > self.score(step) else step
 
     def _add_network(
-        self, linear: Step, start: np.ndarray, settings: Settings, linear_choice: Choice | None
+        self, linear: Step, start: np.ndarray, settings: Plan, linear_choice: Choice | None
     ) -> Step:
         """Train a network on top of `linear`, and keep it only if held-out lists show a gain."""
         lists, width = self.problem.judged.lists, self.problem.width
@@ -147,7 +143,7 @@ class Trainer:
         return step if self.score(step) > self.score(linear) else linear
 
     def _linear_folds(
-        self, start: np.ndarray, settings: Settings, choice: Choice | None
+        self, start: np.ndarray, settings: Plan, choice: Choice | None
     ) -> tuple[list[np.ndarray], float]:
         """For each fold, linear weights that have not seen it; and their held-out score."""
         numbers, weights, totals = fold_numbers(len(self.problem), settings), [], []

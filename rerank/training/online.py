@@ -5,7 +5,7 @@ from typing import Protocol
 
 import numpy as np
 
-from rerank.settings import Settings
+from rerank.settings import Plan
 from rerank.training.problem import Problem, Step
 
 
@@ -17,11 +17,11 @@ class Learner(Protocol):
         """The model so far."""
 
 
-LearnerType = Callable[[Problem, np.ndarray, Settings], Learner]
+LearnerType = Callable[[Problem, np.ndarray, Plan], Learner]
 
 
-def in_epochs(make: LearnerType) -> Callable[[Problem, np.ndarray, Settings], Iterator[Step]]:
-    def steps(problem: Problem, start: np.ndarray, settings: Settings) -> Iterator[Step]:
+def in_epochs(make: LearnerType) -> Callable[[Problem, np.ndarray, Plan], Iterator[Step]]:
+    def steps(problem: Problem, start: np.ndarray, settings: Plan) -> Iterator[Step]:
         learner, random = make(problem, start, settings), np.random.default_rng(settings.seed)
         for _ in range(settings.epochs):
             yield learner.step(**learner.learn(problem, random))

@@ -11,7 +11,7 @@ from rerank.metrics.judged import Judged
 from rerank.ragged import argmax, members, offsets_of
 from rerank.rows import linear_scores
 from rerank.scorers.network import Anchors, Network
-from rerank.settings import Settings
+from rerank.settings import Plan
 from rerank.sparse import Sparse
 from rerank.training.scaling import Scaling
 
@@ -139,9 +139,7 @@ class Problem:
 class Method:
     """A method proposes steps from a start; `fit.py` does the rest."""
 
-    steps: Callable[
-        [Problem, np.ndarray, Settings], Iterator[Step]
-    ]  # Given a set `epochs` and `penalty`
+    steps: Callable[[Problem, np.ndarray, Plan], Iterator[Step]]
     epochs: int
     penalty: float  # Where there is plenty of data for each weight
     penalties: tuple[float, ...]  # What cross-validation tries, strongest first

@@ -8,12 +8,12 @@ import numpy as np
 from msgspec.structs import replace
 
 from rerank.progress import progress
-from rerank.settings import Settings
+from rerank.settings import Plan
 from rerank.training.length import length_direction, with_best_length
 from rerank.training.problem import Method, Problem, Step
 
 
-def run(method: Method, problem: Problem, start: np.ndarray, settings: Settings) -> Iterator[Step]:
+def run(method: Method, problem: Problem, start: np.ndarray, settings: Plan) -> Iterator[Step]:
     """A method's steps, each with its length corrected if the method needs that."""
     steps = method.steps(problem, start, settings)
     if not (settings.fit_length and method.misses_length):
@@ -27,7 +27,7 @@ def split(problem: Problem, held: np.ndarray) -> tuple[Problem, Problem]:
     return problem.select(np.flatnonzero(~held)), problem.select(np.flatnonzero(held))
 
 
-def fold_numbers(lists: int, settings: Settings) -> np.ndarray:
+def fold_numbers(lists: int, settings: Plan) -> np.ndarray:
     return np.random.default_rng(settings.seed).permutation(lists) % settings.folds
 
 
@@ -43,7 +43,7 @@ def cross_validate(
     method: Method,
     problem: Problem,
     starts: Sequence[np.ndarray],
-    settings: Settings,
+    settings: Plan,
     penalties: Sequence[float],
 ) -> Choice:
     """The penalty and step that score best on held-out folds. Each fold has its own start."""

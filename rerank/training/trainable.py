@@ -10,7 +10,7 @@ from rerank.parallel import thread_count
 from rerank.scorers.linear import Linear
 from rerank.scorers.mlp import Mlp
 from rerank.scorers.network import Network
-from rerank.settings import Settings
+from rerank.settings import Plan
 from rerank.training.batches import Batch, device_for, whole_batches
 from rerank.training.lbfgs import minimise
 from rerank.training.problem import Problem, Step
@@ -21,7 +21,7 @@ Loss = Callable[..., Tensor]  # (scores, gains, *, mask), as in `rerank.losses`
 
 
 class Trainable(nn.Module):
-    def __init__(self, problem: Problem, start: np.ndarray, settings: Settings) -> None:
+    def __init__(self, problem: Problem, start: np.ndarray, settings: Plan) -> None:
         super().__init__()
         torch.set_num_threads(thread_count())
         self.anchors = problem.anchors
@@ -54,7 +54,7 @@ class Trainable(nn.Module):
 
 
 def with_gaussian_prior(
-    problem: Problem, start: np.ndarray, settings: Settings, loss: Loss, gains: np.ndarray
+    problem: Problem, start: np.ndarray, settings: Plan, loss: Loss, gains: np.ndarray
 ) -> Iterator[Step]:
     """Minimise Σ loss + penalty · ‖w‖² / 2 by L-BFGS, with a step after each round."""
     scorer = Trainable(problem, start, settings)

@@ -6,10 +6,9 @@ import sys
 from collections.abc import Iterator
 from pathlib import Path
 
+import rerank
 from benchmarks import peers
 from benchmarks.harness import RERANK, Bench, Run, print_table
-
-import rerank
 
 TUNING_HEADER = "Tuner", "Seconds", "Times faster", "MB", "Dev", "Test", "Test length ratio"
 

@@ -7,7 +7,6 @@ from pathlib import Path
 from benchmarks import peers
 from benchmarks.harness import Bench, print_table
 from benchmarks.main_job import TUNING_HEADER, decoding_check, speed_cells, tuning_row
-
 from rerank import Model
 
 VARIANTS = (
@@ -52,7 +51,8 @@ def sparse(bench: Bench) -> None:
 
     print_table("Sparse features", ("Tuner", "Seconds", "Times faster", "MB", "Test"), rows())
     print(
-        f"\nMoses with the exported weights: {decoding_check(bench, models['expected-gain'], 'sparse.ini')}"
+        "\nMoses with the exported weights:",
+        decoding_check(bench, models["expected-gain"], "sparse.ini"),
     )
 
 

@@ -7,7 +7,7 @@ import numpy as np
 
 from rerank.compiled import helper, kernel
 from rerank.rows import add_row, dot_row
-from rerank.settings import Settings
+from rerank.settings import Plan
 from rerank.training.online import in_epochs
 from rerank.training.pairs import sample_pairs
 from rerank.training.problem import Method, Problem, Step
@@ -37,8 +37,8 @@ class State(NamedTuple):
 
 
 class AdaGrad:
-    def __init__(self, problem: Problem, start: np.ndarray, settings: Settings) -> None:
-        self.rule = Rule(settings.learning_rate or _RATE, float(settings.penalty), problem.width)
+    def __init__(self, problem: Problem, start: np.ndarray, settings: Plan) -> None:
+        self.rule = Rule(settings.learning_rate or _RATE, settings.penalty, problem.width)
         self.state, self.steps = State.of(start), 0
 
     def learn(self, problem: Problem, random: np.random.Generator) -> dict[str, float]:

@@ -13,7 +13,7 @@ import torch
 from torch import Tensor
 
 from rerank.losses import entropy, expected_gain_loss, expected_statistics
-from rerank.settings import Settings
+from rerank.settings import Plan
 from rerank.training.batches import Batch, whole_batches
 from rerank.training.lbfgs import minimise
 from rerank.training.problem import Method, Problem, Step
@@ -29,7 +29,7 @@ _TOLERANCE = 2e-4  # In deviations of a sentence's gain: about 0.002 BLEU.
 Risk = Callable[[Sequence[Tensor]], Tensor]  # From each batch's scores to one number
 
 
-def steps(problem: Problem, start: np.ndarray, settings: Settings) -> Iterator[Step]:
+def steps(problem: Problem, start: np.ndarray, settings: Plan) -> Iterator[Step]:
     scorer, batches = Trainable(problem, start, settings), whole_batches(problem, settings)
     risk = (_corpus_risk if settings.level == "corpus" else _sentence_risk)(problem, batches)
 

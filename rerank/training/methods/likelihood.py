@@ -10,12 +10,12 @@ import numpy as np
 
 from rerank.losses import likelihood_loss
 from rerank.ragged import argmax, first_equal, owners
-from rerank.settings import Settings
+from rerank.settings import Plan
 from rerank.training.problem import Method, Problem, Step
 from rerank.training.trainable import with_gaussian_prior
 
 
-def steps(problem: Problem, start: np.ndarray, settings: Settings) -> Iterator[Step]:
+def steps(problem: Problem, start: np.ndarray, settings: Plan) -> Iterator[Step]:
     targets = (
         problem.gains
         == problem.gains[argmax(problem.gains, problem.offsets)][owners(problem.offsets)]

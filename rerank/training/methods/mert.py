@@ -6,7 +6,7 @@ from functools import partial
 import numpy as np
 
 from rerank.parallel import threaded_map
-from rerank.settings import Settings
+from rerank.settings import Plan, Settings
 from rerank.training.length import length_direction
 from rerank.training.line_search import Direction, line_search
 from rerank.training.problem import Method, Problem, Step
@@ -19,7 +19,7 @@ _LEAST_GAIN = 1e-9
 _FLAT = 1e-4  # Slopes this small are rounding noise between duplicated columns.
 
 
-def steps(problem: Problem, start: np.ndarray, settings: Settings) -> Iterator[Step]:
+def steps(problem: Problem, start: np.ndarray, settings: Plan) -> Iterator[Step]:
     random, varying = np.random.default_rng(settings.seed), problem.dense.any(axis=0)
     directions = search_directions(problem, settings)
     best, best_score = start, -np.inf

@@ -2,13 +2,13 @@
 
 import numpy as np
 
-from rerank.settings import Settings
+from rerank.settings import Plan
 from rerank.training.margin import Limits, MarginLearner
 from rerank.training.online import in_epochs
 from rerank.training.problem import Method, Problem
 
 
-def learner(problem: Problem, start: np.ndarray, settings: Settings) -> MarginLearner:
+def learner(problem: Problem, start: np.ndarray, settings: Plan) -> MarginLearner:
     return MarginLearner(
         problem, start, Limits(1 / settings.penalty if settings.penalty else np.inf)
     )

@@ -7,7 +7,7 @@ import torch
 
 from rerank.losses import approx_ndcg_loss, lambda_loss
 from rerank.ragged import owners
-from rerank.settings import Settings
+from rerank.settings import Plan
 from rerank.training.batches import MiniBatches
 from rerank.training.online import in_epochs
 from rerank.training.problem import Method, Problem, Step
@@ -32,7 +32,7 @@ def graded_gains(problem: Problem) -> np.ndarray:
 
 
 class ListwiseLearner:
-    def __init__(self, problem: Problem, start: np.ndarray, settings: Settings) -> None:
+    def __init__(self, problem: Problem, start: np.ndarray, settings: Plan) -> None:
         self.scorer = Trainable(problem, start, settings)
         loss, rate, factor = _LOSSES[settings.ndcg_loss]
         self.penalty = settings.penalty / factor

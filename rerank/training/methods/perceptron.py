@@ -1,8 +1,8 @@
 """The averaged perceptron, with the updates of Liang et al. 2006.
 
 Local updates move towards a list's best row, bold ones towards the reference where the list holds
-it, and hybrid ones are bold where they can be and local elsewhere. A step is proportional to the gain
-that the mistake loses, so that near-ties, which are mostly noise, move the weights little.
+it, and hybrid ones are bold where they can be and local elsewhere. A step is proportional to the
+gain that the mistake loses, so that near-ties, which are mostly noise, move the weights little.
 """
 
 from copy import deepcopy
@@ -12,7 +12,7 @@ import torch
 
 from rerank.losses import perceptron_loss
 from rerank.ragged import owners
-from rerank.settings import Settings
+from rerank.settings import Plan
 from rerank.training.batches import MiniBatches
 from rerank.training.online import in_epochs
 from rerank.training.problem import Method, Problem, Step
@@ -31,7 +31,7 @@ def target_gains(problem: Problem, update: str) -> np.ndarray:
 
 
 class Perceptron:
-    def __init__(self, problem: Problem, start: np.ndarray, settings: Settings) -> None:
+    def __init__(self, problem: Problem, start: np.ndarray, settings: Plan) -> None:
         self.settings, self.steps = settings, 0
         self.current = Trainable(problem, start, settings)
         self.mean = deepcopy(self.current)

@@ -5,7 +5,7 @@ from collections.abc import Iterator
 import numpy as np
 
 from rerank.losses import likelihood_loss
-from rerank.settings import Settings
+from rerank.settings import Plan
 from rerank.training.pairs import sample_pairs
 from rerank.training.problem import Method, Problem, Step
 from rerank.training.trainable import with_gaussian_prior
@@ -13,7 +13,7 @@ from rerank.training.trainable import with_gaussian_prior
 _PAIRS_PER_LIST = 50
 
 
-def steps(problem: Problem, start: np.ndarray, settings: Settings) -> Iterator[Step]:
+def steps(problem: Problem, start: np.ndarray, settings: Plan) -> Iterator[Step]:
     pairs = sample_pairs(problem, _PAIRS_PER_LIST, np.random.default_rng(settings.seed))
     rows = pairs[pairs >= 0]
     if len(rows):

@@ -1,14 +1,14 @@
-"""Relative margin (Eidelman et al. 2013): MIRA's step, then one that bounds the spread of scores."""
+"""Relative margin (Eidelman et al. 2013): MIRA's step, then one that bounds the scores' spread."""
 
 import numpy as np
 
-from rerank.settings import Settings
+from rerank.settings import Plan
 from rerank.training.margin import Limits, MarginLearner
 from rerank.training.online import in_epochs
 from rerank.training.problem import Method, Problem
 
 
-def learner(problem: Problem, start: np.ndarray, settings: Settings) -> MarginLearner:
+def learner(problem: Problem, start: np.ndarray, settings: Plan) -> MarginLearner:
     cap = 1 / settings.penalty if settings.penalty else np.inf
     return MarginLearner(problem, start, Limits(cap, settings.spread_rate or cap, settings.spread))
 
