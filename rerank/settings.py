@@ -105,7 +105,8 @@ class Plan(Settings, kw_only=True, frozen=True):
     @classmethod
     def of(cls, settings: Settings, epochs: int, penalty: float) -> "Plan":
         given = {name: getattr(settings, name) for name in cls.__struct_fields__}
-        return cls(**given | {"epochs": epochs, "penalty": penalty})
+        given.update(epochs=epochs, penalty=penalty)
+        return cls(**given)
 
 
 def bare_type(kind: Any) -> tuple[Any, dict[str, Any]]:

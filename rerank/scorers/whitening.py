@@ -2,7 +2,8 @@
 
 import numpy as np
 
-_RIDGE = 1e-3  # Keeps duplicated columns from magnifying rounding noise.
+_RIDGE = 1e-3  # Keeps nearly duplicated columns from magnifying rounding noise.
+_REDUNDANT = 1e-10  # Along a direction this flat, weights could grow large only to cancel.
 
 
 def whitening(sample: np.ndarray, deviation: np.ndarray) -> np.ndarray:
@@ -16,6 +17,6 @@ def whitening(sample: np.ndarray, deviation: np.ndarray) -> np.ndarray:
     np.fill_diagonal(correlation, 1)  # Also for a column that happens not to vary in the sample.
     variances, axes = np.linalg.eigh(correlation)
     transform = np.zeros((len(deviation), len(deviation)))
-    decorrelate = (axes / np.sqrt(variances + _RIDGE)) @ axes.T
+    decorrelate = (axes * (variances > _REDUNDANT) / np.sqrt(variances + _RIDGE)) @ axes.T
     transform[np.ix_(varying, varying)] = decorrelate / deviation[varying, None]
     return transform

@@ -100,7 +100,7 @@ class Trainer:
         return best_step(self._logged(name, settings, steps, total), patience) or Step(start)
 
     def _logged(
-        self, phase: str, settings: Plan, steps: Iterator[Step], total: int | None
+        self, phase: str, settings: Settings, steps: Iterator[Step], total: int | None
     ) -> Iterator[tuple[Step, float]]:
         """Each step with the score to select by, noted in the history and the progress bar."""
         with progress(settings, f"{settings.method}, {phase}", total=total) as bar:

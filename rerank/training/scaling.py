@@ -79,7 +79,7 @@ class Scaling:
         result = vector * self.deviation
         varying = np.flatnonzero(self.deviation[: self.width])
         standard = (self.transform * self.deviation[: self.width, None])[np.ix_(varying, varying)]
-        result[varying] = np.linalg.solve(standard, result[varying])
+        result[varying] = np.linalg.lstsq(standard, result[varying], rcond=1e-6)[0]
         return result
 
     def unscaled(self, scaled: np.ndarray) -> np.ndarray:

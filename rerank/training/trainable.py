@@ -54,15 +54,23 @@ class Trainable(nn.Module):
 
 
 def with_gaussian_prior(
-    problem: Problem, start: np.ndarray, settings: Plan, loss: Loss, gains: np.ndarray
+    problem: Problem,
+    start: np.ndarray,
+    settings: Plan,
+    loss: Loss,
+    gains: np.ndarray,
+    stakes: np.ndarray | None = None,
 ) -> Iterator[Step]:
-    """Minimise Σ loss + penalty · ‖w‖² / 2 by L-BFGS, with a step after each round."""
+    """Minimise Σ stakes · loss + penalty · ‖w‖² / 2 by L-BFGS, with a step after each round."""
     scorer = Trainable(problem, start, settings)
     batches = [(batch, batch.padded(gains)) for batch in whole_batches(problem, settings)]
+    order = np.concatenate([batch.lists for batch, _ in batches])
+    weights = torch.from_numpy(np.ones(len(order)) if stakes is None else stakes[order])
+    weights = weights.to(device_for(settings), torch.float64)
 
     def objective() -> Tensor:
         losses = [loss(scorer(batch), own, mask=batch.mask) for batch, own in batches]
-        total = torch.cat(losses).sum(dtype=torch.float64)
+        total = torch.cat(losses).double() @ weights
         return (total + settings.penalty * sum(scorer.squared_norms()) / 2) / len(problem)
 
     for _ in range(settings.epochs):

@@ -14,6 +14,7 @@ from rerank.training.problem import Method, Problem, Step
 
 _PAIRS_PER_LIST = 15
 _LISTS_PER_STEP = 20
+_MIN_STEPS = 100  # Per epoch: few lists make smaller batches.
 _RATE = 0.05
 
 
@@ -39,12 +40,13 @@ class State(NamedTuple):
 class AdaGrad:
     def __init__(self, problem: Problem, start: np.ndarray, settings: Plan) -> None:
         self.rule = Rule(settings.learning_rate or _RATE, settings.penalty, problem.width)
+        self.batch = _PAIRS_PER_LIST * min(_LISTS_PER_STEP, 1 + len(problem) // _MIN_STEPS)
         self.state, self.steps = State.of(start), 0
 
     def learn(self, problem: Problem, random: np.random.Generator) -> dict[str, float]:
         pairs = sample_pairs(problem, _PAIRS_PER_LIST, random)[random.permutation(len(problem))]
         pairs = pairs.reshape(-1, 2)
-        features, batch = (problem.dense, problem.sparse.arrays), _LISTS_PER_STEP * _PAIRS_PER_LIST
+        features, batch = (problem.dense, problem.sparse.arrays), self.batch
         loss, self.steps = descend(features, pairs, batch, self.rule, self.state, self.steps)
         return {"loss": loss / max(1, int((pairs[:, 0] >= 0).sum()))}
 

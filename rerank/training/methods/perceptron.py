@@ -19,6 +19,7 @@ from rerank.training.problem import Method, Problem, Step
 from rerank.training.trainable import Trainable
 
 _RATE = 0.003
+_NETWORK_RATE = 0.03
 
 
 def target_gains(problem: Problem, update: str) -> np.ndarray:
@@ -38,8 +39,8 @@ class Perceptron:
         self.batches = MiniBatches(settings, lambda problem: target_gains(problem, settings.update))
 
     def learn(self, problem: Problem, random: np.random.Generator) -> dict[str, float]:
-        rate, parameters = self.settings.learning_rate or _RATE, self.current.trained()
-        losses = []
+        rate = self.settings.learning_rate or (_NETWORK_RATE if problem.anchors else _RATE)
+        parameters, losses = self.current.trained(), []
         for batch, gains in self.batches.shuffled(problem, random):
             loss = perceptron_loss(self.current(batch), gains, mask=batch.mask, by_gap=True).sum()
             decay = self.settings.penalty * len(batch.lists) / len(problem)

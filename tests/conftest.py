@@ -1,0 +1,54 @@
+import os
+from pathlib import Path
+
+import pytest
+
+from helpers import ROOT
+from rerank.cli.main import main
+
+
+@pytest.fixture(scope="session")
+def data():
+    path = Path(os.environ.get("RERANK_DATA", ROOT.parent / "shared/data"))
+    if not (path / "deen").is_dir():
+        pytest.skip("the real lists are absent; set RERANK_DATA to their folder")
+    return path
+
+
+@pytest.fixture(scope="session")
+def deen(data):
+    return data / "deen"
+
+
+@pytest.fixture(scope="session")
+def moses():
+    if not os.environ.get("MOSES_DIR"):
+        pytest.skip("set MOSES_DIR to a built mosesdecoder checkout")
+    return Path(os.environ["MOSES_DIR"])
+
+
+@pytest.fixture
+def write(tmp_path):
+    def write(name, content):
+        path = tmp_path / name
+        path.parent.mkdir(parents=True, exist_ok=True)
+        path.write_bytes(content if isinstance(content, bytes) else content.encode())
+        return path
+
+    return write
+
+
+@pytest.fixture
+def cli(capfd):
+    """Run a command in this process. Returns its output, or with `fails` its one-line error."""
+
+    def cli(*arguments, fails=False):
+        code = main([str(argument) for argument in arguments])
+        out, errors = capfd.readouterr()
+        assert code == int(fails), errors
+        if fails:
+            assert out == ""
+            return errors.replace("\r", "\n").strip().splitlines()[-1]
+        return out
+
+    return cli

@@ -1,0 +1,57 @@
+"""Against Moses's own programs."""
+
+import subprocess
+
+import numpy as np
+import pytest
+
+import rerank
+from rerank.formats.files import read_lines
+from rerank.metrics import Bleu
+from rerank.texts import Texts
+
+
+@pytest.mark.parametrize(
+    ("nbest", "references"),
+    [
+        ("deen/run2.best100.out.gz", ["deen/dev.en"]),
+        (
+            "moses-regression/old-labels.NBEST",
+            [f"moses-regression/old-labels.REF.{n}" for n in range(3)],
+        ),
+    ],
+)
+def test_statistics_equal_the_extractors(moses, data, tmp_path, nbest, references):
+    joined = ",".join(str(data / name) for name in references)
+    files = "--scfile", "scores", "--ffile", "features", "-r", joined, "-n", data / nbest
+    subprocess.run(
+        [moses / "bin/extractor", "-d", "--sctype", "BLEU", *files], cwd=tmp_path, check=True
+    )
+    lists = rerank.read_lists(data / nbest, distinct=False)
+    texts = [Texts.of(read_lines(data / name)) for name in references]
+    ours = Bleu().statistics(lists.text, lists.ids, lists.offsets, texts)
+    assert np.array_equal(ours, np.loadtxt(tmp_path / "scores", comments="SCORES"))
+
+
+@pytest.mark.parametrize(
+    ("nbest", "template"),
+    [("run3.best100.out.gz", "moses.ini"), ("dev.sparse.best50.gz", "sparse.ini")],
+)
+def test_moses_agrees_with_the_exported_model(moses, deen, tmp_path, nbest, template):
+    model = rerank.train(deen / nbest, deen / "dev.en", init=deen / template, penalty=1).model
+    rerank.export(model, template=deen / template, out=tmp_path / "moses.ini")
+    source = "".join(line + "\n" for line in read_lines(deen / "test.de")[::40])
+    command = (
+        moses / "bin/moses",
+        "-f",
+        tmp_path / "moses.ini",
+        "-n-best-list",
+        tmp_path / "lists",
+        "50",
+    )
+    done = subprocess.run(
+        command, cwd=deen, input=source, capture_output=True, text=True, check=True
+    )
+    assert rerank.apply(model, tmp_path / "lists") == [
+        line.strip() for line in done.stdout.splitlines()
+    ]

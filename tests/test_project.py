@@ -1,0 +1,44 @@
+"""The docs' examples run, and imports point one way."""
+
+import ast
+import re
+import shlex
+import shutil
+
+import pytest
+
+from helpers import ROOT
+
+PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
+LAYERS = ["formats", "metrics", "losses", "scorers", "training", "evaluation", "api", "cli"]
+
+
+@pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
+def test_examples_run_and_links_resolve(page, cli, tmp_path, monkeypatch):
+    shutil.copytree(ROOT / "configs", tmp_path / "configs")
+    monkeypatch.chdir(tmp_path)
+    text = page.read_text()
+    for language, code in re.findall(r"```(python|console)\n(.*?)```", text, re.DOTALL):
+        if language == "python":
+            exec(code, {})
+        for command in re.findall(r"^\$ rerank (.*)", code.replace("\\\n", ""), re.MULTILINE):
+            cli(*shlex.split(command))
+    for link in re.findall(r"\]\((?!http|#)([^)#]+)", text):
+        assert (page.parent / link).exists()
+
+
+def test_imports_point_one_way():
+    def layer(name):
+        return LAYERS.index(name) if name in LAYERS else -1
+
+    for path in (ROOT / "rerank").rglob("*.py"):
+        part = path.relative_to(ROOT / "rerank").parts[0]
+        for node in ast.walk(ast.parse(path.read_text())):
+            if (
+                isinstance(node, ast.ImportFrom)
+                and node.module.startswith("rerank.")
+                and part[0] != "_"
+            ):
+                imported = node.module.split(".")[1]
+                assert layer(imported) <= layer(part), f"{path} imports {node.module}"
+                assert part != "losses" or imported == "losses"
