@@ -17,7 +17,8 @@ if TYPE_CHECKING:
     from rerank.api.exporting import Distilled, distil, export
     from rerank.api.inputs import read_lists
     from rerank.api.result import TrainResult
-    from rerank.api.training import train
+    from rerank.api.routing import merge, route, split, tag
+    from rerank.api.training import Validation, train
     from rerank.evaluation.scores import Evaluation
     from rerank.lists import Lists
     from rerank.scorers.model import Model
@@ -32,7 +33,9 @@ _HOMES = {
     "Model": "scorers.model",
     "Settings": "settings",
     "TrainResult": "api.result",
+    "Validation": "api.training",
     "Weights": "weights",
+    **dict.fromkeys(("merge", "route", "split", "tag"), "api.routing"),
     "apply": "api.applying",
     "distil": "api.exporting",
     "evaluate": "api.evaluating",
@@ -50,13 +53,18 @@ __all__ = [
     "RerankError",
     "Settings",
     "TrainResult",
+    "Validation",
     "Weights",
     "__version__",
     "apply",
     "distil",
     "evaluate",
     "export",
+    "merge",
     "read_lists",
+    "route",
+    "split",
+    "tag",
     "train",
     "write_reranked",
 ]

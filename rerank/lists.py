@@ -2,7 +2,7 @@
 
 import zlib
 from collections.abc import Iterable, Mapping, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from itertools import chain
 from typing import Any
 
@@ -12,6 +12,7 @@ from rerank.compiled import helper, kernel
 from rerank.errors import RerankError, listed
 from rerank.hashing import combine
 from rerank.ragged import Selection, first_equal, members, offsets_of
+from rerank.sentences import Sentences
 from rerank.sparse import Sparse
 from rerank.texts import Texts
 
@@ -35,6 +36,7 @@ class Lists:
     sparse: Sparse  # [rows]
     # What stood before and after each row's total in its file, if the reader was asked to keep it.
     verbatim: tuple[Texts, ...] = ()
+    inputs: Sentences = field(default_factory=Sentences)
 
     @classmethod
     def from_candidates(
@@ -99,6 +101,9 @@ class Lists:
     def select(self, lists: np.ndarray) -> "Lists":
         """The lists at the given positions."""
         return self.take(members(self.offsets, lists))
+
+    def without_labels(self) -> "Lists":
+        return replace(self, inputs=replace(self.inputs, labels=None))
 
     def with_dense(self, names: Iterable[str]) -> "Lists":
         """Turn any of `names` that are sparse features into dense ones."""
@@ -186,6 +191,7 @@ def _gather(parts: Sequence[Lists], rows: np.ndarray, row_ids: np.ndarray) -> Li
         dense=selection.of_arrays([part.dense for part in parts]),
         sparse=Sparse.gather([part.sparse for part in parts], selection),
         verbatim=tuple(Texts.gather(column, selection) for column in verbatim),
+        inputs=parts[0].inputs,
     )
 
 

@@ -22,7 +22,7 @@ MethodName = Literal[
     "mert",
 ]
 Decode = Literal["max-derivation", "max-translation"]
-ExportFormat = Literal["moses", "weights", "vector"]
+ExportFormat = Literal["moses", "moses-domains", "weights", "vector"]
 Count = Annotated[int, Meta(ge=1)]
 Whole = Annotated[int, Meta(ge=0, lt=2**62)]
 Positive = Annotated[float, Meta(gt=0, le=1e100)]
@@ -76,6 +76,16 @@ class Settings(MetricSettings, kw_only=True, frozen=True):
         bool, doc("correct the output's length after methods that judge sentences one by one")
     ] = True
     polish: Annotated[bool, doc("finish with MERT's line search over the dense weights")] = False
+
+    clusters: Annotated[
+        Annotated[str, Meta(pattern="^(auto|[1-9][0-9]{0,5})$", title="K|auto")] | Count | None,
+        doc("find domains in the source, and give each its own weights"),
+    ] = None
+    mixture: Annotated[bool, doc("blend the domains' weights by a trained gate")] = False
+    extend: Annotated[bool, doc("fit only the labelled domains that the start model lacks")] = False
+    corpus_weights: Annotated[
+        Literal["uniform", "perplexity", "bleu"], doc("with count tables, how to choose λ")
+    ] = "perplexity"
 
     level: Annotated[
         Literal["corpus", "sentence"], doc("expected-gain: score the corpus, or each sentence")

@@ -10,7 +10,7 @@ import argparse
 from pathlib import Path
 from tempfile import TemporaryDirectory
 
-from benchmarks import main_job, methods
+from benchmarks import domains, main_job, methods
 from benchmarks.harness import Bench
 
 SECTIONS = {
@@ -18,6 +18,8 @@ SECTIONS = {
     "methods": methods.compare,
     "sparse": methods.sparse,
     "claims": methods.claims,
+    "domains": domains.run,
+    "corpus-weights": domains.corpus_weights,
 }
 
 

@@ -10,7 +10,18 @@ import pytest
 from helpers import ROOT
 
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
-LAYERS = ["formats", "metrics", "losses", "scorers", "training", "evaluation", "api", "cli"]
+LAYERS = [
+    "formats",
+    "metrics",
+    "features",
+    "losses",
+    "scorers",
+    "training",
+    "domains",
+    "evaluation",
+    "api",
+    "cli",
+]
 
 
 @pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)

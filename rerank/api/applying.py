@@ -10,7 +10,15 @@ from typing import IO
 
 import numpy as np
 
-from rerank.api.inputs import Lines, ListsLike, ModelLike, as_lines, as_model, name_of, read_lists
+from rerank.api.inputs import (
+    Lines,
+    ListsLike,
+    ModelLike,
+    as_model,
+    as_sentences,
+    read_lists,
+    with_sentences,
+)
 from rerank.errors import RerankError
 from rerank.formats.files import display_name
 from rerank.formats.moses_nbest import map_nbest
@@ -30,16 +38,18 @@ def apply(
     nbest: ListsLike,
     *,
     source: Lines | None = None,
+    domains: Lines | None = None,
     decode: Decode = "max-derivation",
     threads: int | None = None,
 ) -> list[str]:
     """The best text for each sentence id from 0, and "" where there is no list.
 
-    `source` gives the number of inputs, in case the last ones have no list.
+    `source` gives the number of inputs, in case the last ones have no list. A model with domains
+    routes by it, unless `domains` labels each input.
     """
     output = BytesIO()
     settings = validated(ApplySettings, {"decode": decode, "threads": threads})
-    write_reranked(model, nbest, output, source=source, settings=settings)
+    write_reranked(model, nbest, output, source=source, domains=domains, settings=settings)
     return output.getvalue().decode().split("\n")[:-1]
 
 
@@ -49,14 +59,16 @@ def write_reranked(
     file: IO[bytes],
     *,
     source: Lines | None = None,
+    domains: Lines | None = None,
     settings: ApplySettings | None = None,
 ) -> None:
     """Rerank block by block, in bounded memory. Nothing is written if the input has a fault."""
     settings, model = settings or ApplySettings(), as_model(model)
-    verbatim = settings.format == "nbest"
+    verbatim = settings.format == "nbest" or model.corpus is not None
+    inputs = as_sentences(source, domains)
 
     def rerank(lists: Lists) -> Block:
-        return lists.ids, _output(model, lists, settings)
+        return lists.ids, _output(model, with_sentences(lists, inputs, whole=False), settings)
 
     with limited_to(settings.threads), SpooledTemporaryFile(_SPOOL_BYTES) as spool:
         count = None
@@ -68,14 +80,8 @@ def write_reranked(
         if count is None:  # Lists in memory, several files, or ids out of order: all at once.
             lists = read_lists(nbest, distinct=False, verbatim=verbatim)
             count = _spool([rerank(lists)], spool, settings) or 0
-        if source is not None:
-            inputs = len(as_lines(source))
-            if inputs < count:
-                name = name_of(source, "the source")
-                raise RerankError(
-                    f"{name} has {inputs} lines, but the lists' ids reach {count - 1}"
-                )
-            spool.write(b"\n" * (inputs - count) * (settings.format == "best"))
+        if inputs.count and settings.format == "best":
+            spool.write(b"\n" * (inputs.count - count))
         spool.seek(0)
         copyfileobj(spool, file)
 

@@ -3,14 +3,17 @@
 from typing import Any
 
 from rerank.api.inputs import (
+    Lines,
     ListsLike,
     ModelLike,
     ReferencesLike,
     as_model,
+    as_sentences,
     as_settings,
     judge,
     name_of,
     read_lists,
+    with_sentences,
 )
 from rerank.evaluation.scores import Evaluation
 from rerank.parallel import limited_to
@@ -21,6 +24,8 @@ def evaluate(
     nbest: ListsLike,
     references: ReferencesLike,
     *models: ModelLike,
+    source: Lines | None = None,
+    domains: Lines | None = None,
     decode: Decode = "max-derivation",
     settings: MetricSettings | None = None,
     **options: Any,
@@ -33,10 +38,14 @@ def evaluate(
     with limited_to(settings.threads):
         loaded = [as_model(model) for model in models]
         # Equal rows may be different derivations, whose probabilities add.
-        judged = judge(read_lists(nbest, distinct=decode == "max-derivation"), references, settings)
+        verbatim = any(model.corpus for model in loaded)
+        lists = read_lists(nbest, distinct=decode == "max-derivation", verbatim=verbatim)
+        judged = judge(with_sentences(lists, as_sentences(source, domains)), references, settings)
         picks = {"first-best": judged.lists.offsets[:-1]}
         for number, (given, model) in enumerate(zip(models, loaded, strict=True), start=1):
             name = name_of(given, "model")
             name = f"{name} {number}" if name in picks or name == "oracle" else name
-            picks[name] = model.best_rows(judged.lists, decode)
+            # Beside models with domains, one without has no use for their labels.
+            own = judged.lists if model.domains.weights else judged.lists.without_labels()
+            picks[name] = model.best_rows(own, decode)
         return Evaluation.of(judged, picks)

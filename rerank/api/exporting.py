@@ -1,15 +1,15 @@
 """`export`: a model's weights in a decoder's terms."""
 
 from dataclasses import dataclass
-from hashlib import sha256
 from pathlib import Path
 
 from rerank.api.inputs import ModelLike, as_model
 from rerank.errors import RerankError
-from rerank.formats.files import FilePath, write_text
+from rerank.formats.files import FilePath, write_all, write_text
 from rerank.formats.moses_ini import MosesIni
-from rerank.formats.weights_file import format_sparse_weights, format_vector, format_weights
+from rerank.formats.weights_file import format_vector, format_weights
 from rerank.scorers.model import Model
+from rerank.scorers.to_moses import domain_inis, moses_ini
 from rerank.settings import ExportFormat
 
 
@@ -43,45 +43,63 @@ def export(
     format: ExportFormat | None = None,
     out: FilePath | None = None,
     weight_file: FilePath | None = None,
+    domain: str | None = None,
 ) -> str:
     """Weights normalised as Moses's tuners leave them. Returns the text, and writes it to `out`.
 
     Args:
         template: a moses.ini to put the weights in; nothing else in it changes.
-        format: "moses" (the default with a template), "weights" (named; the default without), or
-            "vector" (bare numbers).
+        format: "moses" (the default with a template), "weights" (named; the default without),
+            "vector" (bare numbers), or "moses-domains": an ini for each domain in the folder `out`,
+            whose paths are returned.
         weight_file: where a moses.ini's sparse weights go. By default this is a new file beside
             `out`, or else in the model's folder.
+        domain: export only this domain's weights; "" for the global ones.
     """
-    loaded = as_model(model)
-    if loaded.network:
-        raise RerankError(
-            f"an MLP has no exact weight vector; {distil(loaded)}; export it with --distil"
-        )
+    loaded = as_model(model) if domain is None else as_model(model).of_domain(domain)
     format = format or ("moses" if template else "weights")
-    if (format == "moses") != (template is not None):
-        raise RerankError("a template is needed for the moses format, and of no use to the others")
+    _require_exportable(loaded, format, template is not None)
     if template is None:
         text = (format_vector if format == "vector" else format_weights)(
             loaded.weights.normalised()
         )
+    elif format == "moses-domains":
+        if out is None:
+            raise RerankError("the moses-domains format needs --out FOLDER")
+        files = domain_inis(loaded, MosesIni.read(template), Path(out))
+        write_all(files)
+        return "".join(f"{path}\n" for path in files)
     else:
         is_folder = isinstance(model, str | Path) and Path(model).is_dir()
         folder = Path(out).parent if out else Path(str(model)) if is_folder else Path()
-        text = _moses_ini(loaded, MosesIni.read(template), folder, weight_file)
+        text, files = moses_ini(loaded, MosesIni.read(template), folder, weight_file)
+        write_all(files)
     if out is not None:
         write_text(out, text)
     return text
 
 
-def _moses_ini(model: Model, ini: MosesIni, folder: Path, weight_file: FilePath | None) -> str:
-    weights = ini.split(model.weights).normalised()
-    if not weights.sparse:
-        return ini.rewritten(weights, None)
-    sparse = format_sparse_weights(weights.sparse)
-    # Named by its content, the file never replaces one that another moses.ini needs.
-    name = f"sparse-{sha256(sparse.encode()).hexdigest()[:10]}.weights"
-    path = Path(weight_file or folder / name).absolute()
-    text = ini.rewritten(weights, path)
-    write_text(path, sparse)
-    return text
+def _require_exportable(model: Model, format: str, has_template: bool) -> None:
+    router = model.domains.router
+    if model.network:
+        raise RerankError(
+            f"an MLP has no exact weight vector; {distil(model)}; export it with --distil"
+        )
+    if format.startswith("moses") != has_template:
+        raise RerankError("a template is needed for the moses formats, and of no use to the others")
+    if router and router.kind == "gate":
+        raise RerankError(
+            "a decoder cannot blend weights as this mixture does; train without --mixture"
+        )
+    if model.corpus and not has_template:
+        raise RerankError(
+            "the model has corpus weights, so it needs the ini with the count tables as template"
+        )
+    if model.domains.weights and not has_template:
+        raise RerankError(
+            "the model has weights for each domain; choose one with --domain, or give a template"
+        )
+    if model.domains.weights and model.corpus and format == "moses":
+        raise RerankError(
+            "Moses cannot switch corpus weights by sentence; use --format moses-domains"
+        )

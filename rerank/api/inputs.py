@@ -3,6 +3,7 @@
 import logging
 import os
 from collections.abc import Mapping, Sequence
+from dataclasses import replace
 from typing import Any
 
 from rerank.errors import RerankError, listed
@@ -12,6 +13,7 @@ from rerank.lists import Lists
 from rerank.metrics import METRICS
 from rerank.metrics.judged import Judged
 from rerank.scorers.model import Model
+from rerank.sentences import Sentences
 from rerank.settings import MetricSettings, Options, validated
 from rerank.texts import Texts
 from rerank.weights import Weights
@@ -65,6 +67,26 @@ def as_aligned_lines(source: Lines, lists: Lists) -> list[str]:
     return lines
 
 
+def as_sentences(source: Lines | None, domains: Lines | None) -> Sentences:
+    lines = None if source is None else as_lines(source)
+    labels = None if domains is None else [label.strip() for label in as_lines(domains)]
+    name, source_name = name_of(domains, "domains"), name_of(source, "the source")
+    if lines is not None and labels is not None:
+        count = min(len(lines), len(labels))
+        if any(line.strip() for line in lines[count:] + labels[count:]):
+            raise RerankError(f"{name} has {len(labels)} lines, but {source_name} has {len(lines)}")
+        lines, labels = lines[:count], labels[:count]
+    return Sentences(lines, labels, name, source_name)
+
+
+def with_sentences(lists: Lists, inputs: Sentences, *, whole: bool = True) -> Lists:
+    """Attach the source and labels. `whole` is false for a block of a longer file."""
+    for column, name in ((inputs.source, inputs.source_file), (inputs.labels, inputs.labels_file)):
+        if column is not None and (whole or lists.ids[-1] >= len(column)):
+            check_count(int(lists.ids[-1]), len(as_aligned_lines(column, lists)), name)
+    return lists if inputs.count is None else replace(lists, inputs=inputs)
+
+
 def name_of(lines: object, fallback: str) -> str:
     return display_name(lines) if isinstance(lines, str | os.PathLike) else fallback
 
@@ -78,7 +100,7 @@ def judge(lists: Lists, references: ReferencesLike, settings: MetricSettings) ->
     for name, own in zip(names, lines, strict=True):
         if len(own) != count:
             raise RerankError(f"{name} has {len(own)} lines, but {names[0]} has {count}")
-    check_count(lists, count, names[0])
+    check_count(int(lists.ids[-1]), count, names[0])
     texts = [Texts.of(own) for own in lines]
     if count > len(lists):
         missing = sorted(set(range(count)).difference(lists.ids.tolist()))
@@ -91,8 +113,7 @@ def judge(lists: Lists, references: ReferencesLike, settings: MetricSettings) ->
     return Judged.of(lists, texts, METRICS[settings.metric](settings.tokenize, settings.lowercase))
 
 
-def check_count(lists: Lists, count: int, name: str) -> None:
-    last = int(lists.ids[-1])
+def check_count(last: int, count: int, name: str) -> None:
     if last >= count or count - 1 - last > max(1, _MOST_UNANSWERED * count):
         raise RerankError(f"{name} has {count} lines, but the lists' ids run from 0 to {last}")
 

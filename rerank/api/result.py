@@ -12,12 +12,14 @@ from rerank.errors import RerankError
 from rerank.evaluation.scores import Evaluation
 from rerank.evaluation.tables import table
 from rerank.formats.files import FilePath, write_text
-from rerank.scorers.model import MODEL_FILE, Model
+from rerank.scorers.model import Model
+from rerank.scorers.model_file import MODEL_FILE
 from rerank.settings import Settings
 from rerank.weights import Weights
 
 CONFIG_FILE, HISTORY_FILE = "config.yaml", "history.jsonl"
 _MOST_WEIGHTS_SHOWN = 30
+_MOST_DOMAINS_SHOWN = 6
 
 
 @dataclass(frozen=True, repr=False)
@@ -63,12 +65,14 @@ class TrainResult:
         return f"{table(rows)}\n{first.signature}"
 
     def _weights_table(self) -> str:
-        rows = [["feature", "start", "trained"]]
+        domains = list(self.model.domains.weights.items())[:_MOST_DOMAINS_SHOWN]
+        rows = [["feature", "start", "trained", *(name for name, _ in domains)]]
         for label, values in self.model.weights.dense.items():
             before = self.start.dense.get(label, np.zeros(len(values)))
-            for index, pair in enumerate(zip(before, values, strict=True)):
+            columns = before, values, *(own.dense[label] for _, own in domains)
+            for index, weights in enumerate(zip(*columns, strict=True)):
                 name = label if label and len(values) == 1 else f"{label}[{index}]"
-                rows.append([name, *(f"{value:#.4g}" for value in pair)])
+                rows.append([name, *(f"{value:#.4g}" for value in weights)])
         hidden = len(rows) - 1 - _MOST_WEIGHTS_SHOWN
         lines = [table(rows[: _MOST_WEIGHTS_SHOWN + 1])]
         if hidden > 0:

@@ -1,25 +1,42 @@
 """`train`: from lists and references to a model."""
 
-import logging
+from collections.abc import Sequence
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import replace
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from rerank.api.inputs import (
+    Lines,
     ListsLike,
     ModelLike,
     ReferencesLike,
+    as_lines,
     as_model,
+    as_sentences,
     as_settings,
     judge,
+    name_of,
     read_lists,
+    with_sentences,
+)
+from rerank.api.preparing import (
+    hold_out,
+    require_domain_inputs,
+    require_signal,
+    require_support,
+    with_start,
 )
 from rerank.api.result import TrainResult
-from rerank.errors import RerankError, listed
+from rerank.domains.training import DomainTrainer, Resources
+from rerank.errors import RerankError
 from rerank.evaluation.scores import Evaluation
-from rerank.lists import Lists, require_same_features
+from rerank.features.corpus_weights import CountTables
+from rerank.formats.alignments import aligned_sentences
+from rerank.formats.count_tables import CountFiles
+from rerank.formats.files import FilePath
+from rerank.formats.moses_ini import MosesIni
 from rerank.metrics.judged import Judged
 from rerank.parallel import limited_to
 from rerank.scorers.model import Model
@@ -27,12 +44,18 @@ from rerank.settings import Settings
 from rerank.training.distil import distilled
 from rerank.training.fit import Trainer
 from rerank.training.methods import method_named
-from rerank.training.problem import Method, Problem
+from rerank.training.problem import Problem
 from rerank.training.scaling import Scaling
 from rerank.version import __version__
-from rerank.weights import Weights
 
-log = logging.getLogger("rerank")
+
+class Validation(NamedTuple):
+    """Lists to stop early by, with their own source and labels if the model needs those."""
+
+    nbest: ListsLike
+    references: ReferencesLike
+    source: Lines | None = None
+    domains: Lines | None = None
 
 
 def train(
@@ -40,7 +63,12 @@ def train(
     references: ReferencesLike,
     *,
     init: ModelLike | None = None,
-    validation: tuple[ListsLike, ReferencesLike] | None = None,
+    validation: Validation | tuple[ListsLike, ReferencesLike] | None = None,
+    source: Lines | None = None,
+    domains: Lines | None = None,
+    corpora: Sequence[Lines] = (),
+    counts: FilePath | None = None,
+    alignment: Lines | None = None,
     settings: Settings | None = None,
     **options: Any,
 ) -> TrainResult:
@@ -51,90 +79,100 @@ def train(
         references: a file, or for each reference a file or a list of lines.
         init: start weights: a moses.ini, a weights file, a model or a dictionary.
         validation: other lists and their references, to stop early by.
+        source: the decoder's input, for `clusters`, a router or corpus weights.
+        domains: a label for each input; each label gets its own weights.
+        corpora: source text of each component corpus, to cluster by cross-entropies.
+        counts: a moses.ini with count tables, to fit corpus weights.
+        alignment: word links between the source and the first reference.
         options: fields of `Settings`, such as `method="mira"`. They override `settings`.
     """
     settings = as_settings(Settings, settings, options)
     if validation and settings.held_out:
         raise RerankError("give validation lists or a held-out share, not both")
-    given = None if init is None else as_model(init).linear_weights()
+    inputs = {
+        "init": init,
+        "source": source,
+        "domains": domains,
+        "corpora": corpora or None,
+        "counts": counts,
+        "alignment": alignment,
+    }
+    require_domain_inputs(settings, **{name: value is not None for name, value in inputs.items()})
+    given = None if init is None else as_model(init)
+    if settings.extend and given and given.network:
+        raise RerankError("an MLP takes no domains")
+    segmented = counts is not None or bool(settings.extend and given and given.corpus)
     with limited_to(settings.threads), ThreadPoolExecutor(1) as background:
         # Importing torch takes as long as reading the lists, so the two overlap.
         method = background.submit(method_named, settings.method)
-        lists, start = _with_start(read_lists(nbest), given)
+        lists = with_sentences(read_lists(nbest, verbatim=segmented), as_sentences(source, domains))
+        lists, start = with_start(lists, given.linear_weights() if given else None)
         sets = {"training": judge(lists, references, settings)}
+        resources = _resources(sets["training"], corpora, counts, alignment)
         if validation:
-            held = read_lists(validation[0]).in_layout(lists.layout, "the training lists")
-            sets["validation"] = judge(held, validation[1], settings)
+            valid = Validation(*validation)
+            held = read_lists(valid.nbest, verbatim=segmented).in_layout(
+                lists.layout, "the training lists"
+            )
+            held = with_sentences(held, as_sentences(valid.source, valid.domains))
+            sets["validation"] = judge(held, valid.references, settings)
         elif settings.held_out:
-            sets = _hold_out(sets["training"], settings)
+            kept, held_out = hold_out(len(lists), settings)
+            sets = {
+                "training": sets["training"].select(kept),
+                "validation": sets["training"].select(held_out),
+            }
+            aligned = resources.aligned and [resources.aligned[i] for i in lists.ids[kept]]
+            resources = replace(resources, aligned=aligned)
         scaling = Scaling.of(sets["training"].lists, start)
         problems = {name: Problem.of(judged, scaling) for name, judged in sets.items()}
-        _require_signal(problems["training"], scaling)
-        _require_support(method.result(), scaling, settings)
+        require_signal(problems["training"], scaling)
+        require_support(method.result(), scaling, settings)
         trainer = Trainer(
             method.result(), problems["training"], problems.get("validation"), scaling, settings
         )
-        return _fit(trainer, sets)
+        return _fit(trainer, sets, given, resources)
 
 
-def _with_start(lists: Lists, given: Weights | None) -> tuple[Lists, Weights]:
-    """Settle which features are dense, and give each of those a start weight."""
-    start = (given or Weights({})).named_for(lists.layout)
-    # A name with an underscore reads as sparse, but one that is on every row is a dense feature.
-    lists = lists.with_dense([*start.dense, *lists.sparse.on_every_row()])
-    start = start.named_for(lists.layout)
-    new = {label: width for label, width in lists.layout.items() if label not in start.dense}
-    if start.dense.keys() - lists.layout.keys():
-        new = {}  # So that the error names both sides.
-    require_same_features({**start.layout, **new}, "the start weights", lists.layout, "the lists")
-    if given and new:
-        log.warning("features without a start weight start from 0: %s", listed(new))
-    dense = {label: start.dense.get(label, [0.0] * width) for label, width in lists.layout.items()}
-    return lists, Weights(dense, start.sparse)
-
-
-def _hold_out(judged: Judged, settings: Settings) -> dict[str, Judged]:
-    order = np.random.default_rng(settings.seed).permutation(len(judged.lists))
-    held, kept = np.split(order, [round(settings.held_out * len(order))])
-    if not (len(held) and len(kept)):
-        raise RerankError(
-            f"held_out: {len(order)} lists are too few to split at {settings.held_out}"
+def _resources(
+    judged: Judged, corpora: Sequence[Lines], counts: FilePath | None, alignment: Lines | None
+) -> Resources:
+    tables = CountTables(CountFiles.of(MosesIni.read(counts))) if counts else None
+    aligned = None
+    if alignment is not None:
+        source, target = judged.lists.inputs.source or [], judged.references[0].strings()
+        aligned = aligned_sentences(
+            source, target, as_lines(alignment), name_of(alignment, "alignment")
         )
-    return {"training": judged.select(np.sort(kept)), "validation": judged.select(np.sort(held))}
+    texts = [as_lines(corpus) for corpus in corpora]
+    if len(texts) == 1 or not all(texts):
+        raise RerankError("corpora: cross-entropies need two or more, and none may be empty")
+    return Resources(texts, tables, aligned)
 
 
-def _require_signal(problem: Problem, scaling: Scaling) -> None:
-    if problem.sizes.max() == 1:
-        raise RerankError("no signal to train on: every list has one distinct row")
-    if not scaling.deviation.any():
-        raise RerankError("no signal to train on: no feature varies within any list")
-    if problem.metric.score(problem.judged.totals(problem.judged.oracle)) == 0:
-        cause = f"even the best rows have {problem.metric.name} 0; are these the right references?"
-        raise RerankError(f"no signal to train on: {cause}")
-    if not problem.gains.any():
-        raise RerankError(
-            f"no signal to train on: each list's rows all have the same {problem.metric.name}"
-        )
-
-
-def _require_support(method: Method, scaling: Scaling, settings: Settings) -> None:
-    if settings.scorer == "mlp" and not method.network_penalties:
-        raise RerankError(f"{settings.method} trains linear scorers only")
-    if settings.scorer == "mlp" and settings.polish:
-        raise RerankError("polish is for linear scorers only")
-    if settings.scorer == "mlp" and not scaling.deviation[: scaling.width].any():
-        raise RerankError("an MLP needs dense features that vary")
-    if scaling.names and not method.trains_sparse:
-        log.warning(
-            "%s does not tune sparse features, so they keep their start weights", settings.method
-        )
-
-
-def _fit(trainer: Trainer, sets: dict[str, Judged]) -> TrainResult:
+def _fit(
+    trainer: Trainer, sets: dict[str, Judged], given: Model | None, resources: Resources
+) -> TrainResult:
     scaling, settings = trainer.scaling, trainer.settings
-    step = trainer.fit(scaling.scaled(scaling.start_vector))
-    weights, sharpness = scaling.weights(step.weights)
-    start, model = Model(scaling.start), Model(weights, sharpness, step.network)
+    start, by_domain = Model(scaling.start), DomainTrainer(trainer, resources)
+    if settings.extend and given:
+        start, model = by_domain.extend(given)
+    elif settings.clusters or by_domain.inputs.labels or resources.tables:
+        model = by_domain.fit()
+        # Should training fail, the start weights must still accept the same labels.
+        start = replace(
+            start,
+            domains=replace(
+                model.domains, weights=dict.fromkeys(model.domains.weights, scaling.start)
+            ),
+        )
+    else:
+        step = trainer.fit(scaling.scaled(scaling.start_vector))
+        model = Model(*scaling.weights(step.weights), step.network)
+        if step.network:
+            model = replace(
+                model, distilled=scaling.weights(distilled(trainer.problem, step, settings))[0]
+            )
 
     def evaluate(judged: Judged, **models: Model) -> Evaluation:
         return Evaluation.of(
@@ -144,28 +182,21 @@ def _fit(trainer: Trainer, sets: dict[str, Judged]) -> TrainResult:
     # The verdict comes from the finished model on the original features, as `apply` would run it.
     scores = {name: evaluate(judged, start=start, trained=model) for name, judged in sets.items()}
     selector = list(sets)[-1]
+    name, signature = scores[selector].metric, scores[selector].signature
     before, after = (scores[selector][system].score for system in ("start", "trained"))
-    about: dict[str, Any] = {
-        "rerank": __version__,
-        "method": settings.method,
-        "metric": scores[selector].signature,
-    }
-    if step.network and after > before:
-        linear = Model(scaling.weights(distilled(trainer.problem, step, settings))[0])
-        score = evaluate(sets[selector], linear=linear)["linear"].score
-        about["distilled"] = {"score": score, "mlp_score": after, "signature": about["metric"]}
-        model = replace(model, distilled=linear.weights)
-
-    name = scores[selector].metric
-    if after > before:
-        verdict = f"{name} on the {selector} lists rose by {after - before:.2f}."
-    else:
+    about: dict[str, Any] = {"rerank": __version__, "method": settings.method, "metric": signature}
+    if after <= before:
         model = start
         verdict = (
             f"Training did NOT improve {name} on the {selector} lists ({before:.2f} at the start, "
             f"{after:.2f} after), so the model holds the start weights."
         )
-    remarks = [*_remarks(trainer, model, sets["training"]), verdict]
+    else:
+        verdict = f"{name} on the {selector} lists rose by {after - before:.2f}."
+    if model.distilled:
+        score = evaluate(sets[selector], linear=Model(model.distilled))["linear"].score
+        about["distilled"] = {"score": score, "mlp_score": after, "signature": signature}
+    remarks = [*_remarks(trainer, model, sets["training"]), *by_domain.remarks, verdict]
     return TrainResult(
         replace(model, about=about),
         scaling.start,

@@ -3,9 +3,11 @@
 import json
 import logging
 import sys
+from contextlib import AbstractContextManager, nullcontext
+from typing import IO, Any
 
 import rerank
-from rerank.cli.options import Apply, Evaluate, Export, Train
+from rerank.cli.options import Apply, Evaluate, Export, Merge, Route, Train
 from rerank.cli.parsing import with_absolute_paths
 from rerank.errors import RerankError
 
@@ -20,9 +22,13 @@ def train(options: Train) -> None:
     if bool(options.valid_nbest) != bool(options.valid_ref):
         raise RerankError("--valid-nbest and --valid-ref go together")
     require_free(options.out, options.overwrite)
-    validation = (options.valid_nbest, options.valid_ref) if options.valid_nbest else None
+    valid = options.valid_nbest, options.valid_ref, options.valid_source, options.valid_domains
     result = rerank.train(
-        options.nbest, options.ref, init=options.init, validation=validation, settings=options
+        options.nbest,
+        options.ref,
+        validation=rerank.Validation(*valid) if options.valid_nbest else None,
+        settings=options,
+        **_some(options, "init", "source", "domains", "corpora", "counts", "alignment"),
     )
     # The saved config names the files too, so that it repeats the run.
     resolved = with_absolute_paths(options, overwrite=False)
@@ -32,32 +38,62 @@ def train(options: Train) -> None:
 
 
 def apply(options: Apply) -> None:
-    from contextlib import nullcontext
-
-    from rerank.formats.files import replacing
-
     nbest = options.nbest[0] if len(options.nbest) == 1 else options.nbest
-    with replacing(options.out) if options.out else nullcontext(sys.stdout.buffer) as file:
-        rerank.write_reranked(options.model, nbest, file, source=options.source, settings=options)
+    with _output(options.out) as file:
+        rerank.write_reranked(
+            options.model, nbest, file, settings=options, **_some(options, "source", "domains")
+        )
 
 
 def export(options: Export) -> None:
     distilled = rerank.distil(options.model) if options.distil else None
     text = rerank.export(
         distilled.model if distilled else options.model,
-        template=options.template,
-        format=options.format,
-        out=options.out,
-        weight_file=options.weight_file,
+        **_some(options, "template", "format", "out", "weight_file", "domain"),
     )
     if distilled:
         log.warning("%s", distilled)
-    if not options.out:
+    if not options.out or options.format == "moses-domains":
         sys.stdout.buffer.write(text.encode())
 
 
 def evaluate(options: Evaluate) -> None:
     result = rerank.evaluate(
-        options.nbest, options.ref, *options.model, decode=options.decode, settings=options
+        options.nbest,
+        options.ref,
+        *options.model,
+        settings=options,
+        **_some(options, "decode", "source", "domains"),
     )
     print(json.dumps(result.as_dict(), indent=2) if options.json else result)
+
+
+def route(options: Route) -> None:
+    if options.format != "split":
+        verb = rerank.tag if options.format == "tagged" else rerank.route
+        _print_lines(verb(options.model, options.source, domains=options.domains), options.out)
+    elif options.out:
+        _print_lines(
+            rerank.split(options.model, options.source, options.out, domains=options.domains), None
+        )
+    else:
+        raise RerankError("--format split needs --out FOLDER")
+
+
+def merge(options: Merge) -> None:
+    _print_lines(rerank.merge(options.folder), options.out)
+
+
+def _some(options: object, *names: str) -> dict[str, Any]:
+    return {name: getattr(options, name) for name in names}
+
+
+def _print_lines(lines: list[str], out: str | None) -> None:
+    with _output(out) as file:
+        file.write("".join(line + "\n" for line in lines).encode())
+
+
+def _output(out: str | None) -> AbstractContextManager[IO[bytes]]:
+    from rerank.formats.files import replacing
+
+    return replacing(out) if out else nullcontext(sys.stdout.buffer)

@@ -1,6 +1,6 @@
 """Each command's options. A field is both a flag and a config key."""
 
-from typing import Annotated
+from typing import Annotated, Literal
 
 from msgspec import Meta
 
@@ -25,6 +25,9 @@ Nbests = Annotated[
 ]
 Refs = Annotated[tuple[File, ...], doc("reference files, with a line for each sentence id")]
 ModelOption = Annotated[ModelPath, doc("a folder that train wrote, a moses.ini or a weights file")]
+Source = Annotated[File | None, doc("the decoder's input, with a line for each sentence id")]
+Labels = Annotated[File | None, doc("a domain label for each sentence id; empty for none")]
+Out = Annotated[File | None, doc("write here instead of to standard output")]
 
 
 class Train(Settings, kw_only=True, frozen=True):
@@ -38,6 +41,19 @@ class Train(Settings, kw_only=True, frozen=True):
     )
     valid_nbest: Annotated[tuple[File, ...], doc("validation lists, to stop early by")] = ()
     valid_ref: Annotated[tuple[File, ...], doc("their references")] = ()
+    valid_source: Annotated[File | None, doc("their source, for domains")] = None
+    valid_domains: Annotated[File | None, doc("their domain labels")] = None
+    source: Source = None
+    domains: Labels = None
+    corpora: Annotated[
+        tuple[File, ...], doc("cluster by cross-entropy under these source texts")
+    ] = ()
+    counts: Annotated[File | None, doc("a moses.ini with count tables, to fit corpus weights")] = (
+        None
+    )
+    alignment: Annotated[File | None, doc("word links from the source to the first reference")] = (
+        None
+    )
     overwrite: Annotated[bool, doc("replace an earlier run in the folder")] = False
 
 
@@ -46,10 +62,9 @@ class Apply(ApplySettings, kw_only=True, frozen=True):
 
     model: ModelOption
     nbest: Nbests
-    source: Annotated[File | None, doc("the decoder's input, which gives the number of lines")] = (
-        None
-    )
-    out: Annotated[File | None, doc("write here instead of to standard output")] = None
+    source: Source = None
+    domains: Labels = None
+    out: Out = None
 
 
 class Export(Common, kw_only=True, frozen=True):
@@ -58,8 +73,9 @@ class Export(Common, kw_only=True, frozen=True):
     model: ModelOption
     template: Annotated[File | None, doc("the moses.ini to put the weights in")] = None
     format: Annotated[ExportFormat | None, doc("moses with a template, weights without")] = None
-    out: Annotated[File | None, doc("write here instead of to standard output")] = None
+    out: Out = None
     weight_file: Annotated[File | None, doc("where a moses.ini's sparse weights go")] = None
+    domain: Annotated[str | None, doc("export only this domain's weights")] = None
     distil: Annotated[bool, doc("export an MLP's linear stand-in")] = False
 
 
@@ -72,7 +88,29 @@ class Evaluate(MetricSettings, kw_only=True, frozen=True):
     decode: Annotated[Decode, doc("pick the best row, or the most probable text")] = (
         "max-derivation"
     )
+    source: Source = None
+    domains: Labels = None
     json: Annotated[bool, doc("print JSON instead of a table")] = False
+
+
+class Route(Common, kw_only=True, frozen=True):
+    """Find each sentence's domain, and tag or split the source for Moses."""
+
+    model: ModelOption
+    source: Annotated[File, doc("the text to decode")]
+    domains: Labels = None
+    format: Annotated[
+        Literal["labels", "tagged", "split"],
+        doc("print labels or <seg> lines, or write a file for each domain"),
+    ] = "labels"
+    out: Annotated[File | None, doc("the file to write; for split, the folder")] = None
+
+
+class Merge(Common, kw_only=True, frozen=True):
+    """Put the translations of a split source back in order."""
+
+    folder: Annotated[Folder, doc("what route wrote, with an ID.out for each ID.in")]
+    out: Out = None
 
 
 COMMANDS: dict[str, type[Common]] = {
@@ -80,4 +118,6 @@ COMMANDS: dict[str, type[Common]] = {
     "apply": Apply,
     "export": Export,
     "evaluate": Evaluate,
+    "route": Route,
+    "merge": Merge,
 }

@@ -2,7 +2,7 @@
 
 import os
 import sys
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import Path
@@ -139,6 +139,15 @@ def replacing(path: FilePath) -> Iterator[IO[bytes]]:
 def write_text(path: FilePath, text: str) -> None:
     with replacing(path) as file:
         file.write(text.encode())
+
+
+def write_all(files: Mapping[Path, str]) -> None:
+    for path, text in files.items():
+        write_text(path, text)
+
+
+def write_lines(path: FilePath, lines: Iterable[str]) -> None:
+    write_text(path, "".join(line + "\n" for line in lines))
 
 
 @kernel

@@ -2,8 +2,8 @@
 
 import re
 from collections import Counter, defaultdict
-from collections.abc import Iterator
-from dataclasses import dataclass
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass, field
 from pathlib import Path
 
 from rerank.errors import RerankError, at_line, listed, quoted
@@ -14,6 +14,7 @@ from rerank.weights import Weights
 
 _SECTION = re.compile(r"^[ \t]*\[([^\]#\n]*)\]", re.MULTILINE)
 _OLD_SECTION = re.compile(r"weight-(d|l|t|w|u|i|e|lr|generation)")
+_ALTERNATES = "alternate-weight-setting"
 _FALSE = ("0", "n", "no", "false")
 _UNTUNEABLE_TYPES = (
     "UnknownWordPenalty",
@@ -24,7 +25,15 @@ _UNTUNEABLE_TYPES = (
     "MaxSpanFreeNonTermSource",
     "SetSourcePhrase",
 )
-_ONE_SCORE_TYPES = ("WordPenalty", "PhrasePenalty", "Distortion", "KENLM", "SRILM", "IRSTLM")
+_ONE_SCORE_TYPES = (
+    "UnknownWordPenalty",
+    "WordPenalty",
+    "PhrasePenalty",
+    "Distortion",
+    "KENLM",
+    "SRILM",
+    "IRSTLM",
+)
 _DEFAULT_WEIGHT = 1.0  # What Moses gives a feature that has no weight line.
 
 
@@ -37,6 +46,9 @@ class Feature:
     width: int | None  # None where only the decoder knows
     tuneable: bool
     components: list[bool] | None  # Which columns are tuneable, if not all
+    kind: str = ""
+    options: dict[str, str] = field(default_factory=dict)
+    line: int = 0
 
 
 class MosesIni:
@@ -70,13 +82,17 @@ class MosesIni:
         """The weights of the features that n-best lists show."""
         sparse: dict[str, float] = {}
         for index, name in self.sections["weight-file"].items():
-            # Moses looks from where it runs, which is usually the folder of its ini.
-            path = Path(name) if Path(name).exists() else Path(self.path).parent / name
-            if not path.is_file():
-                raise self._error(index, f"the weight file {name} does not exist")
+            path = self.locate(name, index, "weight file")
             sparse |= parse_sparse_weights(read_text(path), path)
         inline = {name: self.entries[name][1][0] for name in self.entries if self._is_sparse(name)}
         return Weights(self._tuneable_weights(), sparse | inline)
+
+    def locate(self, name: str, index: int, what: str = "file") -> Path:
+        """Moses looks for a file from where it runs, which is usually the folder of its ini."""
+        path = Path(name) if Path(name).exists() else Path(self.path).parent / name
+        if not path.is_file():
+            raise self._error(index, f"the {what} {name} does not exist")
+        return path
 
     def split(self, weights: Weights) -> Weights:
         """Sort weights into those that this decoder takes as dense and as sparse."""
@@ -125,6 +141,36 @@ class MosesIni:
                 added["weight-file"].append(str(weight_file))
         return self._edited(changed, added)
 
+    def with_option(self, feature: str, key: str, value: str) -> "MosesIni":
+        """This file with `key=value` on a feature's line."""
+        index = self.features[feature].line
+        content = re.sub(rf"\s+{key}=\S*", "", self.sections["feature"][index])
+        return MosesIni(self._edited({index: f"{content} {key}={value}"}, {}), self.path)
+
+    def with_alternates(self, settings: Mapping[str, tuple[Weights, Path | None]]) -> str:
+        """This file with a weight setting for each id, in place of any that it has.
+
+        A setting starts from zeros, so it repeats the untuneable weights. Moses allows one thread.
+        """
+        lines = []
+        for name, (weights, weight_file) in settings.items():
+            if weight_file and re.search(r"[\s=#]", str(weight_file)):
+                raise RerankError(
+                    f"Moses cannot read a setting's weights from a path like {weight_file}"
+                )
+            lines.append(f"id={name}" + (f" weight-file={weight_file}" if weight_file else ""))
+            for feature in self.features:
+                tuned = weights.dense.get(feature)
+                if (
+                    values := self._with_untuneable(feature, tuned)
+                    if tuned
+                    else self._all_weights(feature)
+                ):
+                    lines.append(weight_line(feature, values))
+        changed = dict.fromkeys(self.sections[_ALTERNATES], "")
+        changed |= dict.fromkeys([*self.sections["threads"], *self.sections["th"]], "1")
+        return self._edited(changed, {_ALTERNATES: lines})
+
     def _edited(self, changed: dict[int, str], added: dict[str, list[str]]) -> str:
         lines = list(self.lines)
         for index, content in changed.items():
@@ -157,7 +203,14 @@ class MosesIni:
             )
             yield (
                 name,
-                Feature(int(width) if width else None, tuneable.lower() not in _FALSE, components),
+                Feature(
+                    int(width) if width else None,
+                    tuneable.lower() not in _FALSE,
+                    components,
+                    kind,
+                    options,
+                    index,
+                ),
             )
 
     def _parse_weights(self) -> Iterator[tuple[str, tuple[int, list[float]]]]:

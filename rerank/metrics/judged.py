@@ -61,7 +61,12 @@ class Judged:
         own = self.lists.select(lists)
         references = [reference.take(own.ids) for reference in self.references]
         statistics = self.statistics[members(self.lists.offsets, lists)]
-        return Judged(replace(own, ids=np.arange(len(own))), references, self.metric, statistics)
+        return Judged(
+            replace(own, ids=np.arange(len(own)), inputs=own.inputs.take(own.ids)),
+            references,
+            self.metric,
+            statistics,
+        )
 
     @cached_property
     def oracle(self) -> np.ndarray:

@@ -75,7 +75,11 @@ class Linear(nn.Module):
 
     def forward(self, dense: Tensor, sparse: SparseMatrix | None) -> Tensor:
         """[lists, rows, columns] to [lists, rows]."""
-        scores = dense @ self.dense
-        if sparse is not None and len(sparse.columns):
-            scores = scores + _SparseProduct.apply(self.sparse, sparse).view_as(scores)
+        return sparse_product(dense @ self.dense, sparse, self.sparse)
+
+
+def sparse_product(scores: Tensor, matrix: SparseMatrix | None, weights: Tensor) -> Tensor:
+    """`scores + matrix @ weights`."""
+    if matrix is None or not len(matrix.columns):
         return scores
+    return scores + _SparseProduct.apply(weights, matrix).view_as(scores)

@@ -1,39 +1,24 @@
-"""A trained model, and its file."""
+"""A trained model."""
 
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any
 
-import msgspec
 import numpy as np
 
-from rerank.errors import RerankError
-from rerank.formats.files import FilePath, read_text, write_text
+from rerank.errors import RerankError, listed
+from rerank.features.corpus_weights import CorpusWeights, Recomputer
+from rerank.formats.files import FilePath, read_text, replacing
 from rerank.formats.moses_ini import MosesIni, is_ini
 from rerank.formats.weights_file import parse_weights
 from rerank.lists import Lists
 from rerank.ragged import argmax, first_equal
 from rerank.rows import linear_scores
-from rerank.scorers.network import Anchors, Network
+from rerank.scorers.domains import GLOBAL, Domains
+from rerank.scorers.model_file import MODEL_FILE, from_json, to_json
+from rerank.scorers.network import Network
 from rerank.settings import Decode
 from rerank.weights import Weights
-
-FORMAT_VERSION = 1
-MODEL_FILE = "model.json"
-
-
-class _Version(msgspec.Struct):
-    format_version: int
-
-
-class _Saved(_Version, omit_defaults=True, forbid_unknown_fields=True):
-    dense: dict[str, list[float]]
-    sparse: dict[str, float]
-    sharpness: float
-    about: dict[str, Any]
-    anchors: dict[str, list] | None = None
-    network: dict[str, list] | None = None
-    distilled: Weights | None = None
 
 
 @dataclass(frozen=True)
@@ -43,6 +28,8 @@ class Model:
     sharpness: float = 1.0
     network: Network | None = None
     distilled: Weights | None = None  # The linear stand-in for a model with a network
+    domains: Domains = field(default_factory=lambda: Domains({}))
+    corpus: CorpusWeights | None = None
     about: dict[str, Any] = field(default_factory=dict)  # How it was trained
 
     def linear_weights(self) -> Weights:
@@ -57,12 +44,18 @@ class Model:
 
         Under max-translation, each row gets the score of all the rows with its text together.
         """
-        weights = self.weights.named_for(lists.layout)
-        if self.network:
-            lists = lists.in_layout(weights.layout, "the model")
-        else:
-            lists = lists.matching(weights.layout, "the model")
-        scores = linear_scores(lists.dense, weights.vector(lists), lists.sparse)
+        layout = self.weights.named_for(lists.layout).layout
+        lists = (lists.in_layout if self.network else lists.matching)(layout, "the model")
+        shares, lists = self.domains.shares(lists.inputs, lists.ids), self.recomputed(lists)
+        scores = np.zeros(lists.rows)
+        for share, weights in zip(
+            shares.T, [self.weights, *self.domains.weights.values()], strict=True
+        ):
+            if share.any():
+                vector = weights.named_for(lists.layout).vector(lists)
+                scores += np.repeat(share, lists.sizes) * linear_scores(
+                    lists.dense, vector, lists.sparse
+                )
         if self.network:
             inputs = self.network.anchors.inputs(lists.dense, lists.offsets)
             scores += self.network.scores(*inputs, lists.offsets) / self.sharpness
@@ -71,15 +64,30 @@ class Model:
             return _log_sums(scores * self.sharpness, texts) / self.sharpness
         return scores
 
+    def recomputed(self, lists: Lists) -> Lists:
+        """The lists with the translation features that each sentence's corpus weights give."""
+        if not self.corpus:
+            return lists
+        groups = self.domains.shares(lists.inputs, lists.ids).argmax(axis=1)
+        lambdas = np.stack([self.corpus.of(name) for name in self.domains.names])
+        return Recomputer(lists, self.corpus.tables).under(lambdas, groups)
+
+    def of_domain(self, name: str) -> "Model":
+        """A plain model that gives every sentence one domain's weights; "" for the global ones."""
+        if name not in self.domains.names:
+            known = listed(self.domains.weights) or "global weights"
+            raise RerankError(f"the model has no domain {name!r}, only {known}")
+        corpus = self.corpus and replace(self.corpus, lambdas={GLOBAL: self.corpus.of(name)})
+        return replace(
+            self,
+            weights=self.domains.weights.get(name, self.weights),
+            domains=Domains({}),
+            corpus=corpus,
+        )
+
     def save(self, directory: FilePath) -> None:
-        weights = self.weights
-        saved = _Saved(FORMAT_VERSION, weights.dense, weights.sparse, self.sharpness, self.about)
-        if self.network:
-            saved.distilled = self.distilled
-            saved.anchors = {name: x.tolist() for name, x in vars(self.network.anchors).items()}
-            saved.network = {name: x.tolist() for name, x in self.network.parameters.items()}
-        text = msgspec.json.format(msgspec.json.encode(saved), indent=1).decode()
-        write_text(Path(directory, MODEL_FILE), text + "\n")
+        with replacing(Path(directory, MODEL_FILE)) as file:
+            file.write(to_json(self))
 
     @classmethod
     def load(cls, path: FilePath) -> "Model":
@@ -88,31 +96,10 @@ class Model:
         text = read_text(file)
         if Path(file).suffix == ".json":
             try:
-                return cls._from_json(text)
-            except (msgspec.DecodeError, ValueError, TypeError) as error:
+                return cls(**from_json(text))
+            except (ValueError, TypeError) as error:
                 raise RerankError(f"{file}: cannot load this model: {error}") from None
         return cls(MosesIni(text, file).weights() if is_ini(text) else parse_weights(text, file))
-
-    @classmethod
-    def _from_json(cls, text: str) -> "Model":
-        version = msgspec.json.decode(text, type=_Version).format_version
-        if version != FORMAT_VERSION:
-            raise ValueError(
-                f"its format is version {version}, not {FORMAT_VERSION}; upgrade rerank"
-            )
-        saved = msgspec.json.decode(text, type=_Saved)
-        if saved.sharpness <= 0:
-            raise ValueError("its sharpness must be positive")
-        weights = Weights(saved.dense, saved.sparse)
-        network = None
-        if saved.anchors or saved.network:
-            anchors, parameters = (
-                {name: np.array(values, np.float64) for name, values in (arrays or {}).items()}
-                for arrays in (saved.anchors, saved.network)
-            )
-            network = Network(Anchors(**anchors), parameters)
-            network.check_shapes(sum(weights.layout.values()))
-        return cls(weights, saved.sharpness, network, saved.distilled, saved.about)
 
 
 def _log_sums(scores: np.ndarray, groups: np.ndarray) -> np.ndarray:

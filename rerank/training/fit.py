@@ -45,34 +45,48 @@ class Trainer:
 
     def fit(self, start: np.ndarray) -> Step:
         """`start` and the result are in scaled units."""
-        start = self._softened(start)
-        given, choice = self.settings, None
-        penalty = self.method.penalty if given.penalty is None else given.penalty
-        settings = Plan.of(given, given.epochs or self.method.epochs, penalty)
-        if given.penalty is None and self._needs_penalty(len(start)):
-            starts, penalties = [start] * settings.folds, self.method.penalties
-            choice = cross_validate(self.method, self.problem, starts, settings, penalties)
-            self.choices["linear"], settings = choice, replace(settings, penalty=choice.penalty)
+        start = self.problem.softened(start)
+        settings = self.plan_for(start)
+        choice = self.choices.get("linear")
         step = self._phase("linear", start, settings, choice)
         if settings.polish:
             step = self._polish(step)
         if settings.scorer == "mlp":
-            step = self._add_network(step, start, settings, choice)
+            step = self._add_network(step, start, settings)
         return step
+
+    def plan_for(self, start: np.ndarray) -> Plan:
+        """Settle the epochs and the penalty, once."""
+        given = self.settings
+        penalty = self.method.penalty if given.penalty is None else given.penalty
+        plan = Plan.of(given, given.epochs or self.method.epochs, penalty)
+        if given.penalty is None and self._needs_penalty(len(start)):
+            if "linear" not in self.choices:
+                starts, penalties = (
+                    [self.problem.softened(start)] * plan.folds,
+                    self.method.penalties,
+                )
+                self.choices["linear"] = cross_validate(
+                    self.method, self.problem, starts, plan, penalties
+                )
+            return replace(plan, penalty=self.choices["linear"].penalty)
+        return plan
+
+    def refit(self, problem: Problem, start: np.ndarray) -> np.ndarray:
+        """Linear weights for some of the lists, trained as for all, but from a good start."""
+        plan, choice = replace(self.plan_for(start), restarts=0), self.choices.get("linear")
+        steps = run(self.method, problem, problem.softened(start), plan)
+        return last_step(islice(steps, choice.steps if choice else None), start).weights
 
     def score(self, step: Step) -> float:
         return (self.validation or self.problem).score(step)
 
-    def _softened(self, weights: np.ndarray) -> np.ndarray:
-        """Scaled so that scores deviate by 1 within lists. A decoder's scale means nothing."""
-        return weights / (self.problem.deviation(self.problem.scores(Step(weights))) or 1)
-
-    def _can_fold(self) -> bool:
+    def can_fold(self) -> bool:
         return len(self.problem) >= _FEWEST_PER_FOLD * self.settings.folds
 
     def _needs_penalty(self, weights: int) -> bool:
         scarce = len(self.problem) < _PLENTY_PER_WEIGHT * weights
-        return bool(self.method.penalties) and scarce and self._can_fold()
+        return bool(self.method.penalties) and scarce and self.can_fold()
 
     def _phase(self, name: str, start: np.ndarray, settings: Plan, choice: Choice | None) -> Step:
         """Train with each seed, and average."""
@@ -120,9 +134,7 @@ class Trainer:
         [(_, score)] = self._logged("polish", self.settings, iter([polished]), 1)
         return polished if score > self.score(step) else step
 
-    def _add_network(
-        self, linear: Step, start: np.ndarray, settings: Plan, linear_choice: Choice | None
-    ) -> Step:
+    def _add_network(self, linear: Step, start: np.ndarray, settings: Plan) -> Step:
         """Train a network on top of `linear`, and keep it only if held-out lists show a gain."""
         lists, width = self.problem.judged.lists, self.problem.width
         raw = self.scaling.unscaled(linear.weights)[:width]
@@ -130,8 +142,8 @@ class Trainer:
         self.problem = self.problem.anchored(anchors)
         self.validation = self.validation and self.validation.anchored(anchors)
         choice = None
-        if self.settings.penalty is None and self._can_fold():
-            starts, linear_score = self._linear_folds(start, settings, linear_choice)
+        if self.settings.penalty is None and self.can_fold():
+            starts, linear_score = self._linear_folds(start)
             penalties = self.method.network_penalties
             choice = self.choices["mlp"] = cross_validate(
                 self.method, self.problem, starts, settings, penalties
@@ -139,20 +151,16 @@ class Trainer:
             if choice.score <= linear_score:
                 return linear
             settings = replace(settings, penalty=choice.penalty)
-        step = self._phase("mlp", self._softened(linear.weights), settings, choice)
+        step = self._phase("mlp", self.problem.softened(linear.weights), settings, choice)
         return step if self.score(step) > self.score(linear) else linear
 
-    def _linear_folds(
-        self, start: np.ndarray, settings: Plan, choice: Choice | None
-    ) -> tuple[list[np.ndarray], float]:
+    def _linear_folds(self, start: np.ndarray) -> tuple[list[np.ndarray], float]:
         """For each fold, linear weights that have not seen it; and their held-out score."""
-        numbers, weights, totals = fold_numbers(len(self.problem), settings), [], []
-        for fold in range(settings.folds):
+        numbers, weights, totals = fold_numbers(len(self.problem), self.settings), [], []
+        for fold in range(self.settings.folds):
             kept, held = split(self.problem.without_network(), numbers == fold)
-            steps = run(self.method, kept, start, settings)
-            step = last_step(islice(steps, choice.steps if choice else None), start)
-            weights.append(self._softened(step.weights))
-            totals.append(held.totals(held.scores(step)))
+            weights.append(kept.softened(self.refit(kept, start)))
+            totals.append(held.totals(held.scores(Step(weights[-1]))))
         return weights, float(self.problem.metric.score(np.sum(totals, axis=0)))
 
 

@@ -112,6 +112,10 @@ class Problem:
         variances = np.add.reduceat(self.centred(values) ** 2, self.offsets[:-1]) / self.sizes
         return float(np.sqrt(variances.mean()))
 
+    def softened(self, weights: np.ndarray) -> np.ndarray:
+        """Scaled so that scores deviate by 1 within lists. A decoder's scale means nothing."""
+        return weights / (self.deviation(self.scores(Step(weights))) or 1)
+
     @cached_property
     def gains(self) -> np.ndarray:
         """What each row adds to the corpus score, scaled to a deviation of 1 within lists."""

@@ -86,13 +86,14 @@ class Scaling:
         dense, sparse = np.split(scaled, [self.width])
         return np.append(self.transform @ dense, sparse * self.sparse_factors)
 
-    def weights(self, scaled: np.ndarray) -> tuple[Weights, float]:
+    def weights(self, scaled: np.ndarray, sharpness: float | None = None) -> tuple[Weights, float]:
         """Weights in the decoder's units, and what to multiply their scores by to get those of
-        `scaled`. They have the start weights' size, so constant features can keep theirs."""
+        `scaled`. Unless that is given, they have the start weights' size, so constant features
+        can keep theirs."""
         tuned, varying = self.unscaled(scaled), self.deviation > 0
         size = np.abs(tuned[: self.width]).sum()
         wanted = np.abs(self.start_vector * varying)[: self.width].sum() or 1.0
-        sharpness = float(size / wanted) or 1.0
+        sharpness = sharpness or float(size / wanted) or 1.0
         vector = np.where(varying, tuned / sharpness, self.start_vector)
         named = Weights.from_vector(vector, self.layout, self.names)
         return Weights(named.dense, self.start.sparse | named.sparse), sharpness

@@ -8,7 +8,7 @@ import numpy as np
 from msgspec.structs import replace
 
 from rerank.progress import progress
-from rerank.settings import Plan
+from rerank.settings import Plan, Settings
 from rerank.training.length import length_direction, with_best_length
 from rerank.training.problem import Method, Problem, Step
 
@@ -27,7 +27,7 @@ def split(problem: Problem, held: np.ndarray) -> tuple[Problem, Problem]:
     return problem.select(np.flatnonzero(~held)), problem.select(np.flatnonzero(held))
 
 
-def fold_numbers(lists: int, settings: Plan) -> np.ndarray:
+def fold_numbers(lists: int, settings: Settings) -> np.ndarray:
     return np.random.default_rng(settings.seed).permutation(lists) % settings.folds
 
 

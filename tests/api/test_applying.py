@@ -32,7 +32,7 @@ def apply(cli, write):
 def test_gaps_are_empty_lines_and_ties_keep_their_order(apply, write):
     assert apply() == '\n"best" \\n\n\nlast\n'
     assert apply("--source", write("source", "x\n" * 6)) == apply() + "\n\n"
-    assert "has 2 lines, but the lists' ids reach 3" in apply(
+    assert "has 2 lines, but the lists' ids run" in apply(
         "--source", write("source", "x\nx\n"), fails=True
     )
 

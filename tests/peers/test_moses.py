@@ -55,3 +55,30 @@ def test_moses_agrees_with_the_exported_model(moses, deen, tmp_path, nbest, temp
     assert rerank.apply(model, tmp_path / "lists") == [
         line.strip() for line in done.stdout.splitlines()
     ]
+
+
+def test_moses_switches_to_each_sentences_weights(moses, deen, tmp_path):
+    inputs = {
+        "source": deen / "dev.de",
+        "domains": deen / "dev.domain",
+        "init": deen / "sparse.ini",
+    }
+    model = rerank.train(deen / "dev.sparse.best50.gz", deen / "dev.en", penalty=1, **inputs).model
+    rerank.export(model, template=deen / "sparse.ini", out=tmp_path / "moses.ini")
+    source = read_lines(deen / "test.de")[::40]
+    command = (
+        moses / "bin/moses",
+        "-f",
+        tmp_path / "moses.ini",
+        "-n-best-list",
+        tmp_path / "lists",
+        "50",
+    )
+    tagged = "".join(line + "\n" for line in rerank.tag(model, source))
+    done = subprocess.run(
+        command, cwd=deen, input=tagged, capture_output=True, text=True, check=True
+    )
+    decoded = [line.strip() for line in done.stdout.splitlines()]
+    # Moses also switches weights as it reads ahead, which disturbs the first few sentences.
+    assert rerank.apply(model, tmp_path / "lists", source=source)[5:] == decoded[5:]
+    assert rerank.apply(model.of_domain(""), tmp_path / "lists")[5:] != decoded[5:]

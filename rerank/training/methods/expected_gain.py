@@ -31,20 +31,34 @@ Risk = Callable[[Sequence[Tensor]], Tensor]  # From each batch's scores to one n
 
 def steps(problem: Problem, start: np.ndarray, settings: Plan) -> Iterator[Step]:
     scorer, batches = Trainable(problem, start, settings), whole_batches(problem, settings)
+    stages = anneal(
+        lambda: [scorer(batch) for batch in batches], scorer.trained(), problem, batches, settings
+    )
+    return (scorer.step(**notes) for notes in stages)
+
+
+def anneal(
+    score: Callable[[], Sequence[Tensor]],
+    parameters: Sequence[Tensor],
+    problem: Problem,
+    batches: Sequence[Batch],
+    settings: Plan,
+) -> Iterator[dict[str, float]]:
+    """Move `parameters`, on which `score` depends for each batch. Yields notes after each stage."""
     risk = (_corpus_risk if settings.level == "corpus" else _sentence_risk)(problem, batches)
 
     def objective(temperature: float) -> Tensor:
-        scores = [scorer(batch) for batch in batches]
+        scores = score()
         entropies = [entropy(own, mask=b.mask) for own, b in zip(scores, batches, strict=True)]
         reward = temperature * torch.cat(entropies).sum(dtype=torch.float64)
-        prior = settings.penalty * sum(scorer.squared_norms()) / 2
+        prior = settings.penalty * torch.stack([p.square().sum() for p in parameters]).sum() / 2
         return (risk(scores) - reward + prior) / len(problem)
 
     last = _LAST_FLEXIBLE_TEMPERATURE if problem.is_flexible else _LAST_TEMPERATURE
     for temperature in np.geomspace(last, _FIRST_TEMPERATURE, settings.epochs)[::-1].tolist():
         stage = partial(objective, temperature)
-        loss = minimise(stage, scorer.trained(), steps=_STAGE_STEPS, tolerance=_TOLERANCE)
-        yield scorer.step(loss=loss, temperature=temperature)
+        loss = minimise(stage, parameters, steps=_STAGE_STEPS, tolerance=_TOLERANCE)
+        yield {"loss": loss, "temperature": temperature}
 
 
 def _corpus_risk(problem: Problem, batches: Sequence[Batch]) -> Risk:

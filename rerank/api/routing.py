@@ -1,0 +1,72 @@
+"""`route`, `split` and `merge`: getting each sentence to a decoder with its domain's weights."""
+
+from collections import deque
+from pathlib import Path
+
+import numpy as np
+
+from rerank.api.inputs import Lines, ModelLike, as_lines, as_model, as_sentences, name_of
+from rerank.errors import RerankError, at_line, quoted
+from rerank.formats.domain_files import safe_ids, tagged
+from rerank.formats.files import FilePath, read_lines, write_lines
+
+ORDER_FILE = "order"
+
+
+def route(model: ModelLike, source: Lines, *, domains: Lines | None = None) -> list[str]:
+    """Each sentence's domain; for a soft mixture, the one with the largest share."""
+    own, inputs = as_model(model).domains, as_sentences(source, domains)
+    ids = np.arange(len(inputs.source or ()))
+    return (
+        [own.names[group] for group in own.shares(inputs, ids).argmax(axis=1)] if len(ids) else []
+    )
+
+
+def tag(model: ModelLike, source: Lines, *, domains: Lines | None = None) -> list[str]:
+    """The source in `<seg weight-setting=…>` tags, for the moses.ini that `export` writes."""
+    return tagged(*_with_ids(model, source, domains), name_of(source, "source"))
+
+
+def split(
+    model: ModelLike, source: Lines, out: FilePath, *, domains: Lines | None = None
+) -> list[str]:
+    """Write each domain's sentences to `out/ID.in`, for `ID.ini`. Returns the ids used."""
+    lines, ids = _with_ids(model, source, domains)
+    if stale := sorted(Path(out).glob("*.out")) + sorted(Path(out).glob(ORDER_FILE)):
+        raise RerankError(
+            f"{stale[0]} is from an earlier split; remove those files, or use another folder"
+        )
+    used = list(dict.fromkeys(ids))
+    for name in used:
+        write_lines(
+            Path(out, f"{name}.in"),
+            [line for line, own in zip(lines, ids, strict=True) if own == name],
+        )
+    write_lines(Path(out, ORDER_FILE), ids)
+    return used
+
+
+def merge(folder: FilePath) -> list[str]:
+    """The lines of each `folder/ID.out`, in the order of the source that was split."""
+    ids = read_lines(Path(folder, ORDER_FILE))
+    outputs = {}
+    for name in dict.fromkeys(ids):
+        if Path(name).name != name:
+            raise at_line(
+                Path(folder, ORDER_FILE), ids.index(name) + 1, f"{quoted(name)} is not a domain id"
+            )
+        path = Path(folder, f"{name}.out")
+        outputs[name] = deque(read_lines(path))
+        if len(outputs[name]) != ids.count(name):
+            raise RerankError(
+                f"{path} has {len(outputs[name])} lines for {ids.count(name)} sentences"
+            )
+    return [outputs[name].popleft() for name in ids]
+
+
+def _with_ids(
+    model: ModelLike, source: Lines, domains: Lines | None
+) -> tuple[list[str], list[str]]:
+    model, lines = as_model(model), as_lines(source)
+    ids = dict(zip(model.domains.names, safe_ids(model.domains.names), strict=True))
+    return lines, [ids[name] for name in route(model, lines, domains=domains)]

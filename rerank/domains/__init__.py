@@ -1,0 +1,1 @@
+"""Weights for each domain: finding domains, fitting their weights, and corpus weights."""

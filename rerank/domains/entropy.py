@@ -1,0 +1,59 @@
+"""The clusters of Sennrich, Schwenk and Aransa 2013: a sentence is its cross-entropies under one
+language model for each component corpus."""
+
+import math
+from collections import defaultdict
+from collections.abc import Sequence
+from dataclasses import replace
+from itertools import pairwise
+
+import numpy as np
+from nltk.lm import NgramCounter, Vocabulary
+from nltk.lm.smoothing import WittenBell
+from sklearn.preprocessing import normalize
+
+from rerank.domains.clustering import cluster_names, cosine_kmeans
+from rerank.scorers.router import ANY_WORD, END, START, Router
+
+_UNKNOWN_WORDS = 100_000  # How many words share the probability of an unseen one
+
+
+class EntropyClusterer:
+    def __init__(self, sentences: Sequence[str], corpora: Sequence[Sequence[str]]) -> None:
+        models = [bigram_model(corpus) for corpus in corpora]
+        terms = sorted(set().union(*models))
+        matrix = -np.array([[model.get(term, 0.0) for term in terms] for model in models]).T
+        self.entropies = Router([], terms, matrix, "entropy")
+        self.vectors = self.entropies.logits(sentences)
+
+    def router(self, sentences: np.ndarray, count: int, seed: int) -> Router:
+        centroids = normalize(cosine_kmeans(self.vectors[sentences], count, seed).cluster_centers_)
+        return replace(
+            self.entropies, names=cluster_names(count), matrix=self.entropies.matrix @ centroids.T
+        )
+
+
+def bigram_model(corpus: Sequence[str]) -> dict[str, float]:
+    """A Witten-Bell bigram model, as a weight for each term: summed over a sentence's terms, they
+    give its log-probability.
+
+    log p(w | v) = log(γ_v · p(w)) + log(1 + α_vw / (γ_v · p(w))), whose last part is 0 for an
+    unseen pair.
+    """
+    sentences = [[START, *line.lower().split(), END] for line in corpus]
+    counts = NgramCounter([*pairwise(words), *zip(words[1:])] for words in sentences)
+    smoothing, unigrams = WittenBell(Vocabulary(), counts), counts.unigrams
+    unseen = len(unigrams) / (len(unigrams) + unigrams.N())
+    floor = unseen / _UNKNOWN_WORDS
+    probability = {word: floor + (1 - unseen) * unigrams.freq(word) for word in unigrams}
+
+    weights = defaultdict(float, {word: math.log(p / floor) for word, p in probability.items()})
+    weights[ANY_WORD] = math.log(floor)
+    for context, followers in counts[2].items():
+        _, backoff = smoothing.alpha_gamma(END, context)
+        # Each sentence has one start and one end, and the start is not a term.
+        weights[END if context == (START,) else context[0]] += math.log(backoff)
+        for word in followers:
+            seen = (1 - backoff) * followers.freq(word)
+            weights[f"{context[0]} {word}"] = math.log1p(seen / (backoff * probability[word]))
+    return weights

@@ -1,0 +1,52 @@
+"""From a source sentence to its domain."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from functools import cached_property
+from itertools import chain, pairwise, repeat
+
+import numpy as np
+
+from rerank.ragged import offsets_of
+
+ANY_WORD = " "  # A term that every word, and the end of the sentence, counts towards
+START, END = "<s>", "</s>"
+
+
+def terms_of(sentence: str) -> list[str]:
+    words = [*sentence.lower().split(), END]
+    return [*[ANY_WORD] * len(words), *words, *map(" ".join, pairwise([START, *words]))]
+
+
+@dataclass(frozen=True)
+class Router:
+    """A linear function of a sentence's words and word pairs, over its length.
+
+    Naive Bayes, the cosine to centroids of bigram cross-entropies and a trained gate all take
+    this form. It sees one sentence at a time.
+    """
+
+    names: list[str]
+    terms: list[str]
+    matrix: np.ndarray  # [terms, names]
+    kind: str  # "bayes", "entropy", or "gate", which mixes domains rather than picking one
+
+    @cached_property
+    def _index(self) -> dict[str, int]:
+        return dict(zip(self.terms, range(len(self.terms)), strict=True))
+
+    def logits(self, sentences: Sequence[str]) -> np.ndarray:
+        """[sentences, names]."""
+        terms = list(map(terms_of, sentences))
+        rows = np.fromiter(map(self._index.get, chain.from_iterable(terms), repeat(-1)), np.int64)
+        offsets = offsets_of(list(map(len, terms)))
+        sums = np.add.reduceat(self.matrix[rows] * (rows >= 0)[:, None], offsets[:-1])
+        return sums / (np.diff(offsets) // 3)[:, None]
+
+    def shares(self, sentences: Sequence[str]) -> np.ndarray:
+        """How much of each domain's weights each sentence takes: [sentences, names]."""
+        logits = self.logits(sentences)
+        if self.kind != "gate":
+            return np.eye(len(self.names))[logits.argmax(axis=1)]
+        odds = np.exp(logits - logits.max(axis=1, keepdims=True))
+        return odds / odds.sum(axis=1, keepdims=True)

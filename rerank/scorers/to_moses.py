@@ -1,0 +1,67 @@
+"""A linear model as the files that Moses reads."""
+
+from hashlib import sha256
+from pathlib import Path
+
+from rerank.errors import RerankError
+from rerank.formats.count_tables import MULTI_MODEL
+from rerank.formats.domain_files import safe_ids
+from rerank.formats.files import FilePath
+from rerank.formats.moses_ini import MosesIni
+from rerank.formats.numbers import plain_decimal
+from rerank.formats.weights_file import format_sparse_weights
+from rerank.scorers.domains import GLOBAL
+from rerank.scorers.model import Model
+from rerank.weights import Weights
+
+Files = dict[Path, str]
+
+
+def moses_ini(
+    model: Model, template: MosesIni, folder: Path, weight_file: FilePath | None = None
+) -> tuple[str, Files]:
+    """The ini, with any domains as alternate weight settings; and the weight files it names."""
+    files: Files = {}
+
+    def prepared(weights: Weights, path: FilePath | None) -> tuple[Weights, Path | None]:
+        weights = template.split(weights).normalised()
+        if not weights.sparse:
+            return weights, None
+        sparse = format_sparse_weights(weights.sparse)
+        # Named by its content, the file never replaces one that another moses.ini needs.
+        path = Path(
+            path or folder / f"sparse-{sha256(sparse.encode()).hexdigest()[:10]}.weights"
+        ).absolute()
+        files[path] = sparse
+        return weights, path
+
+    text = _with_lambdas(model, template).rewritten(*prepared(model.weights, weight_file))
+    if model.domains.weights:
+        pairs = zip(safe_ids(model.domains.names)[1:], model.domains.weights.values(), strict=True)
+        text = MosesIni(text, template.path).with_alternates(
+            {name: prepared(own, None) for name, own in pairs}
+        )
+    return text, files
+
+
+def domain_inis(model: Model, template: MosesIni, folder: Path) -> Files:
+    """`ID.ini` for the global weights and each domain, after the weight files that they name."""
+    files: Files = {}
+    for name, safe in zip(model.domains.names, safe_ids(model.domains.names), strict=True):
+        text, weight_files = moses_ini(model.of_domain(name), template, folder)
+        files |= {**weight_files, folder / f"{safe}.ini": text}
+    return files
+
+
+def _with_lambdas(model: Model, template: MosesIni) -> MosesIni:
+    if not model.corpus:
+        return template
+    name, lambdas = model.corpus.tables.files.feature, model.corpus.of(GLOBAL)
+    feature = template.features.get(name)
+    components = (
+        feature.options.get("components", "") if feature and feature.kind == MULTI_MODEL else ""
+    )
+    if not components or len(components.split(",")) != lambdas.shape[1]:
+        cause = f"needs {name} to be a {MULTI_MODEL} with {lambdas.shape[1]} components"
+        raise RerankError(f"{template.path}: the model has corpus weights, so it {cause}")
+    return template.with_option(name, "lambda", ",".join(map(plain_decimal, lambdas.ravel())))

@@ -1,0 +1,27 @@
+"""What is known about the inputs besides their lists."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+
+import numpy as np
+
+
+@dataclass(frozen=True)
+class Sentences:
+    """Each column has an entry for every sentence id, or is absent."""
+
+    source: Sequence[str] | None = None
+    labels: Sequence[str] | None = None  # Domains; "" asks for the global weights
+    labels_file: str = "domains"
+    source_file: str = "the source"
+
+    @property
+    def count(self) -> int | None:
+        column = self.labels if self.source is None else self.source
+        return None if column is None else len(column)
+
+    def take(self, ids: np.ndarray) -> "Sentences":
+        def taken(column: Sequence[str] | None) -> list[str] | None:
+            return None if column is None else [column[i] for i in ids.tolist()]
+
+        return replace(self, source=taken(self.source), labels=taken(self.labels))
