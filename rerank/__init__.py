@@ -19,6 +19,7 @@ if TYPE_CHECKING:
     from rerank.api.result import TrainResult
     from rerank.api.routing import merge, route, split, tag
     from rerank.api.training import Validation, train
+    from rerank.api.tuning import TuneResult, tune
     from rerank.evaluation.scores import Evaluation
     from rerank.lists import Lists
     from rerank.scorers.model import Model
@@ -33,6 +34,8 @@ _HOMES = {
     "Model": "scorers.model",
     "Settings": "settings",
     "TrainResult": "api.result",
+    "TuneResult": "api.tuning",
+    "tune": "api.tuning",
     "Validation": "api.training",
     "Weights": "weights",
     **dict.fromkeys(("merge", "route", "split", "tag"), "api.routing"),
@@ -53,6 +56,7 @@ __all__ = [
     "RerankError",
     "Settings",
     "TrainResult",
+    "TuneResult",
     "Validation",
     "Weights",
     "__version__",
@@ -66,6 +70,7 @@ __all__ = [
     "split",
     "tag",
     "train",
+    "tune",
     "write_reranked",
 ]
 

@@ -8,6 +8,13 @@ class RerankError(ValueError):
     """Bad input or settings. The message is one line that says where and why."""
 
 
+class NoSignal(RerankError):
+    """The lists hold nothing to learn from."""
+
+    def __init__(self, cause: str) -> None:
+        super().__init__(f"no signal to train on: {cause}")
+
+
 def at_line(path: object, line: int, cause: str) -> RerankError:
     return RerankError(f"{path}:{line}: {cause}")
 

@@ -106,6 +106,18 @@ class Settings(MetricSettings, kw_only=True, frozen=True):
     random_directions: Annotated[Whole, doc("mert: directions to search besides the axes")] = 0
 
 
+class TuneSettings(Settings, kw_only=True, frozen=True):
+    size: Annotated[Count, doc("rows to ask for in each list")] = 100
+    decoder_flags: Annotated[str, doc("more arguments for Moses, as --decoder-flags='-s 200'")] = ""
+    timeout: Annotated[Positive | None, doc("seconds that one call of the decoder may take")] = None
+    rounds: Annotated[Count, doc("the most rounds")] = 25
+    sample: Annotated[Count, doc("sentences in the first round")] = 150
+    trust: Annotated[Positive, doc("degrees that the weights may turn in a round")] = 40.0
+    online: Annotated[bool, doc("learn from each mini-batch as soon as it is decoded")] = False
+    passes: Annotated[Count, doc("online: passes over the sentences")] = 2
+    batch: Annotated[Count, doc("online: sentences in a mini-batch")] = 20
+
+
 class Plan(Settings, kw_only=True, frozen=True):
     """Settings as a method gets them, with nothing left open."""
 

@@ -18,6 +18,7 @@ LAYERS = [
     "scorers",
     "training",
     "domains",
+    "tuning",
     "evaluation",
     "api",
     "cli",

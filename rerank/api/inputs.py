@@ -10,7 +10,7 @@ from rerank.errors import RerankError, listed
 from rerank.formats.files import FilePath, display_name, read_lines
 from rerank.formats.moses_nbest import read_nbest
 from rerank.lists import Lists
-from rerank.metrics import METRICS
+from rerank.metrics import METRICS, Metric
 from rerank.metrics.judged import Judged
 from rerank.scorers.model import Model
 from rerank.sentences import Sentences
@@ -59,10 +59,10 @@ def as_lines(lines: Lines) -> list[str]:
     return read_lines(lines) if isinstance(lines, str | os.PathLike) else list(lines)
 
 
-def as_aligned_lines(source: Lines, lists: Lists) -> list[str]:
+def as_aligned_lines(source: Lines, inputs: int) -> list[str]:
     """A line for each input. Blank lines that an editor left after the last input drop."""
     lines = as_lines(source)
-    while len(lines) > lists.ids[-1] + 1 and not lines[-1].strip():
+    while len(lines) > inputs and not lines[-1].strip():
         lines.pop()
     return lines
 
@@ -83,7 +83,7 @@ def with_sentences(lists: Lists, inputs: Sentences, *, whole: bool = True) -> Li
     """Attach the source and labels. `whole` is false for a block of a longer file."""
     for column, name in ((inputs.source, inputs.source_file), (inputs.labels, inputs.labels_file)):
         if column is not None and (whole or lists.ids[-1] >= len(column)):
-            check_count(int(lists.ids[-1]), len(as_aligned_lines(column, lists)), name)
+            check_count(int(lists.ids[-1]), len(as_aligned_lines(column, lists.ids[-1] + 1)), name)
     return lists if inputs.count is None else replace(lists, inputs=inputs)
 
 
@@ -91,17 +91,26 @@ def name_of(lines: object, fallback: str) -> str:
     return display_name(lines) if isinstance(lines, str | os.PathLike) else fallback
 
 
-def judge(lists: Lists, references: ReferencesLike, settings: MetricSettings) -> Judged:
-    """Score every row, once it is clear that the references belong to the lists."""
+def as_references(references: ReferencesLike, inputs: int) -> tuple[list[Texts], str]:
+    """References of equal length, and a name for them."""
     sources = _several(references, "reference")
     names = [name_of(source, f"reference {number}") for number, source in enumerate(sources, 1)]
-    lines = [as_aligned_lines(source, lists) for source in sources]
-    count = len(lines[0])
+    lines = [as_aligned_lines(source, inputs) for source in sources]
     for name, own in zip(names, lines, strict=True):
-        if len(own) != count:
-            raise RerankError(f"{name} has {len(own)} lines, but {names[0]} has {count}")
-    check_count(int(lists.ids[-1]), count, names[0])
-    texts = [Texts.of(own) for own in lines]
+        if len(own) != len(lines[0]):
+            raise RerankError(f"{name} has {len(own)} lines, but {names[0]} has {len(lines[0])}")
+    return [Texts.of(own) for own in lines], names[0]
+
+
+def metric_of(settings: MetricSettings) -> Metric:
+    return METRICS[settings.metric](settings.tokenize, settings.lowercase)
+
+
+def judge(lists: Lists, references: ReferencesLike, settings: MetricSettings) -> Judged:
+    """Score every row, once it is clear that the references belong to the lists."""
+    texts, name = as_references(references, lists.ids[-1] + 1)
+    count = len(texts[0])
+    check_count(int(lists.ids[-1]), count, name)
     if count > len(lists):
         missing = sorted(set(range(count)).difference(lists.ids.tolist()))
         log.warning(
@@ -110,7 +119,7 @@ def judge(lists: Lists, references: ReferencesLike, settings: MetricSettings) ->
             count,
             listed(missing),
         )
-    return Judged.of(lists, texts, METRICS[settings.metric](settings.tokenize, settings.lowercase))
+    return Judged.of(lists, texts, metric_of(settings))
 
 
 def check_count(last: int, count: int, name: str) -> None:

@@ -4,7 +4,7 @@ import logging
 
 import numpy as np
 
-from rerank.errors import RerankError, listed
+from rerank.errors import NoSignal, RerankError, listed
 from rerank.lists import Lists, require_same_features
 from rerank.settings import Settings
 from rerank.training.problem import Method, Problem
@@ -41,16 +41,14 @@ def hold_out(lists: int, settings: Settings) -> tuple[np.ndarray, np.ndarray]:
 
 def require_signal(problem: Problem, scaling: Scaling) -> None:
     if problem.sizes.max() == 1:
-        raise RerankError("no signal to train on: every list has one distinct row")
+        raise NoSignal("every list has one distinct row")
     if not scaling.deviation.any():
-        raise RerankError("no signal to train on: no feature varies within any list")
+        raise NoSignal("no feature varies within any list")
     if problem.metric.score(problem.judged.totals(problem.judged.oracle)) == 0:
         cause = f"even the best rows have {problem.metric.name} 0; are these the right references?"
-        raise RerankError(f"no signal to train on: {cause}")
+        raise NoSignal(cause)
     if not problem.gains.any():
-        raise RerankError(
-            f"no signal to train on: each list's rows all have the same {problem.metric.name}"
-        )
+        raise NoSignal(f"each list's rows all have the same {problem.metric.name}")
 
 
 def require_support(method: Method, scaling: Scaling, settings: Settings) -> None:

@@ -1,5 +1,6 @@
 """What `train` returns, and the folder that it saves."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -83,10 +84,14 @@ class TrainResult:
         return "\n".join(lines)
 
 
-def require_free(directory: FilePath, overwrite: bool) -> None:
+def require_free(
+    directory: FilePath,
+    overwrite: bool,
+    names: Sequence[str] = (MODEL_FILE, CONFIG_FILE, HISTORY_FILE),
+) -> None:
     if Path(directory).exists() and not Path(directory).is_dir():
         raise RerankError(f"{directory} is not a folder")
-    for name in (MODEL_FILE, CONFIG_FILE, HISTORY_FILE):
+    for name in names:
         if not overwrite and Path(directory, name).exists():
             raise RerankError(
                 f"{directory} already holds {name}; choose another folder, or --overwrite"

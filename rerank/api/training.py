@@ -104,34 +104,49 @@ def train(
     segmented = counts is not None or bool(settings.extend and given and given.corpus)
     with limited_to(settings.threads), ThreadPoolExecutor(1) as background:
         # Importing torch takes as long as reading the lists, so the two overlap.
-        method = background.submit(method_named, settings.method)
+        background.submit(method_named, settings.method)
         lists = with_sentences(read_lists(nbest, verbatim=segmented), as_sentences(source, domains))
-        lists, start = with_start(lists, given.linear_weights() if given else None)
-        sets = {"training": judge(lists, references, settings)}
-        resources = _resources(sets["training"], corpora, counts, alignment)
+        judged, held = judge(lists, references, settings), None
         if validation:
             valid = Validation(*validation)
-            held = read_lists(valid.nbest, verbatim=segmented).in_layout(
-                lists.layout, "the training lists"
+            lists = with_sentences(
+                read_lists(valid.nbest, verbatim=segmented),
+                as_sentences(valid.source, valid.domains),
             )
-            held = with_sentences(held, as_sentences(valid.source, valid.domains))
-            sets["validation"] = judge(held, valid.references, settings)
-        elif settings.held_out:
-            kept, held_out = hold_out(len(lists), settings)
-            sets = {
-                "training": sets["training"].select(kept),
-                "validation": sets["training"].select(held_out),
-            }
-            aligned = resources.aligned and [resources.aligned[i] for i in lists.ids[kept]]
-            resources = replace(resources, aligned=aligned)
-        scaling = Scaling.of(sets["training"].lists, start)
-        problems = {name: Problem.of(judged, scaling) for name, judged in sets.items()}
-        require_signal(problems["training"], scaling)
-        require_support(method.result(), scaling, settings)
-        trainer = Trainer(
-            method.result(), problems["training"], problems.get("validation"), scaling, settings
+            held = judge(lists, valid.references, settings)
+        return fit_lists(
+            judged, given, settings, held, _resources(judged, corpora, counts, alignment)
         )
-        return _fit(trainer, sets, given, resources)
+
+
+def fit_lists(
+    judged: Judged,
+    given: Model | None,
+    settings: Settings,
+    validation: Judged | None = None,
+    resources: Resources | None = None,
+) -> TrainResult:
+    """`train`, once the lists are judged."""
+    lists, start = with_start(judged.lists, given.linear_weights() if given else None)
+    judged, resources = replace(judged, lists=lists), resources or Resources()
+    sets = {"training": judged}
+    if validation:
+        sets["validation"] = replace(
+            validation, lists=validation.lists.in_layout(lists.layout, "the training lists")
+        )
+    elif settings.held_out:
+        kept, held = hold_out(len(lists), settings)
+        sets = {"training": judged.select(kept), "validation": judged.select(held)}
+        resources = replace(
+            resources, aligned=resources.aligned and [resources.aligned[i] for i in lists.ids[kept]]
+        )
+    scaling = Scaling.of(sets["training"].lists, start)
+    problems = {name: Problem.of(own, scaling) for name, own in sets.items()}
+    require_signal(problems["training"], scaling)
+    method = method_named(settings.method)
+    require_support(method, scaling, settings)
+    trainer = Trainer(method, problems["training"], problems.get("validation"), scaling, settings)
+    return _fit(trainer, sets, given, resources)
 
 
 def _resources(

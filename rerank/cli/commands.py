@@ -4,10 +4,12 @@ import json
 import logging
 import sys
 from contextlib import AbstractContextManager, nullcontext
+from pathlib import Path
 from typing import IO, Any
 
 import rerank
-from rerank.cli.options import Apply, Evaluate, Export, Merge, Route, Train
+from rerank.cli.moses_programs import write_programs
+from rerank.cli.options import Apply, Evaluate, Export, Merge, Mertdir, Route, Train, Tune
 from rerank.cli.parsing import with_absolute_paths
 from rerank.errors import RerankError
 
@@ -82,6 +84,20 @@ def route(options: Route) -> None:
 
 def merge(options: Merge) -> None:
     _print_lines(rerank.merge(options.folder), options.out)
+
+
+def tune(options: Tune) -> None:
+    from rerank.api.tuning import split_arguments
+
+    if (options.decoder is None) == (options.command is None):
+        raise RerankError("tune needs either --decoder or --command")
+    decoder = options.decoder or split_arguments(options.command or "")
+    extras = _some(options, "init", "out", "domains", "overwrite")
+    print(rerank.tune(decoder, options.source, options.ref, settings=options, **extras).path)
+
+
+def mertdir(options: Mertdir) -> None:
+    write_programs(Path(options.folder))
 
 
 def _some(options: object, *names: str) -> dict[str, Any]:

@@ -3,11 +3,13 @@
 import gc
 import logging
 import os
+import signal
 import sys
 from collections.abc import Sequence
 from typing import NoReturn
 
 from rerank.cli import commands
+from rerank.cli.moses_programs import PREFIX, PROGRAMS
 from rerank.cli.parsing import parse
 from rerank.errors import RerankError
 
@@ -19,9 +21,14 @@ def main(arguments: Sequence[str]) -> int:
     handler.setFormatter(logging.Formatter("rerank: %(message)s"))
     log.addHandler(handler)
     try:
-        name, options = parse(arguments)
-        log.setLevel(logging.WARNING if options.quiet else logging.INFO)
-        getattr(commands, name)(options)
+        if program := {PREFIX + name: own for name, own in PROGRAMS.items()}.get(
+            "".join(arguments[:1])
+        ):
+            program(arguments[1:])
+        else:
+            name, options = parse(arguments)
+            log.setLevel(logging.WARNING if options.quiet else logging.INFO)
+            getattr(commands, name)(options)
         sys.stdout.flush()
     except BrokenPipeError:  # The reader has all that it wants, as `head` does.
         return 0
@@ -51,6 +58,8 @@ def run(arguments: Sequence[str] | None = None) -> NoReturn:
     gc.set_threshold(200_000, 100, 100)
     # Readers take the GIL briefly between kernels; they must not queue behind torch's import.
     sys.setswitchinterval(0.0005)
+    # Unwind as for Ctrl-C, so that no decoder or unfinished file is left behind.
+    signal.signal(signal.SIGTERM, signal.default_int_handler)
     code = main(sys.argv[1:] if arguments is None else arguments)
     sys.stderr.flush()
     os._exit(code)  # Every file is closed. Unloading torch would take a fifth of a second.

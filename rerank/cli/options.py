@@ -11,6 +11,7 @@ from rerank.settings import (
     ExportFormat,
     MetricSettings,
     Settings,
+    TuneSettings,
     doc,
 )
 
@@ -113,6 +114,30 @@ class Merge(Common, kw_only=True, frozen=True):
     out: Out = None
 
 
+class Tune(TuneSettings, kw_only=True, frozen=True):
+    """Tune a decoder's weights: decode, train, and repeat."""
+
+    decoder: Annotated[File | None, doc("the Moses program")] = None
+    command: Annotated[
+        str | None,
+        doc("or another decoder, with {weights} and perhaps {source}, {nbest} and {size}"),
+    ] = None
+    init: Annotated[ModelPath, doc("start weights; for Moses, its moses.ini")]
+    source: Annotated[File, doc("the text to decode")]
+    ref: Refs
+    out: Annotated[Folder, doc("where to keep the rounds and the result; a stopped run resumes")]
+    domains: Labels = None
+    overwrite: Annotated[bool, doc("start again instead of resuming")] = False
+
+
+class Mertdir(Common, kw_only=True, frozen=True):
+    """Write stand-ins for Moses's tuners, for mert-moses.pl --mertdir."""
+
+    folder: Annotated[
+        Folder, Meta(description="where to write them", extra_json_schema={"positional": True})
+    ]
+
+
 COMMANDS: dict[str, type[Common]] = {
     "train": Train,
     "apply": Apply,
@@ -120,4 +145,6 @@ COMMANDS: dict[str, type[Common]] = {
     "evaluate": Evaluate,
     "route": Route,
     "merge": Merge,
+    "tune": Tune,
+    "mertdir": Mertdir,
 }

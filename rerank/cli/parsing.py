@@ -15,16 +15,16 @@ from rerank.version import __version__
 _METAVARS: dict[type, str] = {inspect.IntType: "N", inspect.FloatType: "X"}
 
 
-class _Parser(argparse.ArgumentParser):
+class Parser(argparse.ArgumentParser):
     def error(self, message: str) -> NoReturn:
         raise RerankError(f"{message} (see {self.prog} --help)")
 
 
 def parse(arguments: Sequence[str]) -> tuple[str, Common]:
     """The command's name and options. Flags override the config file."""
-    parser = _Parser("rerank", description="Rerank n-best lists, and tune decoders' weights.")
+    parser = Parser("rerank", description="Rerank n-best lists, and tune decoders' weights.")
     parser.add_argument("--version", action="version", version=f"rerank {__version__}")
-    commands = parser.add_subparsers(dest="command", metavar="COMMAND", required=True)
+    commands = parser.add_subparsers(dest="verb", metavar="COMMAND", required=True)
     for name, kind in COMMANDS.items():
         command = commands.add_parser(
             name,
@@ -42,7 +42,7 @@ def parse(arguments: Sequence[str]) -> tuple[str, Common]:
 
     namespace, unknown = parser.parse_known_args(arguments)
     flags = vars(namespace)
-    name = flags.pop("command")
+    name = flags.pop("verb")
     fields = _fields(COMMANDS[name])
     if unknown:
         suggestion = nearest(unknown[0], map(_flag, [*fields, "config"]))
@@ -70,6 +70,9 @@ def _flag(key: str) -> str:
 def _add_flag(parser: argparse.ArgumentParser, field: inspect.Field) -> None:
     kind, about = bare_type(field.type)
     options: dict[str, Any] = {"help": about["description"]}
+    if about.get("positional"):
+        parser.add_argument(field.name, nargs="?", metavar=about["title"], **options)
+        return
     if isinstance(kind, inspect.BoolType):
         options["action"] = argparse.BooleanOptionalAction
     else:

@@ -114,9 +114,4 @@ def _best_trial(problem: Problem, picks: Mapping[int, np.ndarray], plain: np.nda
         return float(problem.metric.score(problem.judged.totals(rows)))
 
     prior = max(picks, key=lambda prior: score(picks[prior]))
-    rows = picks[prior]
-    # The jackknife: how the gain varies when each list in turn is left out.
-    statistics, totals = problem.judged.statistics, problem.judged.totals
-    ours, theirs = (problem.metric.score(totals(own) - statistics[own]) for own in (rows, plain))
-    error, gain = np.std(ours - theirs) * np.sqrt(len(rows) - 1), score(rows) - score(plain)
-    return Trial(prior, score(rows), gain, float(gain / error) if error else 0.0)
+    return Trial(prior, score(picks[prior]), *problem.judged.compare(picks[prior], plain))

@@ -147,6 +147,16 @@ class MosesIni:
         content = re.sub(rf"\s+{key}=\S*", "", self.sections["feature"][index])
         return MosesIni(self._edited({index: f"{content} {key}={value}"}, {}), self.path)
 
+    def complete_lines(self, weights: Weights) -> list[str]:
+        """A line for every dense feature, the untuneable ones included."""
+        values = {
+            name: self._with_untuneable(name, weights.dense[name])
+            if name in weights.dense
+            else self._all_weights(name)
+            for name in self.features
+        }
+        return [weight_line(name, own) for name, own in values.items() if own]
+
     def with_alternates(self, settings: Mapping[str, tuple[Weights, Path | None]]) -> str:
         """This file with a weight setting for each id, in place of any that it has.
 
@@ -159,14 +169,7 @@ class MosesIni:
                     f"Moses cannot read a setting's weights from a path like {weight_file}"
                 )
             lines.append(f"id={name}" + (f" weight-file={weight_file}" if weight_file else ""))
-            for feature in self.features:
-                tuned = weights.dense.get(feature)
-                if (
-                    values := self._with_untuneable(feature, tuned)
-                    if tuned
-                    else self._all_weights(feature)
-                ):
-                    lines.append(weight_line(feature, values))
+            lines += self.complete_lines(weights)
         changed = dict.fromkeys(self.sections[_ALTERNATES], "")
         changed |= dict.fromkeys([*self.sections["threads"], *self.sections["th"]], "1")
         return self._edited(changed, {_ALTERNATES: lines})

@@ -67,6 +67,11 @@ def format_sparse_weights(weights: Mapping[str, float]) -> str:
     return "".join(f"{name} {plain_decimal(value)}\n" for name, value in weights.items() if value)
 
 
+def numbered_lines(values: Sequence[float]) -> str:
+    """Dense weights as kbmira and MegaM print them."""
+    return "".join(f"F{index} {plain_decimal(value)}\n" for index, value in enumerate(values))
+
+
 def _content(text: str) -> Iterable[tuple[int, str]]:
     lines = enumerate((line.strip() for line in text.split("\n")), start=1)
     return ((number, line) for number, line in lines if line and not line.startswith("#"))

@@ -58,15 +58,23 @@ class Judged:
 
     def select(self, lists: np.ndarray) -> "Judged":
         """The lists at the given positions, as a corpus of their own."""
-        own = self.lists.select(lists)
-        references = [reference.take(own.ids) for reference in self.references]
         statistics = self.statistics[members(self.lists.offsets, lists)]
-        return Judged(
-            replace(own, ids=np.arange(len(own)), inputs=own.inputs.take(own.ids)),
-            references,
-            self.metric,
-            statistics,
-        )
+        return replace(self, lists=self.lists.select(lists), statistics=statistics).renumbered()
+
+    def renumbered(self) -> "Judged":
+        """Without the inputs that have no list."""
+        ids = self.lists.ids
+        lists = replace(self.lists, ids=np.arange(len(ids)), inputs=self.lists.inputs.take(ids))
+        return replace(self, lists=lists, references=[own.take(ids) for own in self.references])
+
+    def compare(self, rows: np.ndarray, others: np.ndarray) -> tuple[float, float]:
+        """How much more `rows` score than `others`; and that in standard errors, from how it varies
+        when each list in turn is left out (the jackknife)."""
+        score = self.metric.score
+        ours, theirs = (score(self.totals(own) - self.statistics[own]) for own in (rows, others))
+        error = float(np.std(ours - theirs) * np.sqrt(len(rows) - 1))
+        gain = float(score(self.totals(rows)) - score(self.totals(others)))
+        return gain, gain / error if error else 0.0
 
     @cached_property
     def oracle(self) -> np.ndarray:

@@ -7,7 +7,7 @@ import numpy as np
 from rerank.compiled import callback, helper, vector_kernel
 from rerank.metrics.base import score_with
 from rerank.rows import add_row, clear_row, dot_row
-from rerank.training.problem import Problem, Step
+from rerank.training.problem import Problem, Step, widened
 
 _DECAY = 0.999
 
@@ -50,6 +50,18 @@ class MarginLearner:
         )
         self.steps += len(problem)
         return {"loss": loss / len(problem), "spread": spread / len(problem)}
+
+    def newest(self) -> np.ndarray:
+        return self.state.weights
+
+    def forget(self) -> None:
+        self.state.timed_changes[:], self.steps = 0, 0
+
+    def widen(self, start: np.ndarray) -> None:
+        weights, timed_changes, _, background = self.state
+        self.state = State(
+            widened(weights, start), widened(timed_changes, 0 * start), 0 * start, background
+        )
 
     def step(self, **notes: float) -> Step:
         return Step(self.state.weights - self.state.timed_changes / max(self.steps, 1), None, notes)

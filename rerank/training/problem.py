@@ -3,6 +3,7 @@
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field, replace
 from functools import cached_property
+from typing import Any, Protocol
 
 import numpy as np
 
@@ -139,6 +140,28 @@ class Problem:
         return scores * np.repeat((firsts + background)[:, metric.size_column], self.sizes)
 
 
+class Learner(Protocol):
+    """An online method: it takes lists a few at a time."""
+
+    def learn(self, problem: Problem, random: np.random.Generator) -> dict[str, float]:
+        """Pass once over the lists, in a random order. Returns notes for the history."""
+
+    def step(self, **notes: float) -> Step:
+        """The model so far, which may be an average."""
+
+    def newest(self) -> np.ndarray:
+        """The weights that the next update will start from."""
+
+    def forget(self) -> None:
+        """Start any average afresh."""
+
+    def widen(self, start: np.ndarray) -> None:
+        """Make room for new sparse columns, whose weights are at the end of `start`."""
+
+
+LearnerType = Callable[[Problem, np.ndarray, Plan], Learner]
+
+
 @dataclass(frozen=True)
 class Method:
     """A method proposes steps from a start; `fit.py` does the rest."""
@@ -153,3 +176,20 @@ class Method:
     misses_length: bool = True
     # Whether each step goes on from the last, so that a run of poor ones is a reason to stop.
     stops_early: bool = True
+    learner: LearnerType | None = None
+
+    @classmethod
+    def online(cls, make: LearnerType, **fields: Any) -> "Method":
+        """A method that passes its learner over all the lists in each epoch."""
+
+        def steps(problem: Problem, start: np.ndarray, settings: Plan) -> Iterator[Step]:
+            learner, random = make(problem, start, settings), np.random.default_rng(settings.seed)
+            for _ in range(settings.epochs):
+                yield learner.step(**learner.learn(problem, random))
+
+        return cls(steps, learner=make, **fields)
+
+
+def widened(values: np.ndarray, start: np.ndarray) -> np.ndarray:
+    """`values`, followed by what `start` has beyond them."""
+    return np.append(values, start[len(values) :].astype(values.dtype))

@@ -1,6 +1,7 @@
 """Features on one scale for training, and the way back to the decoder's units."""
 
-from dataclasses import dataclass
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
 from itertools import repeat
 
 import numpy as np
@@ -50,6 +51,26 @@ class Scaling:
         sparse = np.sqrt(squares / np.bincount(changes.columns, minlength=len(names)).clip(min=1))
         return cls(
             lists.layout, names, np.append(dense, sparse), transform, start, start.vector(lists)
+        )
+
+    @classmethod
+    def for_streams(cls, lists: Lists, start: Weights) -> "Scaling":
+        """For lists that are still to come under other weights, and so with other correlations and
+        other features that vary."""
+        own = cls.of(replace(lists, sparse=Sparse.empty(lists.rows)), start)
+        deviation = np.where(own.deviation > 0, own.deviation, 1.0)
+        return replace(own, deviation=deviation, transform=np.diag(1 / deviation))
+
+    def including(self, names: Sequence[str]) -> "Scaling":
+        """With any new sparse features, unscaled."""
+        known = {*self.names, *self.layout}
+        new = [name for name in names if name not in known]
+        weights = [self.start.sparse.get(name, 0.0) for name in new]
+        return replace(
+            self,
+            names=self.names + new,
+            deviation=np.append(self.deviation, np.ones(len(new))),
+            start_vector=np.append(self.start_vector, weights),
         )
 
     @property

@@ -4,6 +4,7 @@ import gzip
 from collections.abc import Iterator, Sequence
 from pathlib import Path
 
+import rerank
 from benchmarks.harness import RERANK, Bench, Quality, execute, print_table, quality
 from rerank import Model
 from rerank.formats.files import read_lines, write_lines
@@ -28,12 +29,16 @@ def corpus_weights(bench: Bench) -> None:
         deen / "counts.ini",
     )
 
+    nbest = [deen / "dev.derivations.gz"]
+    _, first = bench.train(
+        *inputs, "--corpus-weights", "uniform", nbest=nbest, init="tuned.ini", timed=False
+    )
+    nbest += _redecoded(bench, first)
+
     def rows() -> Iterator[tuple]:
         for how in ("uniform", "perplexity", "bleu"):
             flags = *inputs, "--alignment", deen / "dev.align", "--corpus-weights", how
-            own, model = bench.train(
-                *flags, nbest=[deen / "dev.derivations.gz"], init="tuned.ini", timed=False
-            )
+            own, model = bench.train(*flags, nbest=nbest, init="tuned.ini", timed=False)
             perplexities[:] = [line for line in own.lines if line.startswith("Perplexity")]
             routing = "--source", deen / "test.de", "--domains", deen / "test.domain"
             reranked = bench.test(model, "test.derivations.gz", routing)
@@ -48,6 +53,30 @@ def corpus_weights(bench: Bench) -> None:
         "Corpus weights", ("λ", "Seconds", "Test, reranked", "Test, decoded by Moses"), rows()
     )
     print("", *perplexities, sep="\n")
+
+
+def _redecoded(bench: Bench, model: Path) -> list[Path]:
+    """A third of dev, decoded with the count tables. The given lists come from another phrase
+    table, and weights fitted to them alone lead Moses astray."""
+    folder, paths = bench.folder("redecoded"), []
+    rerank.export(model, template=bench.deen / "counts.ini", format="moses-domains", out=folder)
+    source, labels = (read_lines(bench.deen / f"dev.{side}") for side in ("de", "domain"))
+    for name in sorted(set(labels)):
+        ids = [i for i, label in enumerate(labels) if label == name][::3]
+        write_lines(folder / "source", [source[i] for i in ids])
+        paths.append(folder / f"{name}.nbest")
+        flags = (
+            "-n-best-list",
+            paths[-1],
+            100,
+            "distinct",
+            "-include-segmentation-in-n-best",
+            "true",
+        )
+        bench.decode(folder / f"{name}.ini", *flags, source=folder / "source")
+        rows = (line.split(" ", 1) for line in read_lines(paths[-1]))
+        write_lines(paths[-1], [f"{ids[int(number)]} {rest}" for number, rest in rows])
+    return paths
 
 
 def decode_by_domain(

@@ -8,9 +8,8 @@ import numpy as np
 from rerank.compiled import helper, kernel
 from rerank.rows import add_row, dot_row
 from rerank.settings import Plan
-from rerank.training.online import in_epochs
 from rerank.training.pairs import sample_pairs
-from rerank.training.problem import Method, Problem, Step
+from rerank.training.problem import Method, Problem, Step, widened
 
 _PAIRS_PER_LIST = 15
 _LISTS_PER_STEP = 20
@@ -49,6 +48,15 @@ class AdaGrad:
         features, batch = (problem.dense, problem.sparse.arrays), self.batch
         loss, self.steps = descend(features, pairs, batch, self.rule, self.state, self.steps)
         return {"loss": loss / max(1, int((pairs[:, 0] >= 0).sum()))}
+
+    def newest(self) -> np.ndarray:
+        return self.step().weights
+
+    def forget(self) -> None:
+        """It does not average."""
+
+    def widen(self, start: np.ndarray) -> None:
+        self.state = State(*map(widened, self.state, State.of(start)))
 
     def step(self, **notes: float) -> Step:
         settle_all(self.rule, self.state, self.steps)
@@ -114,4 +122,4 @@ def _settle(column: int, rule: Rule, state: State, steps: int) -> None:
     state.settled[column] = steps
 
 
-METHOD = Method(in_epochs(AdaGrad), epochs=10, penalty=0.1, penalties=(0.1, 0.03, 0.01))
+METHOD = Method.online(AdaGrad, epochs=10, penalty=0.1, penalties=(0.1, 0.03, 0.01))

@@ -4,7 +4,6 @@ import numpy as np
 
 from rerank.settings import Plan
 from rerank.training.margin import Limits, MarginLearner
-from rerank.training.online import in_epochs
 from rerank.training.problem import Method, Problem
 
 
@@ -14,8 +13,8 @@ def learner(problem: Problem, start: np.ndarray, settings: Plan) -> MarginLearne
     )
 
 
-METHOD = Method(
-    in_epochs(learner),
+METHOD = Method.online(
+    learner,
     epochs=60,
     penalty=100,
     penalties=(1000, 300, 100, 30),

@@ -12,10 +12,10 @@ import torch
 
 from rerank.losses import perceptron_loss
 from rerank.ragged import owners
+from rerank.scorers.linear import Linear
 from rerank.settings import Plan
 from rerank.training.batches import MiniBatches
-from rerank.training.online import in_epochs
-from rerank.training.problem import Method, Problem, Step
+from rerank.training.problem import Method, Problem, Step, widened
 from rerank.training.trainable import Trainable
 
 _RATE = 0.003
@@ -55,10 +55,22 @@ class Perceptron:
             losses.append(loss.detach())
         return {"loss": torch.stack(losses).sum().item() / len(problem)}
 
+    def newest(self) -> np.ndarray:
+        return self.current.step().weights
+
+    def forget(self) -> None:
+        self.steps = 0
+
+    def widen(self, start: np.ndarray) -> None:
+        for scorer in (self.current, self.mean):
+            scorer.linear = Linear(
+                widened(scorer.step().weights, start), len(scorer.linear.dense)
+            ).to(scorer.linear.dense.device)
+
     def step(self, **notes: float) -> Step:
         return self.mean.step(**notes)
 
 
-METHOD = Method(
-    in_epochs(Perceptron), epochs=10, penalty=0, penalties=(100, 10, 0), network_penalties=(10, 1)
+METHOD = Method.online(
+    Perceptron, epochs=10, penalty=0, penalties=(100, 10, 0), network_penalties=(10, 1)
 )

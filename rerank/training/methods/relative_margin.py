@@ -4,7 +4,6 @@ import numpy as np
 
 from rerank.settings import Plan
 from rerank.training.margin import Limits, MarginLearner
-from rerank.training.online import in_epochs
 from rerank.training.problem import Method, Problem
 
 
@@ -13,4 +12,4 @@ def learner(problem: Problem, start: np.ndarray, settings: Plan) -> MarginLearne
     return MarginLearner(problem, start, Limits(cap, settings.spread_rate or cap, settings.spread))
 
 
-METHOD = Method(in_epochs(learner), epochs=20, penalty=100, penalties=(1000, 300, 100, 30))
+METHOD = Method.online(learner, epochs=20, penalty=100, penalties=(1000, 300, 100, 30))

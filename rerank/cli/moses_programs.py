@@ -1,0 +1,294 @@
+"""Stand-ins for the tuners that mert-moses.pl and nbest-rescore/train.py call.
+
+Those scripts never read what `extractor` writes, so ours only notes where the lists and references
+are. The tuners read the lists themselves, which is faster than reading Moses's extracted text.
+"""
+
+import argparse
+import json
+import os
+import shlex
+import sys
+from collections.abc import Callable, Sequence
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+import rerank
+from rerank.cli.parsing import Parser
+from rerank.errors import RerankError
+
+if TYPE_CHECKING:
+    from rerank.api.result import TrainResult
+
+_MARK = "# Written by `rerank mertdir`."
+_SCORERS = {"BLEU": "bleu"}
+_SCORER_CONFIGS = {"case:true": {}, "case:false": {"lowercase": True}, "reflen:closest": {}}
+
+
+def write_programs(folder: Path) -> None:
+    from rerank.formats.files import write_text
+
+    for name in PROGRAMS:
+        if (folder / name).exists() and _MARK.encode() not in (folder / name).read_bytes()[:200]:
+            raise RerankError(f"{folder / name} is another program; choose a new folder")
+    for name in PROGRAMS:
+        command = shlex.join([sys.executable, "-P", "-m", "rerank", PREFIX + name])
+        write_text(folder / name, f'#!/bin/sh\n{_MARK}\nexec {command} "$@"\n')
+        (folder / name).chmod(0o755)
+
+
+def extractor(arguments: Sequence[str]) -> None:
+    options = _parse(
+        "extractor",
+        arguments,
+        "-S --scfile",
+        "-F --ffile",
+        "-r --reference",
+        "-n --nbest",
+        switches=("-b --binary", "-d --allow-duplicates"),
+    )
+    _require(options, "scfile", "ffile", "reference", "nbest")
+    for target in map(Path, (options.scfile, options.ffile)):
+        # Paths are relative, so that the working folder can be moved.
+        note = {
+            "rerank": 1,
+            "nbest": [_described(name, target.parent) for name in options.nbest.split(",")],
+            "references": [
+                str(Path(name).resolve(strict=True)) for name in options.reference.split(",")
+            ],
+            "scoring": _scoring(options),
+        }
+        target.write_text(json.dumps(note))
+
+
+def mert(arguments: Sequence[str]) -> None:
+    from rerank.formats.files import read_lines, write_text
+    from rerank.formats.weights_file import format_vector, parse_weights
+
+    flags = (
+        "-d --pdim",
+        "-n --ntry",
+        "-m --nrandom",
+        "-r --rseed",
+        "-t --type",
+        "-i --ifile",
+        "-T --threads",
+    )
+    options = _parse("mert", arguments, *flags, "-S --scfile", "-F --ffile")
+    _require(options, "ffile", "ifile")
+    if options.type not in (None, "powell"):
+        raise _refusal("mert", f"-t {options.type}")
+    if "," in options.ifile:
+        raise _refusal("mert", "several --ifile, from --historic-best")
+    start, *bounds = [line for line in read_lines(options.ifile) if line.strip()] or [""]
+    if any(
+        _number(value, options.ifile, True) != limit
+        for limit, line in enumerate(bounds)
+        for value in line.split()
+    ):
+        raise _refusal("mert", "the bounds of --range")
+    chosen = {
+        "restarts": options.ntry,
+        "random_directions": options.nrandom,
+        "seed": options.rseed,
+        "threads": options.threads,
+    }
+    lists, result = _train(
+        options.ffile.split(","), parse_weights(start, options.ifile), "mert", chosen
+    )
+    dense = result.model.weights.dense
+    vector = format_vector(
+        rerank.Weights({label: dense[label] for label in lists.layout}).normalised()
+    )
+    write_text("weights.txt", vector)
+    print(f"Best point: {vector.strip()} => {_fraction(result)}", file=sys.stderr)
+
+
+def kbmira(arguments: Sequence[str]) -> None:
+    from rerank.formats.files import read_lines, read_text
+    from rerank.formats.weights_file import parse_sparse_weights, parse_weight_line
+
+    flags = (
+        "-r --random-seed",
+        "-o --output-file",
+        "-C --cparam",
+        "-D --decay",
+        "-J --iters",
+        "-d --dense-init",
+        "-s --sparse-init",
+    )
+    options = _parse("kbmira", arguments, *flags, repeated=("-S --scfile", "-F --ffile"))
+    _require(options, "ffile")
+    if _number(options.decay or "0.999", "--decay") != 0.999:
+        raise _refusal("kbmira", "--decay")
+    dense: dict[str, list[float]] = {}
+    for number, line in enumerate(read_lines(options.dense_init) if options.dense_init else (), 1):
+        name, values = parse_weight_line(line, options.dense_init, number)
+        dense.setdefault(name, []).extend(values)
+    sparse = (
+        parse_sparse_weights(read_text(options.sparse_init), options.sparse_init)
+        if options.sparse_init
+        else {}
+    )
+    chosen = {
+        "seed": options.random_seed,
+        "epochs": options.iters,
+        "penalty": 1 / _number(options.cparam or "0.01", "--cparam"),
+    }
+    lists, result = _train(
+        options.ffile, rerank.Weights(dense, sparse) if dense else None, "mira", chosen
+    )
+    _write_numbered(result, dense or lists.layout, options.output_file)
+    print(f"Best BLEU = {_fraction(result)}", file=sys.stderr)
+
+
+def pro(arguments: Sequence[str]) -> None:
+    """Trains, too. The script then runs MegaM on the output, and ours only prints it."""
+    flags = "-r --random-seed", "-o --output-file"
+    # Our gains always smooth the brevity penalty.
+    options = _parse(
+        "pro",
+        arguments,
+        *flags,
+        repeated=("-S --scfile", "-F --ffile"),
+        switches=("-b --smooth-brevity-penalty",),
+    )
+    _require(options, "ffile", "output_file")
+    Path(options.output_file).unlink(missing_ok=True)  # The script ignores our exit status.
+    lists, result = _train(options.ffile, None, "pro", {"seed": options.random_seed})
+    _write_numbered(result, lists.layout, options.output_file)
+
+
+def megam(arguments: Sequence[str]) -> None:
+    if list(arguments[:-1]) != ["-fvals", "-maxi", "30", "-nobias", "binary"]:
+        raise _refusal("megam", shlex.join(arguments[:-1]))
+    sys.stdout.buffer.write(Path(arguments[-1]).read_bytes())
+
+
+def evaluator(arguments: Sequence[str]) -> None:
+    from rerank.formats.files import read_lines
+
+    options = _parse(
+        "evaluator",
+        arguments,
+        "-R --reference",
+        "-n --nbest",
+        "-C --candidate",
+        switches=("-b --binary",),
+    )
+    _require(options, "reference", "candidate" if options.candidate else "nbest")
+    lists = options.nbest
+    if options.candidate:
+        lines = read_lines(options.candidate)
+        lists = rerank.Lists.from_candidates([[line] for line in lines], [[[0]]] * len(lines))
+    scores = rerank.evaluate(lists, options.reference.split(","), **_scoring(options))
+    print(f"{scores['first-best'].score / 100:.6f}")
+
+
+PREFIX = "moses-"
+PROGRAMS: dict[str, Callable[[Sequence[str]], None]] = {
+    "extractor": extractor,
+    "mert": mert,
+    "kbmira": kbmira,
+    "pro": pro,
+    "evaluator": evaluator,
+    "megam_i686.opt": megam,  # If this were absent, mert-moses.pl would download it.
+}
+
+
+def _parse(
+    program: str,
+    arguments: Sequence[str],
+    *flags: str,
+    repeated: Sequence[str] = (),
+    switches: Sequence[str] = (),
+) -> argparse.Namespace:
+    parser = Parser(program, allow_abbrev=False)
+    for names, action in (
+        (("--sctype", "--scconfig", *flags), "store"),
+        (repeated, "append"),
+        (switches, "store_true"),
+    ):
+        for name in names:
+            parser.add_argument(*name.split(), action=action)
+    options, unknown = parser.parse_known_args(arguments)
+    if unknown:
+        raise _refusal(program, unknown[0])
+    _scoring(options)
+    return options
+
+
+def _require(options: argparse.Namespace, *names: str) -> None:
+    if missing := [name for name in names if not getattr(options, name)]:
+        raise RerankError(f"--{missing[0].replace('_', '-')} is needed")
+
+
+def _number(text: str, where: str, may_be_any: bool = False) -> float:
+    try:
+        if float(text) > 0 or may_be_any:
+            return float(text)
+    except ValueError:
+        pass
+    raise RerankError(f"{where}: {text!r} is not a usable number")
+
+
+def _refusal(program: str, what: str) -> RerankError:
+    return RerankError(f"our {program} cannot honour {what}")
+
+
+def _scoring(options: argparse.Namespace) -> dict[str, Any]:
+    if (options.sctype or "BLEU") not in _SCORERS:
+        raise _refusal("scorer", f"--sctype {options.sctype}")
+    scoring: dict[str, Any] = {"metric": _SCORERS[options.sctype or "BLEU"]}
+    for config in filter(None, (options.scconfig or "").split(",")):
+        if config not in _SCORER_CONFIGS:
+            raise _refusal("scorer", f"--scconfig {config}")
+        scoring |= _SCORER_CONFIGS[config]
+    return scoring
+
+
+def _described(name: str, folder: Path) -> tuple[str, int]:
+    if not Path(name).is_file():
+        raise RerankError(f"{name} must be a file, since the tuners read it later")
+    return os.path.relpath(Path(name).resolve(), folder.resolve()), Path(name).stat().st_size
+
+
+def _train(
+    files: Sequence[str], start: Any, method: str, chosen: dict[str, Any]
+) -> tuple["rerank.Lists", "TrainResult"]:
+    paths, note = [], {}
+    for file in map(Path, files):
+        try:
+            note = json.loads(file.read_bytes())
+        except ValueError:
+            raise RerankError(
+                f"{file} is not from our extractor; delete it and extract again"
+            ) from None
+        for name, size in note["nbest"]:
+            paths.append(file.parent / name)
+            if paths[-1].stat().st_size != size:
+                raise RerankError(f"{paths[-1]} has changed since it was extracted")
+    lists, given = (
+        rerank.read_lists(paths),
+        {key: value for key, value in chosen.items() if value is not None},
+    )
+    return lists, rerank.train(
+        lists, note["references"], init=start, method=method, quiet=True, **note["scoring"], **given
+    )
+
+
+def _fraction(result: "TrainResult") -> str:
+    return f"{result.scores['training']['trained' if result.improved else 'start'].score / 100:.6f}"
+
+
+def _write_numbered(result: "TrainResult", labels: Any, path: str | None) -> None:
+    """`F0 0.12` for each dense column in the order of `labels`, then the sparse weights by name."""
+    from rerank.formats.files import write_text
+    from rerank.formats.weights_file import format_sparse_weights, numbered_lines
+
+    weights = result.model.weights
+    dense = [value for label in labels for value in weights.dense[label]]
+    sparse = weights.sparse | {
+        name: own[0] for name, own in weights.dense.items() if name not in labels
+    }
+    write_text(path or "/dev/stdout", numbered_lines(dense) + format_sparse_weights(sparse))

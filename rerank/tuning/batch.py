@@ -1,0 +1,100 @@
+"""Decode, pool, train, repeat.
+
+Decoding is most of the cost, and lists made under poor weights are soon useless. So rounds stay
+small while training finds clear gains, and grow once it does not. The run ends when every sentence
+has been decoded under settled weights: more lists of the same kind would not help.
+"""
+
+import logging
+import time
+from collections.abc import Callable, Sequence
+from dataclasses import replace
+from itertools import takewhile
+
+import numpy as np
+
+from rerank.lists import pool
+from rerank.metrics.judged import Judged
+from rerank.scorers.domains import GLOBAL
+from rerank.scorers.model import Model
+from rerank.settings import TuneSettings
+from rerank.tuning.decoders import Decoder
+from rerank.tuning.rounds import Round, Rounds
+from rerank.tuning.task import Task
+from rerank.tuning.trust import within_reach
+
+log = logging.getLogger("rerank")
+
+_GROWTH = 3
+_PATIENCE = 4  # Rounds of one size before it grows anyway
+# A gain on the lists that were trained on is always positive. Fewer standard errors are chance.
+_CLEAR_GAIN = 3.5
+
+# Given the pool, the model to start from, and whether it is time for domains.
+Train = Callable[[Judged, Model, bool], Model]
+
+
+def tune_in_rounds(
+    task: Task, decoder: Decoder, model: Model, train: Train, store: Rounds, settings: TuneSettings
+) -> tuple[Model, list[Round]]:
+    finished = store.load()
+    rounds, parts = [done for done, _, _ in finished], [lists for _, lists, _ in finished]
+    model = finished[-1][2] if finished else model
+    hashes = [part.row_hashes() for part in parts]
+    order = np.random.default_rng(settings.seed).permutation(len(task))
+    if rounds:
+        log.info("resuming after round %d", len(rounds))
+
+    while size := next_size(rounds, len(task), settings):
+        began = time.monotonic()
+        # Sentences take turns, so a round decodes those that have waited longest.
+        ids = np.sort(np.roll(order, -sum(done.sentences for done in rounds))[:size])
+        parts.append(task.decode(decoder.decode, ids, model))
+        hashes.append(parts[-1].row_hashes())
+        lists = pool(parts, hashes)
+        judged = task.judge(lists)
+
+        by_domain = (
+            len(lists) > settings.sample * _GROWTH
+            or len(lists) >= 0.9 * len(task)
+            or _is_last(rounds, settings)
+        )
+        trained = train(judged, model, by_domain)
+        new, step = within_reach(model.weights, trained, lists, settings.trust)
+        # Judge by the global weights: domains are refitted every round, and always seem to gain.
+        after, before = (own.of_domain(GLOBAL).best_rows(lists) for own in (new, model))
+        settled = step < settings.trust and judged.compare(after, before)[1] < _CLEAR_GAIN
+        best = new.best_rows(replace(lists, inputs=task.inputs_for(new)))
+        decoded, pooled = task.metric.score(
+            np.stack([task.first_best(parts[-1]), judged.totals(best)])
+        ).tolist()
+        seconds = time.monotonic() - began
+        rounds.append(
+            Round(len(rounds) + 1, size, decoded, pooled, lists.rows, step, bool(settled), seconds)
+        )
+        model = new
+        store.save(rounds[-1], parts[-1], model)
+        log.info("%s", rounds[-1].line(task.metric.name))
+    return model, rounds
+
+
+def next_size(rounds: Sequence[Round], sentences: int, settings: TuneSettings) -> int:
+    """How many sentences to decode next; 0 to stop."""
+    waiting = sentences - sum(
+        done.sentences for done in takewhile(lambda r: r.settled, reversed(rounds))
+    )
+    if waiting <= 0 or len(rounds) >= settings.rounds:
+        return 0
+    size = settings.sample
+    if rounds:
+        size = max(done.sentences for done in rounds)
+        stuck = [done.sentences for done in rounds].count(size) >= _PATIENCE
+        size *= _GROWTH if rounds[-1].settled or stuck else 1
+    if _is_last(rounds, settings):  # Every sentence gets a list.
+        size = max(size, sentences - sum(done.sentences for done in rounds))
+    # A small remainder is not worth another start of the decoder.
+    return waiting if 1.5 * size >= waiting else size
+
+
+def _is_last(rounds: Sequence[Round], settings: TuneSettings) -> bool:
+    return len(rounds) + 1 == settings.rounds

@@ -1,0 +1,142 @@
+"""Decoders: from sentences and weights to lists."""
+
+import re
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
+from pathlib import Path
+from tempfile import TemporaryDirectory
+from typing import IO
+
+from rerank.errors import RerankError, listed
+from rerank.formats.files import FilePath, write_lines, write_text
+from rerank.formats.moses_nbest import read_nbest
+from rerank.formats.weights_file import format_weights
+from rerank.lists import Lists
+from rerank.tuning.process import Process
+from rerank.weights import Weights
+
+# Lists, or an n-best file, whose ids count the given sentences from 0.
+Decode = Callable[[list[str], Weights], Lists | FilePath]
+
+_MOST_MISSING = 0.01  # A search may fail now and then.
+
+
+class Decoder(ABC):
+    def __init__(self, size: int, timeout: float | None) -> None:
+        self.size, self.timeout = size, timeout
+        self._running: set[Process] = set()
+        self._closed = False
+
+    @abstractmethod
+    def decode(self, sentences: list[str], weights: Weights) -> Lists: ...
+
+    def worker(self) -> Callable[[list[str], Weights], Lists]:
+        """A function for one thread to decode many small batches with."""
+        return self.decode
+
+    def close(self) -> None:
+        """Kill whatever is running, for any thread."""
+        self._closed = True
+        for process in list(self._running):
+            process.kill()
+
+    def release(self) -> None:  # noqa: B027
+        """Free what the workers kept, once their threads have ended."""
+
+    def start(
+        self,
+        arguments: Sequence[object],
+        stdin: IO[bytes] | int,
+        stdout: IO[bytes] | int,
+        cwd: Path | None,
+    ) -> Process:
+        process = Process(arguments, stdin, stdout, cwd)
+        self._running.add(process)
+        if self._closed:
+            process.kill()
+        return process
+
+    def stop(self, process: Process) -> None:
+        self._running.discard(process)
+        process.close()
+
+    @contextmanager
+    def finished(
+        self, arguments: Sequence[object], source: Path, output: Path, cwd: Path | None = None
+    ) -> Iterator[Process]:
+        """Run to the end. The process is still there to give its standard error for a fault."""
+        with source.open("rb") as stdin, output.open("wb") as stdout:
+            process = self.start(arguments, stdin, stdout, cwd)
+        try:
+            process.finish(self.timeout)
+            yield process
+        finally:
+            self.stop(process)
+
+
+@contextmanager
+def workspace(sentences: Sequence[str]) -> Iterator[Path]:
+    """A temporary folder with the sentences in `source`."""
+    with TemporaryDirectory(prefix="rerank-") as folder:
+        write_lines(Path(folder, "source"), sentences)
+        yield Path(folder)
+
+
+def checked(
+    output: Lists | FilePath, sentences: Sequence[str], process: Process | None = None
+) -> Lists:
+    """The lists, if they answer the sentences."""
+
+    def failure(cause: str) -> RerankError:
+        return process.failure(cause) if process else RerankError(f"the decoder {cause}")
+
+    try:
+        lists = output if isinstance(output, Lists) else read_nbest([output])
+    except RerankError as error:
+        raise failure(f"gave no usable lists: {error}") from None
+    if lists.ids[-1] >= len(sentences):
+        raise failure(
+            f"gave the id {lists.ids[-1]} for {len(sentences)} sentences; ids count from 0"
+        )
+    missing = {i for i, line in enumerate(sentences) if line.strip()}.difference(lists.ids.tolist())
+    if len(missing) > _MOST_MISSING * len(sentences):
+        counts = f"{len(lists)} of {len(sentences)} sentences"
+        raise failure(f"gave lists for only {counts}, without ids {listed(sorted(missing))}")
+    return lists
+
+
+class Command(Decoder):
+    """A program. In its arguments, {weights}, {source} and {nbest} become paths, and {size} the
+    length of a list. It also gets the source on standard input, and without {nbest} it writes the
+    lists to standard output."""
+
+    def __init__(self, template: Sequence[str], size: int, timeout: float | None) -> None:
+        super().__init__(size, timeout)
+        self.template = template
+        if not any("{weights}" in argument for argument in template):
+            raise RerankError("command: it must take {weights}, or tuning could not affect it")
+
+    def decode(self, sentences: list[str], weights: Weights) -> Lists:
+        with workspace(sentences) as folder:
+            write_text(folder / "weights", format_weights(weights))
+            values = {name: str(folder / name) for name in ("weights", "source", "nbest")} | {
+                "size": str(self.size)
+            }
+            arguments = [
+                re.sub(r"{(\w+)}", lambda m: values.get(m[1], m[0]), a) for a in self.template
+            ]
+            to_file = any("{nbest}" in argument for argument in self.template)
+            with self.finished(
+                arguments, folder / "source", folder / ("best" if to_file else "nbest")
+            ) as process:
+                return checked(folder / "nbest", sentences, process)
+
+
+class Function(Decoder):
+    def __init__(self, function: Decode) -> None:
+        super().__init__(0, None)
+        self.function = function
+
+    def decode(self, sentences: list[str], weights: Weights) -> Lists:
+        return checked(self.function(sentences, weights), sentences)

@@ -1,0 +1,151 @@
+"""Moses as a decoder."""
+
+import re
+import subprocess
+from collections.abc import Callable, Sequence
+from contextlib import ExitStack, suppress
+from dataclasses import replace
+from pathlib import Path
+
+import numpy as np
+
+from rerank.formats.files import FilePath, read_text, write_all
+from rerank.formats.moses_ini import MosesIni
+from rerank.formats.moses_nbest import read_nbest
+from rerank.formats.weights_file import parse_weights
+from rerank.lists import Lists
+from rerank.parallel import thread_count
+from rerank.scorers.model import Model
+from rerank.scorers.to_moses import moses_ini
+from rerank.tuning.decoders import Decoder, checked, workspace
+from rerank.tuning.process import Process
+from rerank.weights import Weights
+
+_FIRST_LIFETIME = 4  # Batches before a loaded Moses first restarts; it doubles each time.
+
+
+class Moses(Decoder):
+    def __init__(
+        self,
+        program: FilePath,
+        ini: MosesIni,
+        flags: Sequence[str],
+        size: int,
+        timeout: float | None,
+    ) -> None:
+        super().__init__(size, timeout)
+        self.program = Path(program).absolute() if Path(program).exists() else program
+        self.ini, self.flags, self.threads = ini, flags, thread_count()
+        # An ini's relative paths may be meant from here, or from its own folder.
+        paths = [f.options["path"] for f in ini.features.values() if "path" in f.options]
+        beside = any(
+            not Path(path).exists() and (Path(ini.path).parent / path).exists() for path in paths
+        )
+        self.cwd = Path(ini.path).parent if beside else None
+        self._loaded = ExitStack()
+
+    def start_weights(self) -> Weights:
+        """Only Moses knows the widths and defaults of features that have no weight line."""
+        with workspace([]) as folder:
+            arguments = (
+                self.program,
+                "-f",
+                Path(self.ini.path).absolute(),
+                *self.flags,
+                "-show-weights",
+            )
+            with self.finished(arguments, folder / "source", folder / "weights", self.cwd):
+                shown = parse_weights(read_text(folder / "weights"), "the output of -show-weights")
+        own = self.ini.weights()
+        # It prints six digits, so the ini's own spelling is the more exact.
+        dense = shown.named_for(own.layout).dense
+        return Weights(
+            {name: own.dense.get(name, values) for name, values in dense.items()}, own.sparse
+        )
+
+    def decode(self, sentences: list[str], weights: Weights, threads: int | None = None) -> Lists:
+        with workspace(sentences) as folder:
+            arguments = self.arguments(folder, weights, threads or self.threads)
+            with self.finished(arguments, folder / "source", folder / "best", self.cwd) as process:
+                return checked(folder / "nbest", sentences, process)
+
+    def worker(self) -> Callable[[list[str], Weights], Lists]:
+        loaded = LoadedMoses(self)
+        self._loaded.callback(loaded.close)
+        return loaded.decode
+
+    def release(self) -> None:
+        self._loaded.close()
+
+    def arguments(self, folder: Path, weights: Weights, threads: int) -> list[object]:
+        text, files = moses_ini(Model(weights), self.ini, folder)
+        write_all({**files, folder / "moses.ini": text})
+        lists = "-n-best-list", folder / "nbest", self.size, "distinct"
+        own_threads = () if {"-threads", "-th"} & set(self.flags) else ("-threads", threads)
+        return [self.program, "-f", folder / "moses.ini", *lists, *own_threads, *self.flags]
+
+
+class LoadedMoses:
+    """One Moses that stays loaded between batches, and takes new weights in an XML tag.
+
+    The tag sets only dense weights, for all threads at once. Phrase tables stay pruned by the
+    weights that they were loaded with, so Moses restarts, ever more rarely as the weights settle.
+    """
+
+    def __init__(self, moses: Moses) -> None:
+        self.moses, self.stack = moses, ExitStack()
+        self.process: Process | None = None
+        self.batches, self.lifetime = 0, _FIRST_LIFETIME
+        self.first_id = self.position = 0  # Of the next batch, in Moses's count and its n-best file
+
+    def decode(self, sentences: list[str], weights: Weights) -> Lists:
+        own_flags = {"-xml-input", "-xi", "-threads", "-th"} & set(self.moses.flags)
+        if own_flags or any(weights.sparse.values()) or re.search("[<>]", "".join(sentences)):
+            self.close()
+            return self.moses.decode(sentences, weights, threads=1)
+        if self.batches == self.lifetime:
+            self.close()
+            self.lifetime *= 2
+        process = self.process or self._load(weights)
+        dense = " ".join(self.moses.ini.complete_lines(self.moses.ini.split(weights).normalised()))
+        # Moses prints a sentence's best text before its list. So once it has answered a final
+        # empty line, every list before that one is written.
+        lines = [f'<weight-overwrite weights="{dense}"/> {sentences[0]}', *sentences[1:], ""]
+        self._exchange(process, lines)
+        lists = self._new_lists(len(sentences))
+        self.first_id, self.batches = self.first_id + len(lines), self.batches + 1
+        return checked(lists, sentences, process)
+
+    def close(self) -> None:
+        self.stack.close()
+        self.process, self.batches = None, 0
+
+    def _load(self, weights: Weights) -> Process:
+        self.folder, self.first_id, self.position = self.stack.enter_context(workspace([])), 0, 0
+        arguments = *self.moses.arguments(self.folder, weights, 1), "-xml-input", "exclusive"
+        self.process = self.moses.start(arguments, subprocess.PIPE, subprocess.PIPE, self.moses.cwd)
+        self.stack.callback(self.moses.stop, self.process)
+        return self.process
+
+    def _exchange(self, process: Process, lines: list[str]) -> None:
+        stdin, stdout = process.popen.stdin, process.popen.stdout
+        assert stdin and stdout  # noqa: PT018
+        with process.within(self.moses.timeout):
+            for line in lines:  # One at a time, so that neither pipe can fill.
+                with suppress(BrokenPipeError):
+                    stdin.write(line.encode() + b"\n")
+                    stdin.flush()
+                if not stdout.readline():
+                    process.popen.wait()
+                    raise process.failure()
+
+    def _new_lists(self, count: int) -> Lists:
+        with (self.folder / "nbest").open("rb") as file:
+            file.seek(self.position)
+            data = file.read().rpartition(b"\n")[0] + b"\n"
+        self.position += len(data)
+        path = self.folder / "batch"
+        path.write_bytes(data)
+        lists = read_nbest([path])
+        lists = replace(lists, ids=lists.ids - self.first_id)
+        return lists.select(np.flatnonzero((lists.ids >= 0) & (lists.ids < count)))

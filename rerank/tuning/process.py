@@ -1,0 +1,95 @@
+"""A decoder's process: watched, and never left behind."""
+
+import os
+import signal
+import subprocess
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager, suppress
+from pathlib import Path
+from tempfile import TemporaryFile
+from threading import Thread, Timer
+from typing import IO
+
+from rerank.errors import RerankError
+
+_STDERR_BYTES = 2000
+
+
+class Process:
+    """Runs without a shell, in a process group of its own so that its children die with it."""
+
+    def __init__(
+        self,
+        arguments: Sequence[object],
+        stdin: IO[bytes] | int,
+        stdout: IO[bytes] | int,
+        cwd: Path | None,
+    ) -> None:
+        self._stderr, self._timeout = TemporaryFile(), 0.0  # noqa: SIM115 (closed by `close`)
+        try:
+            self.popen = subprocess.Popen(
+                list(map(str, arguments)),
+                stdin=stdin,
+                stdout=stdout,
+                stderr=self._stderr,
+                cwd=cwd,
+                start_new_session=True,
+            )
+        except OSError as error:
+            self._stderr.close()
+            raise RerankError(f"cannot run the decoder {arguments[0]}: {error.strerror}") from None
+        Thread(target=self._reap, daemon=True).start()
+
+    def _reap(self) -> None:
+        """A child that outlived the decoder would hold its pipes open, and a reader would hang."""
+        self.popen.wait()
+        self.kill()
+
+    @contextmanager
+    def within(self, seconds: float | None) -> Iterator[None]:
+        """Kill the process if the block takes longer, which wakes whatever waits on it."""
+
+        def expire() -> None:
+            self._timeout = seconds or 0.0
+            self.kill()
+
+        timer = Timer(seconds, expire) if seconds else None
+        if timer:
+            timer.start()
+        try:
+            yield
+        finally:
+            if timer:
+                timer.cancel()
+
+    def finish(self, timeout: float | None) -> None:
+        with self.within(timeout):
+            if self.popen.wait():
+                raise self.failure()
+
+    def failure(self, cause: str | None = None) -> RerankError:
+        """The cause, followed by the end of what the decoder wrote to its standard error."""
+        self.kill()
+        if self._timeout:
+            cause = f"did not finish within the timeout of {self._timeout:g} s"
+        elif cause is None:
+            code = self.popen.returncode
+            cause = (
+                f"was killed by signal {-code}" if code < 0 else f"ended with exit status {code}"
+            )
+        size = self._stderr.seek(0, os.SEEK_END)
+        self._stderr.seek(max(0, size - _STDERR_BYTES))
+        said = self._stderr.read().decode(errors="replace").strip()
+        return RerankError(f"the decoder {cause}" + (f"; it said:\n{said}" if said else ""))
+
+    def kill(self) -> None:
+        with suppress(ProcessLookupError, PermissionError):
+            os.killpg(self.popen.pid, signal.SIGKILL)
+        self.popen.wait()
+
+    def close(self) -> None:
+        self.kill()
+        for file in (self._stderr, self.popen.stdin, self.popen.stdout):
+            with suppress(BrokenPipeError):
+                if file:
+                    file.close()

@@ -1,0 +1,55 @@
+"""What a tuning run works on."""
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, replace
+
+import numpy as np
+
+from rerank.lists import Lists, pool
+from rerank.metrics import Metric, References
+from rerank.metrics.judged import Judged
+from rerank.scorers.domains import GLOBAL
+from rerank.scorers.model import Model
+from rerank.sentences import Sentences
+from rerank.weights import Weights
+
+
+@dataclass(frozen=True)
+class Task:
+    source: Sequence[str]
+    labels: Sequence[str] | None
+    references: References
+    metric: Metric
+
+    def __len__(self) -> int:
+        return len(self.source)
+
+    def decode(
+        self, decode: Callable[[list[str], Weights], Lists], ids: np.ndarray, model: Model
+    ) -> Lists:
+        """Lists for these sentences, each under its domain's weights."""
+        names = model.domains.names
+        groups = model.domains.shares(self.inputs_for(model), ids).argmax(axis=1)
+        parts = []
+        for group in np.unique(groups).tolist():
+            own = ids[groups == group]
+            lists = decode(
+                [self.source[i] for i in own.tolist()], model.of_domain(names[group]).weights
+            )
+            parts.append(replace(lists, ids=own[lists.ids]))
+        return pool(parts)
+
+    def inputs_for(self, model: Model) -> Sentences:
+        """A domain that the model has not met yet takes its global weights."""
+        known = set(model.domains.names)
+        labels = self.labels and [label if label in known else GLOBAL for label in self.labels]
+        return Sentences(self.source, labels)
+
+    def judge(self, lists: Lists) -> Judged:
+        """The lists as a corpus of their own."""
+        lists = replace(lists, inputs=Sentences(self.source, self.labels))
+        return Judged.of(lists, self.references, self.metric).renumbered()
+
+    def first_best(self, lists: Lists) -> np.ndarray:
+        """The summed statistics of the decoder's own output."""
+        return self.judge(lists.take(lists.offsets[:-1])).statistics.sum(axis=0, dtype=np.float64)
