@@ -57,7 +57,7 @@ class Updater:
         )
 
     def result(self, lists: Lists) -> Model:
-        """A pass's result, which for most learners is an average, at the best length for `lists`."""
+        """A pass's result, for most learners an average, at the best length for `lists`."""
         assert self.scaling
         problem, step = self.problem(lists), self.learner.step()
         self.learner.forget()

@@ -12,6 +12,7 @@ from pathlib import Path
 from sacrebleu.metrics import BLEU
 
 from rerank.formats.files import read_lines
+from rerank.parallel import thread_count
 
 RERANK = (sys.executable, "-m", "rerank")
 # A child's peak memory starts from its parent's, so a small process does the measuring.
@@ -152,5 +153,5 @@ class Bench:
         return ini
 
     def decode(self, ini: Path, *flags: object, source: Path | None = None) -> Run:
-        moses = self.moses / "bin/moses", "-f", ini, "-v", 0
+        moses = self.moses / "bin/moses", "-f", ini, "-v", 0, "-threads", thread_count()
         return execute(*moses, *flags, cwd=self.deen, stdin=source or self.deen / "test.de")
