@@ -45,7 +45,7 @@ class MetricSettings(Common, kw_only=True, frozen=True):
 
 
 class ApplySettings(Common, kw_only=True, frozen=True):
-    format: Annotated[
+    output: Annotated[
         Literal["best", "nbest", "jsonl"], doc("write the best text, sorted lists or JSON lines")
     ] = "best"
     top: Annotated[Count | None, doc("nbest, jsonl: write only this many rows of each list")] = None

@@ -64,7 +64,7 @@ def write_reranked(
 ) -> None:
     """Rerank block by block, in bounded memory. Nothing is written if the input has a fault."""
     settings, model = settings or ApplySettings(), as_model(model)
-    verbatim = settings.format == "nbest" or model.corpus is not None
+    verbatim = settings.output == "nbest" or model.corpus is not None
     inputs = as_sentences(source, domains)
 
     def rerank(lists: Lists) -> Block:
@@ -80,16 +80,16 @@ def write_reranked(
         if count is None:  # Lists in memory, several files, or ids out of order: all at once.
             lists = read_lists(nbest, distinct=False, verbatim=verbatim)
             count = _spool([rerank(lists)], spool, settings) or 0
-        if inputs.count and settings.format == "best":
+        if inputs.count and settings.output == "best":
             spool.write(b"\n" * (inputs.count - count))
         spool.seek(0)
         copyfileobj(spool, file)
 
 
 def _output(model: Model, lists: Lists, settings: ApplySettings) -> np.ndarray:
-    if settings.format == "best":
+    if settings.output == "best":
         return best_lines(lists, model.best_rows(lists, settings.decode))
-    write = nbest_lines if settings.format == "nbest" else json_lines
+    write = nbest_lines if settings.output == "nbest" else json_lines
     return write(lists, model.scores(lists, settings.decode), settings.top).data
 
 
@@ -101,7 +101,7 @@ def _spool(blocks: Iterable[Block], spool: IO[bytes], settings: ApplySettings) -
     for ids, output in blocks:
         if ids[0] < next_id:
             return None
-        spool.write(b"\n" * int(ids[0] - next_id) * (settings.format == "best"))
+        spool.write(b"\n" * int(ids[0] - next_id) * (settings.output == "best"))
         spool.write(output.data)
         next_id = int(ids[-1]) + 1
     return next_id

@@ -71,15 +71,15 @@ def evaluate(options: Evaluate) -> None:
 
 
 def route(options: Route) -> None:
-    if options.format != "split":
-        verb = rerank.tag if options.format == "tagged" else rerank.route
+    if options.output != "split":
+        verb = rerank.tag if options.output == "tagged" else rerank.route
         _print_lines(verb(options.model, options.source, domains=options.domains), options.out)
     elif options.out:
         _print_lines(
             rerank.split(options.model, options.source, options.out, domains=options.domains), None
         )
     else:
-        raise RerankError("--format split needs --out FOLDER")
+        raise RerankError("--output split needs --out FOLDER")
 
 
 def merge(options: Merge) -> None:

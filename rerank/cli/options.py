@@ -100,7 +100,7 @@ class Route(Common, kw_only=True, frozen=True):
     model: ModelOption
     source: Annotated[File, doc("the text to decode")]
     domains: Labels = None
-    format: Annotated[
+    output: Annotated[
         Literal["labels", "tagged", "split"],
         doc("print labels or <seg> lines, or write a file for each domain"),
     ] = "labels"

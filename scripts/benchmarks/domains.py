@@ -93,7 +93,7 @@ def decode_by_domain(
         "--format",
         "moses-domains",
     )
-    for name in execute(*RERANK, "route", *common, folder, "--format", "split", *routing).lines:
+    for name in execute(*RERANK, "route", *common, folder, "--output", "split", *routing).lines:
         write_lines(
             folder / f"{name}.out",
             bench.decode(folder / f"{name}.ini", source=folder / f"{name}.in").lines,

@@ -38,7 +38,7 @@ def test_gaps_are_empty_lines_and_ties_keep_their_order(apply, write):
 
 
 def test_sorted_lists_keep_all_but_the_total(apply):
-    assert apply("--format", "nbest").splitlines() == [
+    assert apply("--output", "nbest").splitlines() == [
         '1 ||| "best" \\n ||| F= 2.0 ||| 1.0 ||| 0-1',
         "1 ||| tied ||| F= 2 ||| 1.0 ||| 0-2",
         "1 ||| first ||| F= 1 ||| 0.5 ||| 0-0",
@@ -47,7 +47,7 @@ def test_sorted_lists_keep_all_but_the_total(apply):
 
 
 def test_json_lines(apply):
-    assert list(map(json.loads, apply("--format", "jsonl", "--top", 1).splitlines())) == [
+    assert list(map(json.loads, apply("--output", "jsonl", "--top", 1).splitlines())) == [
         {"id": 1, "rank": 1, "decoder_rank": 2, "score": 1, "text": '"best" \\n'},
         {"id": 3, "rank": 1, "decoder_rank": 1, "score": -0.5, "text": "last"},
     ]

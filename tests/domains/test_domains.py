@@ -157,7 +157,7 @@ def test_export_route_split_and_merge(cli, tmp_path):
     cli("train", "--nbest", DEV[0], "--ref", DEV[1], *inputs, "--out", model)
     labels = cli("route", "--model", model, "--source", source).splitlines()
     assert np.mean(np.array(labels) == read_lines(EXAMPLE / "test.domain")) > 0.8
-    tagged = cli("route", "--model", model, "--source", source, "--format", "tagged").splitlines()
+    tagged = cli("route", "--model", model, "--source", source, "--output", "tagged").splitlines()
     assert tagged[0] == f'<seg weight-setting="{labels[0]}">{read_lines(source)[0]}</seg>'
 
     settings = cli("export", "--model", model, "--template", INI).split(
@@ -174,7 +174,7 @@ def test_export_route_split_and_merge(cli, tmp_path):
     cli("export", "--model", model, "--template", INI, "--format", "moses-domains", "--out", folder)
     best = rerank.apply(model, TEST[0], source=source)
     for name in cli(
-        "route", "--model", model, "--source", source, "--format", "split", "--out", folder
+        "route", "--model", model, "--source", source, "--output", "split", "--out", folder
     ).split():
         lines = zip(rerank.apply(folder / f"{name}.ini", TEST[0]), labels, strict=True)
         assert len(read_lines(folder / f"{name}.in")) == labels.count(name)
