@@ -58,10 +58,10 @@ def helper(function: Function) -> Function:
 
 @cache
 def callback(formula: Callable[..., Any]) -> Any:
-    """Compile `formula(numbers, number) -> number` so that a kernel can take it as an argument."""
+    """Compile a metric's formula, so that a kernel can take it as an argument."""
     from numba.core.ccallback import CFunc
 
-    arguments = numba.types.CPointer(numba.float64), numba.float64
+    arguments = numba.types.CPointer(numba.float64), numba.float64, numba.int64
     options = {"fastmath": True, "error_model": "numpy"}
     compiled: Any = CFunc(formula, (arguments, numba.float64), locals={}, options=options)
     with suppress(RuntimeError):

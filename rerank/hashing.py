@@ -25,6 +25,14 @@ def combine(state: int, value: int) -> int:
 
 
 @helper
+def hash_span(data: np.ndarray, start: int, stop: int) -> int:
+    state = EMPTY_HASH
+    for position in range(start, stop):
+        state = hash_byte(state, byte_at(data, position))
+    return combine(state, 0)
+
+
+@helper
 def table_size(entries: int) -> int:
     """A power of two that leaves a hash table at most half full."""
     size = 16

@@ -11,14 +11,16 @@ import numpy as np
 from rerank.compiled import helper, kernel
 from rerank.errors import RerankError, listed
 from rerank.hashing import combine
-from rerank.ragged import Selection, first_equal, members, offsets_of
+from rerank.ragged import Selection, first_equal, members, offsets_of, owners, positions
 from rerank.sentences import Sentences
 from rerank.sparse import Sparse
-from rerank.texts import Texts
+from rerank.texts import Texts, numerals, paste
 
 # Dense features: each label and its number of columns, in column order.
 Layout = Mapping[str, int]
 UNLABELLED = ""
+MAX_ID = 100_000_000
+MAX_MAGNITUDE = 1e100  # Squares and sums of squares must stay finite.
 
 
 @dataclass(frozen=True, repr=False)
@@ -37,6 +39,25 @@ class Lists:
     # What stood before and after each row's total in its file, if the reader was asked to keep it.
     verbatim: tuple[Texts, ...] = ()
     inputs: Sentences = field(default_factory=Sentences)
+    # Numbers for each row: a "gain" or "rank" that came with it, and its "place" in the input.
+    extras: Mapping[str, np.ndarray] = field(default_factory=dict)
+    # Whether the format leaves out any feature that is zero, so that all read as sparse.
+    absent_is_zero: bool = False
+
+    @classmethod
+    def from_rows(
+        cls,
+        ids: np.ndarray,
+        text: Texts,
+        features: Mapping[str, np.ndarray] | None = None,
+        sparse: Sparse | None = None,
+        keys: Sequence[str] | None = None,
+        **extras: np.ndarray,
+    ) -> "Lists":
+        """Rows in any order, each with its input's id. `pool` then sorts them."""
+        dense = np.column_stack([np.empty((len(ids), 0)), *(features or {}).values()])
+        layout, sparse = dict.fromkeys(features or (), 1), sparse or Sparse.empty(len(ids))
+        return cls(*group_ids(ids), text, layout, dense, sparse, (), Sentences(keys=keys), extras)
 
     @classmethod
     def from_candidates(
@@ -45,6 +66,7 @@ class Lists:
         features: Sequence[Any],
         names: Sequence[str] | Layout | None = None,
         sparse: Sequence[Sequence[Mapping[str, float]]] | None = None,
+        gains: Sequence[Sequence[float]] | None = None,
     ) -> "Lists":
         """Build lists in memory.
 
@@ -53,9 +75,10 @@ class Lists:
             features: for each input, an array-like of shape [candidates, columns].
             names: a name for each column, or a width for each label.
             sparse: for each input, a `{name: value}` for each candidate.
+            gains: for each input, a gain or grade of relevance for each candidate.
         """
         sizes = np.array([len(candidates) for candidates in texts], np.int64)
-        for what, given in (("features", features), ("sparse", sparse)):
+        for what, given in (("features", features), ("sparse", sparse), ("gains", gains)):
             if given is not None and [len(rows) for rows in given] != sizes.tolist():
                 raise RerankError(f"{what} must have one row for each candidate of each input")
         ids = np.flatnonzero(sizes)
@@ -70,10 +93,13 @@ class Lists:
         if sum(layout.values()) != width:
             raise RerankError(f"{sum(layout.values())} distinct names for {width} columns")
         entries = Sparse.empty(len(dense)) if sparse is None else Sparse.of(list(chain(*sparse)))
-        if not (np.isfinite(dense).all() and np.isfinite(entries.values).all()):
-            raise RerankError("features must be finite")
-        text = Texts.of(chain.from_iterable(texts))
-        return cls(ids, offsets_of(sizes[ids]), text, layout, np.ascontiguousarray(dense), entries)
+        extras = {} if gains is None else {"gain": np.fromiter(chain.from_iterable(gains), float)}
+        if not all(
+            (np.abs(x) <= MAX_MAGNITUDE).all() for x in (dense, entries.values, *extras.values())
+        ):
+            raise RerankError(f"features and gains must be finite, and within ±{MAX_MAGNITUDE:g}")
+        text, offsets = Texts.of(chain.from_iterable(texts)), offsets_of(sizes[ids])
+        return cls(ids, offsets, text, layout, np.ascontiguousarray(dense), entries, extras=extras)
 
     def __len__(self) -> int:
         return len(self.ids)
@@ -94,6 +120,22 @@ class Lists:
     def row_ids(self) -> np.ndarray:
         return np.repeat(self.ids, self.sizes)
 
+    def keys(self) -> Texts:
+        """Each list's name in its file."""
+        return (
+            numerals(self.ids)
+            if self.inputs.keys is None
+            else Texts.of(self.inputs.keys).take(self.ids)
+        )
+
+    def row_keys(self) -> Texts:
+        """`key-rank`, with ranks from 1 unless the file gave them."""
+        ranks = self.extras.get("rank")
+        if ranks is None:
+            order, ranks = np.argsort(self.row_ids, kind="stable"), np.empty(self.rows, np.int64)
+            ranks[order] = positions(group_ids(self.row_ids[order])[1]) + 1
+        return paste(self.keys().take(owners(self.offsets)), "-", numerals(ranks))
+
     def take(self, rows: np.ndarray) -> "Lists":
         """The given rows, which must keep each list's rows together."""
         return _gather([self], rows, self.row_ids[rows])
@@ -109,7 +151,7 @@ class Lists:
         """Turn any of `names` that are sparse features into dense ones."""
         candidates = [name for name in names if name not in self.layout]
         present = set(candidates).intersection(self.sparse.names) if candidates else ()
-        moving = [name for name in candidates if name in present]
+        moving = [name for name in candidates if name in present or (name and self.absent_is_zero)]
         if not moving:
             return self
         columns, sparse = self.sparse.split_off(moving)
@@ -170,20 +212,33 @@ def group_ids(row_ids: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
 
 def pool(parts: Sequence[Lists], hashes: Sequence[np.ndarray] | None = None) -> Lists:
     """Merge lists by id, keeping the order of rows. With `row_hashes`, exact duplicates drop."""
-    if len(parts) == 1 and hashes is None and (np.diff(parts[0].ids) > 0).all():
+    ranked = "rank" in parts[0].extras
+    if len(parts) == 1 and hashes is None and not ranked and (np.diff(parts[0].ids) > 0).all():
         return parts[0]
     parts = [part.in_layout(parts[0].layout, "the first lists") for part in parts]
     row_ids = np.concatenate([part.row_ids for part in parts])
     rows = np.argsort(row_ids, kind="stable")
+    if ranked:
+        rows = np.lexsort((np.concatenate([part.extras["rank"] for part in parts]), row_ids))
     if hashes is not None:
         first = first_equal(np.concatenate(hashes)[rows], group_ids(row_ids[rows])[1])
         rows = rows[first == np.arange(len(rows))]
-    return _gather(parts, rows, row_ids[rows])
+    pooled = _gather(parts, rows, row_ids[rows])
+    return (
+        pooled if hashes is not None else replace(pooled, extras={**pooled.extras, "place": rows})
+    )
+
+
+def concatenate(parts: Sequence[Lists]) -> Lists:
+    """All rows, in the order given."""
+    row_ids = np.concatenate([part.row_ids for part in parts])
+    return _gather(parts, np.arange(len(row_ids)), row_ids)
 
 
 def _gather(parts: Sequence[Lists], rows: np.ndarray, row_ids: np.ndarray) -> Lists:
     selection = Selection([part.rows for part in parts], rows)
     verbatim = zip(*(part.verbatim for part in parts), strict=False)
+    shared = [name for name in parts[0].extras if all(name in part.extras for part in parts)]
     return Lists(
         *group_ids(row_ids),
         text=Texts.gather([part.text for part in parts], selection),
@@ -192,6 +247,10 @@ def _gather(parts: Sequence[Lists], rows: np.ndarray, row_ids: np.ndarray) -> Li
         sparse=Sparse.gather([part.sparse for part in parts], selection),
         verbatim=tuple(Texts.gather(column, selection) for column in verbatim),
         inputs=parts[0].inputs,
+        extras={
+            name: selection.of_arrays([part.extras[name] for part in parts]) for name in shared
+        },
+        absent_is_zero=parts[0].absent_is_zero,
     )
 
 

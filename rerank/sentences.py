@@ -14,6 +14,7 @@ class Sentences:
     labels: Sequence[str] | None = None  # Domains; "" asks for the global weights
     labels_file: str = "domains"
     source_file: str = "the source"
+    keys: Sequence[str] | None = None  # Names of the inputs, in formats that have no numeric ids
 
     @property
     def count(self) -> int | None:
@@ -24,4 +25,6 @@ class Sentences:
         def taken(column: Sequence[str] | None) -> list[str] | None:
             return None if column is None else [column[i] for i in ids.tolist()]
 
-        return replace(self, source=taken(self.source), labels=taken(self.labels))
+        return replace(
+            self, source=taken(self.source), labels=taken(self.labels), keys=taken(self.keys)
+        )

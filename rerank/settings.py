@@ -1,5 +1,7 @@
 """How to train. Each field is a keyword of the Python API, a config key and a flag."""
 
+import os
+import re
 from collections.abc import Mapping
 from typing import Annotated, Any, Literal, TypeVar
 
@@ -22,7 +24,25 @@ MethodName = Literal[
     "mert",
 ]
 Decode = Literal["max-derivation", "max-translation"]
-ExportFormat = Literal["moses", "moses-domains", "weights", "vector"]
+ExportFormat = Literal[
+    "moses", "moses-domains", "weights", "vector", "json", "cdec", "joshua", "marian"
+]
+ListFormat = Literal[
+    "moses",
+    "marian",
+    "nematus",
+    "cdec",
+    "joshua",
+    "fairseq",
+    "sockeye",
+    "kaldi",
+    "svmlight",
+    "flat",
+    "jsonl",
+]
+# In a config file, paths are relative to the file.
+File = Annotated[str, Meta(min_length=1, title="FILE")]
+NamedFile = Annotated[str, Meta(min_length=1, title="[NAME=]FILE")]
 Count = Annotated[int, Meta(ge=1)]
 Whole = Annotated[int, Meta(ge=0, lt=2**62)]
 Positive = Annotated[float, Meta(gt=0, le=1e100)]
@@ -38,17 +58,38 @@ class Common(Struct, kw_only=True, frozen=True):
     quiet: Annotated[bool, doc("show no progress")] = False
 
 
-class MetricSettings(Common, kw_only=True, frozen=True):
-    metric: Annotated[Literal["bleu"], doc("what to score by")] = "bleu"
+class ReadSettings(Common, kw_only=True, frozen=True):
+    format: Annotated[ListFormat | None, doc("the lists' format, if it is not unmistakable")] = None
+    candidates: Annotated[Count | None, doc("flat: lines for each input")] = None
+    groups: Annotated[File | None, doc("svmlight: each list's size, if not in FILE.query")] = None
+    scores: Annotated[
+        tuple[NamedFile, ...], doc("more features: a number for each row, by position or key")
+    ] = ()
+    gains: Annotated[File | None, doc("a gain for each row, by position or key")] = None
+    remove: Annotated[
+        tuple[Literal["bpe", "sentencepiece", "factors", "markers"], ...],
+        doc("markup to take out of the text"),
+    ] = ()
+
+
+class MetricSettings(ReadSettings, kw_only=True, frozen=True):
+    metric: Annotated[
+        str,
+        doc("bleu, chrf, chrf++, ter, wer, cer, ndcg@K, gain, cost, retrieval@K, or a mix"),
+    ] = "bleu"
+    run: Annotated[File | None, doc("retrieval: a TREC run with a query for each row")] = None
+    qrels: Annotated[File | None, doc("retrieval: TREC judgements for each input")] = None
     tokenize: Annotated[str, doc("a sacreBLEU tokeniser, such as 13a, intl, char or zh")] = "none"
     lowercase: Annotated[bool, doc("ignore case when scoring")] = False
 
 
-class ApplySettings(Common, kw_only=True, frozen=True):
+class ApplySettings(ReadSettings, kw_only=True, frozen=True):
     output: Annotated[
-        Literal["best", "nbest", "jsonl"], doc("write the best text, sorted lists or JSON lines")
+        Literal["best", "keyed", "nbest", "jsonl", "scores", "trec"], doc("what to write")
     ] = "best"
-    top: Annotated[Count | None, doc("nbest, jsonl: write only this many rows of each list")] = None
+    top: Annotated[
+        Count | None, doc("nbest, jsonl, trec: write only this many rows of each list")
+    ] = None
     decode: Annotated[Decode, doc("rank rows, or texts by their rows' summed probability")] = (
         "max-derivation"
     )
@@ -131,6 +172,12 @@ class Plan(Settings, kw_only=True, frozen=True):
         return cls(**given)
 
 
+def split_name(given: str) -> tuple[str, str]:
+    """`NAME=FILE` or `FILE`, as a name that may be empty and a path."""
+    found = re.fullmatch(r"([\w.-]+)=(.+)", given)
+    return (found[1], found[2]) if found else ("", given)
+
+
 def bare_type(kind: Any) -> tuple[Any, dict[str, Any]]:
     """A field's type without None, tuple or annotations, and what those said."""
     about: dict[str, Any] = {}
@@ -145,6 +192,12 @@ def bare_type(kind: Any) -> tuple[Any, dict[str, Any]]:
             return kind, about
 
 
+def _plain(value: Any) -> Any:
+    if isinstance(value, list | tuple):
+        return [_plain(item) for item in value]
+    return os.fspath(value) if isinstance(value, os.PathLike) else value
+
+
 def validated(kind: type[Options], values: Mapping[str, Any]) -> Options:
     """Check names, types and ranges. Numbers may be given as text."""
     for key in values:
@@ -152,12 +205,15 @@ def validated(kind: type[Options], values: Mapping[str, Any]) -> Options:
             suggestion = nearest(str(key), kind.__struct_fields__)
             raise RerankError(f"unknown option {key!r}; did you mean {suggestion!r}?")
     try:
-        return msgspec.convert(values, kind, strict=False)
+        return msgspec.convert(
+            {key: _plain(value) for key, value in values.items()}, kind, strict=False
+        )
     except msgspec.ValidationError as error:
         cause, _, key = str(error).partition(" - at `$.")
         key = key.rstrip("`")
         if cause.startswith("Invalid enum value"):
             fields = inspect.type_info(kind).fields  # type: ignore[attr-defined]
+            key = key.partition("[")[0]
             choices, _ = bare_type(next(field.type for field in fields if field.name == key))
             cause = f"choose from {', '.join(choices.values)}, not {values[key]!r}"
         raise RerankError(f"{key}: {cause}" if key else cause) from None

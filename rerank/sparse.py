@@ -47,17 +47,19 @@ class Sparse:
     def take(self, rows: np.ndarray) -> "Sparse":
         return Sparse.gather([self], Selection([len(self.offsets) - 1], rows))
 
-    def on_every_row(self) -> list[str]:
+    def commonest(self, share: float, most: int | None) -> list[str]:
+        """The names that are on at least this share of the rows."""
         counts = np.bincount(self.columns, minlength=len(self.names))
+        top = np.sort(np.argsort(-counts, kind="stable")[:most])
         return [
             self.names[column]
-            for column in np.flatnonzero(counts >= len(self.offsets) - 1).tolist()
+            for column in top[counts[top] >= share * (len(self.offsets) - 1)].tolist()
         ]
 
     def split_off(self, names: Sequence[str]) -> tuple[np.ndarray, "Sparse"]:
         """The named columns as a dense matrix, and the other columns."""
         rows, wanted = owners(self.offsets), {name: index for index, name in enumerate(names)}
-        target = np.array([wanted.get(name, -1) for name in self.names])
+        target = np.array([wanted.get(name, -1) for name in self.names], int)
         moved = target[self.columns] >= 0
         dense = np.zeros((len(self.offsets) - 1, len(names)))
         np.add.at(dense, (rows[moved], target[self.columns[moved]]), self.values[moved])

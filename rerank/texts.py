@@ -3,10 +3,11 @@
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 
+import msgspec
 import numpy as np
 
 from rerank.compiled import kernel
-from rerank.hashing import EMPTY_HASH, byte_at, combine, hash_byte
+from rerank.hashing import hash_span
 from rerank.parallel import over_ranges
 from rerank.ragged import Selection, copy_runs, offsets_of
 
@@ -63,6 +64,14 @@ class Texts:
         return result
 
 
+def json_values(values: list) -> Texts:
+    return Texts.from_lines(msgspec.json.Encoder().encode_lines(values))
+
+
+def numerals(numbers: np.ndarray) -> Texts:
+    return json_values(numbers.tolist())
+
+
 def paste(*columns: Texts | str) -> Texts:
     """Join columns line by line. A plain string stands on every line."""
     count = next(len(column) for column in columns if isinstance(column, Texts))
@@ -83,7 +92,4 @@ def paste(*columns: Texts | str) -> Texts:
 @kernel
 def _hash_lines(data: np.ndarray, offsets: np.ndarray, hashes: np.ndarray) -> None:
     for line in range(len(hashes)):
-        state = EMPTY_HASH
-        for position in range(offsets[line], offsets[line + 1]):
-            state = hash_byte(state, byte_at(data, position))
-        hashes[line] = combine(state, 0)
+        hashes[line] = hash_span(data, offsets[line], offsets[line + 1])

@@ -36,6 +36,16 @@ class Weights:
     def layout(self) -> Layout:
         return {label: len(values) for label, values in self.dense.items()}
 
+    def for_lists(self, lists: Lists) -> "Weights":
+        """Sort the weights into dense and sparse as these lists do."""
+        if not lists.absent_is_zero:
+            return self.named_for(lists.layout)
+        moving = {
+            n: w[0] for n, w in self.dense.items() if n and len(w) == 1 and n not in lists.layout
+        }
+        dense = {name: values for name, values in self.dense.items() if name not in moving}
+        return Weights(dense, self.sparse | moving).named_for(lists.layout)
+
     def named_for(self, layout: Layout) -> "Weights":
         """Give a bare vector the labels of `layout`, and move its labels out of `sparse`."""
         if self.layout == {UNLABELLED: sum(layout.values())}:

@@ -10,7 +10,7 @@ import argparse
 from pathlib import Path
 from tempfile import TemporaryDirectory
 
-from benchmarks import domains, main_job, methods, tuning
+from benchmarks import domains, main_job, methods, metrics, tuning
 from benchmarks.harness import Bench
 
 SECTIONS = {
@@ -20,6 +20,7 @@ SECTIONS = {
     "claims": methods.claims,
     "domains": domains.run,
     "corpus-weights": domains.corpus_weights,
+    "metrics": metrics.run,
     "online": tuning.online,
     "tuning": tuning.loops,
 }

@@ -2,6 +2,8 @@
 
 from typing import Any
 
+import numpy as np
+
 from rerank.api.inputs import (
     Lines,
     ListsLike,
@@ -22,7 +24,7 @@ from rerank.settings import Decode, MetricSettings
 
 def evaluate(
     nbest: ListsLike,
-    references: ReferencesLike,
+    references: ReferencesLike | None = None,
     *models: ModelLike,
     source: Lines | None = None,
     domains: Lines | None = None,
@@ -39,13 +41,15 @@ def evaluate(
         loaded = [as_model(model) for model in models]
         # Equal rows may be different derivations, whose probabilities add.
         verbatim = any(model.corpus for model in loaded)
-        lists = read_lists(nbest, distinct=decode == "max-derivation", verbatim=verbatim)
+        lists = read_lists(
+            nbest, settings=settings, distinct=decode == "max-derivation", verbatim=verbatim
+        )
         judged = judge(with_sentences(lists, as_sentences(source, domains)), references, settings)
-        picks = {"first-best": judged.lists.offsets[:-1]}
+        scores = {"first-best": np.zeros(lists.rows)}
         for number, (given, model) in enumerate(zip(models, loaded, strict=True), start=1):
             name = name_of(given, "model")
-            name = f"{name} {number}" if name in picks or name == "oracle" else name
+            name = f"{name} {number}" if name in scores or name == "oracle" else name
             # Beside models with domains, one without has no use for their labels.
             own = judged.lists if model.domains.weights else judged.lists.without_labels()
-            picks[name] = model.best_rows(own, decode)
-        return Evaluation.of(judged, picks)
+            scores[name] = model.scores(own, decode)
+        return Evaluation.of(judged, scores)

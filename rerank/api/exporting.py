@@ -7,10 +7,20 @@ from rerank.api.inputs import ModelLike, as_model
 from rerank.errors import RerankError
 from rerank.formats.files import FilePath, write_all, write_text
 from rerank.formats.moses_ini import MosesIni
+from rerank.formats.other_weights import format_cdec, format_joshua, format_json, format_marian
 from rerank.formats.weights_file import format_vector, format_weights
 from rerank.scorers.model import Model
 from rerank.scorers.to_moses import domain_inis, moses_ini
 from rerank.settings import ExportFormat
+
+_WRITERS = {
+    "weights": format_weights,
+    "vector": format_vector,
+    "json": format_json,
+    "cdec": format_cdec,
+    "joshua": format_joshua,
+    "marian": format_marian,
+}
 
 
 @dataclass(frozen=True)
@@ -23,9 +33,9 @@ class Distilled:
     signature: str
 
     def __str__(self) -> str:
-        scores = f"{self.score:.2f} against the MLP's {self.mlp_score:.2f}"
+        scores = f"{self.score:#.4g} against the MLP's {self.mlp_score:#.4g}"
         change = self.score - self.mlp_score
-        return f"the distilled linear model scores {scores} ({change:+.2f}; {self.signature})"
+        return f"the distilled linear model scores {scores} ({change:+.2g}; {self.signature})"
 
 
 def distil(model: ModelLike) -> Distilled:
@@ -50,8 +60,8 @@ def export(
     Args:
         template: a moses.ini to put the weights in; nothing else in it changes.
         format: "moses" (the default with a template), "weights" (named; the default without),
-            "vector" (bare numbers), or "moses-domains": an ini for each domain in the folder `out`,
-            whose paths are returned.
+            "vector" (bare numbers), "json", "cdec", "joshua", "marian", or "moses-domains": an ini
+            for each domain in the folder `out`, whose paths are returned.
         weight_file: where a moses.ini's sparse weights go. By default this is a new file beside
             `out`, or else in the model's folder.
         domain: export only this domain's weights; "" for the global ones.
@@ -60,9 +70,7 @@ def export(
     format = format or ("moses" if template else "weights")
     _require_exportable(loaded, format, template is not None)
     if template is None:
-        text = (format_vector if format == "vector" else format_weights)(
-            loaded.weights.normalised()
-        )
+        text = _WRITERS[format](loaded.weights.normalised())
     elif format == "moses-domains":
         if out is None:
             raise RerankError("the moses-domains format needs --out FOLDER")

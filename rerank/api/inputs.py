@@ -7,14 +7,15 @@ from dataclasses import replace
 from typing import Any
 
 from rerank.errors import RerankError, listed
+from rerank.formats import reading
 from rerank.formats.files import FilePath, display_name, read_lines
-from rerank.formats.moses_nbest import read_nbest
+from rerank.formats.keyed import in_order_of
 from rerank.lists import Lists
-from rerank.metrics import METRICS, Metric
+from rerank.metrics import metric_of
 from rerank.metrics.judged import Judged
 from rerank.scorers.model import Model
 from rerank.sentences import Sentences
-from rerank.settings import MetricSettings, Options, validated
+from rerank.settings import MetricSettings, Options, ReadSettings, validated
 from rerank.texts import Texts
 from rerank.weights import Weights
 
@@ -30,14 +31,29 @@ ModelLike = Model | Weights | Mapping[str, float | Sequence[float]] | FilePath
 _MOST_UNANSWERED = 0.05
 
 
-def read_lists(nbest: ListsLike, *, distinct: bool = True, verbatim: bool = False) -> Lists:
-    """Pool n-best files by sentence id. If `distinct`, rows that repeat text and features drop.
+def read_lists(
+    nbest: ListsLike,
+    *,
+    distinct: bool = True,
+    verbatim: bool = False,
+    settings: ReadSettings | None = None,
+    **options: Any,
+) -> Lists:
+    """Pool n-best files by sentence id. `options` are fields of `ReadSettings`, such as `format`.
 
-    `verbatim` keeps each row's line, so that the lists can be written out again.
+    If `distinct`, rows that repeat text and features drop. `verbatim` keeps each row's line, so
+    that the lists can be written out again.
     """
-    if isinstance(nbest, Lists):
-        return nbest
-    return read_nbest(_several(nbest, "n-best file"), distinct=distinct, verbatim=verbatim)
+    settings = as_settings(ReadSettings, settings, options)
+    if not isinstance(nbest, Lists):
+        return reading.read_lists(
+            _several(nbest, "n-best file"), settings, distinct=distinct, verbatim=verbatim
+        )
+    if settings.scores or settings.gains:
+        raise RerankError(
+            "score and gain files join lists as those are read; pass them to read_lists"
+        )
+    return nbest
 
 
 def as_model(model: ModelLike) -> Model:
@@ -81,6 +97,10 @@ def as_sentences(source: Lines | None, domains: Lines | None) -> Sentences:
 
 def with_sentences(lists: Lists, inputs: Sentences, *, whole: bool = True) -> Lists:
     """Attach the source and labels. `whole` is false for a block of a longer file."""
+    if (keys := lists.inputs.keys) is not None:
+        source = inputs.source and in_order_of(keys, inputs.source, inputs.source_file)
+        labels = inputs.labels and in_order_of(keys, inputs.labels, inputs.labels_file)
+        return replace(lists, inputs=replace(inputs, source=source, labels=labels, keys=keys))
     for column, name in ((inputs.source, inputs.source_file), (inputs.labels, inputs.labels_file)):
         if column is not None and (whole or lists.ids[-1] >= len(column)):
             check_count(int(lists.ids[-1]), len(as_aligned_lines(column, lists.ids[-1] + 1)), name)
@@ -91,24 +111,33 @@ def name_of(lines: object, fallback: str) -> str:
     return display_name(lines) if isinstance(lines, str | os.PathLike) else fallback
 
 
-def as_references(references: ReferencesLike, inputs: int) -> tuple[list[Texts], str]:
+def as_references(
+    references: ReferencesLike, inputs: int, keys: Sequence[str] | None = None
+) -> tuple[list[Texts], str]:
     """References of equal length, and a name for them."""
     sources = _several(references, "reference")
     names = [name_of(source, f"reference {number}") for number, source in enumerate(sources, 1)]
     lines = [as_aligned_lines(source, inputs) for source in sources]
+    if keys is not None:
+        lines = [in_order_of(keys, own, name) for name, own in zip(names, lines, strict=True)]
     for name, own in zip(names, lines, strict=True):
         if len(own) != len(lines[0]):
             raise RerankError(f"{name} has {len(own)} lines, but {names[0]} has {len(lines[0])}")
     return [Texts.of(own) for own in lines], names[0]
 
 
-def metric_of(settings: MetricSettings) -> Metric:
-    return METRICS[settings.metric](settings.tokenize, settings.lowercase)
-
-
-def judge(lists: Lists, references: ReferencesLike, settings: MetricSettings) -> Judged:
+def judge(lists: Lists, references: ReferencesLike | None, settings: MetricSettings) -> Judged:
     """Score every row, once it is clear that the references belong to the lists."""
-    texts, name = as_references(references, lists.ids[-1] + 1)
+    metric = metric_of(settings)
+    if metric.needs_references != bool(references):
+        cause = "needs references (--ref)" if metric.needs_references else "takes no references"
+        hint = "; for the rows' own gains, choose --metric gain or ndcg@K" * (
+            "gain" in lists.extras and not references
+        )
+        raise RerankError(f"{metric.name} {cause}{hint}")
+    if not references:
+        return Judged.of(lists, [], metric)
+    texts, name = as_references(references, lists.ids[-1] + 1, lists.inputs.keys)
     count = len(texts[0])
     check_count(int(lists.ids[-1]), count, name)
     if count > len(lists):
@@ -119,7 +148,7 @@ def judge(lists: Lists, references: ReferencesLike, settings: MetricSettings) ->
             count,
             listed(missing),
         )
-    return Judged.of(lists, texts, metric_of(settings))
+    return Judged.of(lists, texts, metric)
 
 
 def check_count(last: int, count: int, name: str) -> None:

@@ -13,12 +13,16 @@ from rerank.weights import Weights
 
 log = logging.getLogger("rerank")
 
+_COMMON_SHARE, _MOST_PROMOTED = 0.02, 512
+
 
 def with_start(lists: Lists, given: Weights | None) -> tuple[Lists, Weights]:
     """Settle which features are dense, and give each of those a start weight."""
-    start = (given or Weights({})).named_for(lists.layout)
+    start = (given or Weights({})).for_lists(lists)
     # A name with an underscore reads as sparse, but one that is on every row is a dense feature.
-    lists = lists.with_dense([*start.dense, *lists.sparse.on_every_row()])
+    # Where all features are written as sparse, the common ones are.
+    share, most = (_COMMON_SHARE, _MOST_PROMOTED) if lists.absent_is_zero else (1, None)
+    lists = lists.with_dense([*start.dense, *lists.sparse.commonest(share, most)])
     start = start.named_for(lists.layout)
     new = {label: width for label, width in lists.layout.items() if label not in start.dense}
     if start.dense.keys() - lists.layout.keys():
@@ -44,7 +48,11 @@ def require_signal(problem: Problem, scaling: Scaling) -> None:
         raise NoSignal("every list has one distinct row")
     if not scaling.deviation.any():
         raise NoSignal("no feature varies within any list")
-    if problem.metric.score(problem.judged.totals(problem.judged.oracle)) == 0:
+    if (
+        problem.metric.sign > 0
+        and problem.metric.needs_references
+        and problem.judged.score(problem.judged.oracle) == 0
+    ):
         cause = f"even the best rows have {problem.metric.name} 0; are these the right references?"
         raise NoSignal(cause)
     if not problem.gains.any():

@@ -55,15 +55,12 @@ class TrainResult:
 
     def _scores_table(self) -> str:
         first = self.scores["training"]
-        rows = [
-            ["", *(h for name in self.scores for h in (f"{name} {first.metric}", "length ratio"))]
+        columns = [
+            column for name, own in self.scores.items() for column in own.columns(f"{name} ")
         ]
-        for system in first.systems:
-            scores = (evaluation[system] for evaluation in self.scores.values())
-            rows.append(
-                [system, *(c for s in scores for c in (f"{s.score:.2f}", f"{s.length_ratio:.3f}"))]
-            )
-        return f"{table(rows)}\n{first.signature}"
+        return (
+            table(list(zip(["", *first.systems], *columns, strict=True))) + "\n" + first.signature
+        )
 
     def _weights_table(self) -> str:
         domains = list(self.model.domains.weights.items())[:_MOST_DOMAINS_SHOWN]

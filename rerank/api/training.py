@@ -37,6 +37,7 @@ from rerank.formats.alignments import aligned_sentences
 from rerank.formats.count_tables import CountFiles
 from rerank.formats.files import FilePath
 from rerank.formats.moses_ini import MosesIni
+from rerank.metrics import TextMetric
 from rerank.metrics.judged import Judged
 from rerank.parallel import limited_to
 from rerank.scorers.model import Model
@@ -50,17 +51,19 @@ from rerank.version import __version__
 
 
 class Validation(NamedTuple):
-    """Lists to stop early by, with their own source and labels if the model needs those."""
+    """Lists to stop early by, with their own of any files that go with the training lists."""
 
     nbest: ListsLike
-    references: ReferencesLike
+    references: ReferencesLike | None = None
     source: Lines | None = None
     domains: Lines | None = None
+    scores: Sequence[FilePath] = ()
+    gains: FilePath | None = None
 
 
 def train(
     nbest: ListsLike,
-    references: ReferencesLike,
+    references: ReferencesLike | None = None,
     *,
     init: ModelLike | None = None,
     validation: Validation | tuple[ListsLike, ReferencesLike] | None = None,
@@ -105,12 +108,21 @@ def train(
     with limited_to(settings.threads), ThreadPoolExecutor(1) as background:
         # Importing torch takes as long as reading the lists, so the two overlap.
         background.submit(method_named, settings.method)
-        lists = with_sentences(read_lists(nbest, verbatim=segmented), as_sentences(source, domains))
+        lists = with_sentences(
+            read_lists(nbest, settings=settings, verbatim=segmented), as_sentences(source, domains)
+        )
         judged, held = judge(lists, references, settings), None
         if validation:
             valid = Validation(*validation)
             lists = with_sentences(
-                read_lists(valid.nbest, verbatim=segmented),
+                read_lists(
+                    valid.nbest,
+                    settings=settings,
+                    verbatim=segmented,
+                    scores=valid.scores,
+                    gains=valid.gains,
+                    groups=None,
+                ),
                 as_sentences(valid.source, valid.domains),
             )
             held = judge(lists, valid.references, settings)
@@ -154,7 +166,7 @@ def _resources(
 ) -> Resources:
     tables = CountTables(CountFiles.of(MosesIni.read(counts))) if counts else None
     aligned = None
-    if alignment is not None:
+    if alignment is not None and judged.references:
         source, target = judged.lists.inputs.source or [], judged.references[0].strings()
         aligned = aligned_sentences(
             source, target, as_lines(alignment), name_of(alignment, "alignment")
@@ -190,9 +202,7 @@ def _fit(
             )
 
     def evaluate(judged: Judged, **models: Model) -> Evaluation:
-        return Evaluation.of(
-            judged, {name: m.best_rows(judged.lists) for name, m in models.items()}
-        )
+        return Evaluation.of(judged, {name: m.scores(judged.lists) for name, m in models.items()})
 
     # The verdict comes from the finished model on the original features, as `apply` would run it.
     scores = {name: evaluate(judged, start=start, trained=model) for name, judged in sets.items()}
@@ -200,14 +210,18 @@ def _fit(
     name, signature = scores[selector].metric, scores[selector].signature
     before, after = (scores[selector][system].score for system in ("start", "trained"))
     about: dict[str, Any] = {"rerank": __version__, "method": settings.method, "metric": signature}
-    if after <= before:
+    metric = sets[selector].metric
+    gain = metric.sign * (after - before)
+    if gain <= 0:
         model = start
         verdict = (
-            f"Training did NOT improve {name} on the {selector} lists ({before:.2f} at the start, "
-            f"{after:.2f} after), so the model holds the start weights."
+            f"Training did NOT improve {name} on the {selector} lists "
+            f"({before:.{metric.digits}f} at the start, {after:.{metric.digits}f} after), "
+            "so the model holds the start weights."
         )
     else:
-        verdict = f"{name} on the {selector} lists rose by {after - before:.2f}."
+        way = "rose" if metric.sign > 0 else "fell"
+        verdict = f"{name} on the {selector} lists {way} by {gain:.{metric.digits}f}."
     if model.distilled:
         score = evaluate(sets[selector], linear=Model(model.distilled))["linear"].score
         about["distilled"] = {"score": score, "mlp_score": after, "signature": signature}
@@ -216,7 +230,7 @@ def _fit(
         replace(model, about=about),
         scaling.start,
         scores,
-        after > before,
+        gain > 0,
         trainer.history,
         remarks,
         settings,
@@ -225,19 +239,18 @@ def _fit(
 
 def _remarks(trainer: Trainer, model: Model, judged: Judged) -> list[str]:
     settings, name, remarks = trainer.settings, judged.metric.name, []
-    if settings.method == "perceptron":
+    if settings.method == "perceptron" and isinstance(judged.metric, TextMetric):
         reachable = np.logical_or.reduceat(judged.is_reference, judged.lists.offsets[:-1])
         remarks.append(f"References reachable: {reachable.sum():,} of {len(reachable):,}.")
     for phase, choice in trainer.choices.items():
         remarks.append(
             f"Cross-validation ({phase}) chose penalty {choice.penalty:g}; "
-            f"held-out {name} {choice.score:.2f}."
+            f"held-out {name} {judged.metric.text(choice.score)}."
         )
     if trainer.seed_scores:
-        own = np.array(trainer.seed_scores)
-        spread = (
-            f"{own.mean():.2f} ± {own.std(ddof=1):.2f}, from {own.min():.2f} to {own.max():.2f}"
-        )
+        own, text = np.array(trainer.seed_scores), judged.metric.text
+        spread = f"{text(own.mean())} ± {own.std(ddof=1):.{judged.metric.digits}f}"
+        spread += f", from {text(own.min())} to {text(own.max())}"
         remarks.append(f"The model averages {len(own)} seeds, whose {name} was {spread}.")
     if settings.scorer == "mlp" and not model.network:
         remarks.append("The MLP did not beat the linear scorer, so the model is linear.")

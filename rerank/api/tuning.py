@@ -21,13 +21,13 @@ from rerank.api.inputs import (
     as_references,
     as_sentences,
     as_settings,
-    metric_of,
 )
 from rerank.api.result import HISTORY_FILE, require_free
 from rerank.api.training import fit_lists
 from rerank.errors import NoSignal, RerankError
 from rerank.formats.files import FilePath, read_text, write_lines
 from rerank.formats.moses_ini import MosesIni, is_ini
+from rerank.metrics import metric_of
 from rerank.metrics.judged import Judged
 from rerank.parallel import limited_to
 from rerank.scorers.model import Model
@@ -142,6 +142,15 @@ def _train(judged: Judged, start: Model, by_domain: bool, settings: TuneSettings
 def _require_support(settings: TuneSettings, labelled: bool) -> None:
     if settings.scorer == "mlp" or settings.mixture or settings.extend:
         raise RerankError("a decoder takes plain weights, so tune allows no mlp, mixture or extend")
+    if (
+        settings.scores
+        or settings.gains
+        or settings.run
+        or not metric_of(settings).needs_references
+    ):
+        raise RerankError(
+            "files of scores or gains cannot describe lists that are yet to be decoded"
+        )
     if labelled and settings.clusters:
         raise RerankError("give domains or clusters, not both")
     if settings.online and (labelled or settings.clusters):

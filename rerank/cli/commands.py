@@ -21,10 +21,13 @@ def train(options: Train) -> None:
 
     from rerank.api.result import require_free
 
-    if bool(options.valid_nbest) != bool(options.valid_ref):
-        raise RerankError("--valid-nbest and --valid-ref go together")
+    valid = [
+        getattr(options, f"valid_{name}")
+        for name in ("nbest", "ref", "source", "domains", "scores", "gains")
+    ]
+    if any(valid) and not options.valid_nbest:
+        raise RerankError("the --valid options need --valid-nbest")
     require_free(options.out, options.overwrite)
-    valid = options.valid_nbest, options.valid_ref, options.valid_source, options.valid_domains
     result = rerank.train(
         options.nbest,
         options.ref,

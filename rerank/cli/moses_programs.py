@@ -21,7 +21,7 @@ if TYPE_CHECKING:
     from rerank.api.result import TrainResult
 
 _MARK = "# Written by `rerank mertdir`."
-_SCORERS = {"BLEU": "bleu"}
+_SCORERS = {"BLEU": "bleu", "CHRF": "chrf", "TER": "ter", "WER": "wer"}
 _SCORER_CONFIGS = {"case:true": {}, "case:false": {"lowercase": True}, "reflen:closest": {}}
 
 
@@ -101,7 +101,7 @@ def mert(arguments: Sequence[str]) -> None:
         rerank.Weights({label: dense[label] for label in lists.layout}).normalised()
     )
     write_text("weights.txt", vector)
-    print(f"Best point: {vector.strip()} => {_fraction(result)}", file=sys.stderr)
+    print(f"Best point: {vector.strip()} => {_best(result)}", file=sys.stderr)
 
 
 def kbmira(arguments: Sequence[str]) -> None:
@@ -139,7 +139,7 @@ def kbmira(arguments: Sequence[str]) -> None:
         options.ffile, rerank.Weights(dense, sparse) if dense else None, "mira", chosen
     )
     _write_numbered(result, dense or lists.layout, options.output_file)
-    print(f"Best BLEU = {_fraction(result)}", file=sys.stderr)
+    print(f"Best BLEU = {_best(result)}", file=sys.stderr)
 
 
 def pro(arguments: Sequence[str]) -> None:
@@ -181,8 +181,11 @@ def evaluator(arguments: Sequence[str]) -> None:
     if options.candidate:
         lines = read_lines(options.candidate)
         lists = rerank.Lists.from_candidates([[line] for line in lines], [[[0]]] * len(lines))
-    scores = rerank.evaluate(lists, options.reference.split(","), **_scoring(options))
-    print(f"{scores['first-best'].score / 100:.6f}")
+    print(
+        _fraction(
+            rerank.evaluate(lists, options.reference.split(","), **_scoring(options)), "first-best"
+        )
+    )
 
 
 PREFIX = "moses-"
@@ -277,8 +280,14 @@ def _train(
     )
 
 
-def _fraction(result: "TrainResult") -> str:
-    return f"{result.scores['training']['trained' if result.improved else 'start'].score / 100:.6f}"
+def _best(result: "TrainResult") -> str:
+    return _fraction(result.scores["training"], "trained" if result.improved else "start")
+
+
+def _fraction(scores: "rerank.Evaluation", system: str) -> str:
+    """As in Moses, from 0 to 1, and one minus an error rate."""
+    share = scores[system].score / 100
+    return f"{share if scores.higher_is_better else 1 - share:.6f}"
 
 
 def _write_numbered(result: "TrainResult", labels: Any, path: str | None) -> None:

@@ -9,17 +9,17 @@ from rerank.settings import (
     Common,
     Decode,
     ExportFormat,
+    File,
     MetricSettings,
+    NamedFile,
     Settings,
     TuneSettings,
     doc,
 )
 
-# In a config file, these are relative to the file.
-File = Annotated[str, Meta(min_length=1, title="FILE")]
 Folder = Annotated[str, Meta(min_length=1, title="DIR")]
 ModelPath = Annotated[str, Meta(min_length=1, title="MODEL")]
-PATH_TITLES = ("FILE", "DIR", "MODEL")
+PATH_TITLES = ("FILE", "[NAME=]FILE", "DIR", "MODEL")
 
 Nbests = Annotated[
     tuple[File, ...], doc("n-best files, pooled by sentence id; - is standard input")
@@ -35,13 +35,15 @@ class Train(Settings, kw_only=True, frozen=True):
     """Fit a scorer to n-best lists and their references."""
 
     nbest: Nbests
-    ref: Refs
+    ref: Refs = ()
     out: Annotated[Folder, doc("where to save the model, config and history")]
     init: Annotated[ModelPath | None, doc("start weights: a moses.ini, weights file or model")] = (
         None
     )
     valid_nbest: Annotated[tuple[File, ...], doc("validation lists, to stop early by")] = ()
     valid_ref: Annotated[tuple[File, ...], doc("their references")] = ()
+    valid_scores: Annotated[tuple[NamedFile, ...], doc("their score files")] = ()
+    valid_gains: Annotated[File | None, doc("their gains")] = None
     valid_source: Annotated[File | None, doc("their source, for domains")] = None
     valid_domains: Annotated[File | None, doc("their domain labels")] = None
     source: Source = None
@@ -84,7 +86,7 @@ class Evaluate(MetricSettings, kw_only=True, frozen=True):
     """Score the first-best, any models, and the oracle."""
 
     nbest: Nbests
-    ref: Refs
+    ref: Refs = ()
     model: Annotated[tuple[ModelPath, ...], doc("models to compare")] = ()
     decode: Annotated[Decode, doc("pick the best row, or the most probable text")] = (
         "max-derivation"

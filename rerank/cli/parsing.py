@@ -1,6 +1,7 @@
 """From arguments and a config file to a command's options."""
 
 import argparse
+import os
 from collections.abc import Sequence
 from pathlib import Path
 from typing import Any, NoReturn
@@ -9,7 +10,7 @@ from msgspec import inspect
 
 from rerank.cli.options import COMMANDS, PATH_TITLES
 from rerank.errors import RerankError, at_line, nearest
-from rerank.settings import Common, bare_type, validated
+from rerank.settings import Common, bare_type, split_name, validated
 from rerank.version import __version__
 
 _METAVARS: dict[type, str] = {inspect.IntType: "N", inspect.FloatType: "X"}
@@ -130,9 +131,10 @@ def _paths(value: Any, field: inspect.Field, folder: Path) -> Any:
         return value
 
     def resolved(item: Any) -> Any:
-        return (
-            str(folder / Path(item).expanduser()) if isinstance(item, str) and item != "-" else item
-        )
+        if not isinstance(item, str) or item in ("-", ""):
+            return item
+        name, path = split_name(item) if "NAME" in about["title"] else ("", item)
+        return f"{name}=" * bool(name) + str(folder / os.path.expanduser(path))  # noqa: PTH111
 
     return (
         [resolved(item) for item in value] if isinstance(value, list | tuple) else resolved(value)

@@ -214,10 +214,9 @@ class DomainTrainer:
         shown = listed(
             f"{name} ({size:,})" for name, size in zip(partition.names, sizes, strict=True)
         )
-        metric = self.trainer.problem.metric.name
-        self.remarks.append(
-            f"Domains: {shown}; held-out {metric} {trial.gain:+.2f} against one vector."
-        )
+        metric = self.trainer.problem.metric
+        gain = f"{metric.name} {metric.shown(trial.gain):+.{metric.digits}f}"
+        self.remarks.append(f"Domains: {shown}; held-out {gain} against one vector.")
         return replace(partition, prior=trial.prior)
 
     def _members(self, partition: Partition) -> dict[str, np.ndarray]:

@@ -5,8 +5,8 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from rerank.metrics import Metric
 from rerank.progress import progress
-from rerank.ragged import argmax
 from rerank.training.fit import Trainer
 from rerank.training.line_search import Direction, line_search
 from rerank.training.problem import Problem, Step
@@ -89,8 +89,8 @@ def cross_validate_groupings(
     """Try each grouping, keyed by its number of groups."""
     problem, settings = trainer.problem, trainer.settings
     numbers = fold_numbers(len(problem), settings)
-    plain = np.empty(len(problem), np.int64)
-    picks = {count: {prior: plain.copy() for prior in PRIORS} for count in groupings}
+    plain = np.empty((len(problem), problem.metric.width))
+    outcomes = {count: {prior: plain.copy() for prior in PRIORS} for count in groupings}
     with progress(
         settings, "cross-validating domains", total=settings.folds * len(groupings)
     ) as bar:
@@ -98,20 +98,18 @@ def cross_validate_groupings(
             is_held = numbers == fold
             kept, held = split(problem, is_held)
             start = trainer.refit(kept, base) if refit_base else base
-            plain[is_held] = held.rows[argmax(held.scores(Step(start)), held.offsets)]
+            plain[is_held] = held.outcomes(held.scores(Step(start)))
             for count, grouping in groupings.items():
                 groups = grouping(np.flatnonzero(~is_held))
                 vectors = Vectors.fit(trainer, kept, start, groups[~is_held], count)
-                for prior, rows in picks[count].items():
+                for prior, own in outcomes[count].items():
                     scores = grouped_scores(held, vectors.shrunk(prior), groups[is_held])
-                    rows[is_held] = held.rows[argmax(scores, held.offsets)]
+                    own[is_held] = held.outcomes(scores)
                 bar.update()
-    return {count: _best_trial(problem, own, plain) for count, own in picks.items()}
+    return {count: _best_trial(problem.metric, own, plain) for count, own in outcomes.items()}
 
 
-def _best_trial(problem: Problem, picks: Mapping[int, np.ndarray], plain: np.ndarray) -> Trial:
-    def score(rows: np.ndarray) -> float:
-        return float(problem.metric.score(problem.judged.totals(rows)))
-
-    prior = max(picks, key=lambda prior: score(picks[prior]))
-    return Trial(prior, score(picks[prior]), *problem.judged.compare(picks[prior], plain))
+def _best_trial(metric: Metric, outcomes: Mapping[int, np.ndarray], plain: np.ndarray) -> Trial:
+    scores = {prior: float(metric.score(own.sum(axis=0))) for prior, own in outcomes.items()}
+    prior = max(scores, key=scores.__getitem__)
+    return Trial(prior, scores[prior], *metric.compare_outcomes(outcomes[prior], plain))

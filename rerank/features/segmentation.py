@@ -16,7 +16,7 @@ from rerank.formats.scanning import (
     scan_digits,
     skip_blanks,
 )
-from rerank.hashing import EMPTY_HASH, combine, hash_byte, number_keys
+from rerank.hashing import combine, hash_span, number_keys
 from rerank.lists import Lists
 from rerank.ragged import owners
 from rerank.sparse import Sparse
@@ -86,8 +86,8 @@ def _scan(
             spans[count, 2], spans[count, 3] = text_starts[first], text_starts[stop] - 1
             text_left -= stop - first
             keys[count] = combine(
-                _hash_span(source[1], spans[count, 0], spans[count, 1]),
-                _hash_span(text[1], spans[count, 2], spans[count, 3]),
+                hash_span(source[1], spans[count, 0], spans[count, 1]),
+                hash_span(text[1], spans[count, 2], spans[count, 3]),
             )
             count, position = count + 1, skip_blanks(data, position)
         if source_left or text_left:
@@ -118,11 +118,3 @@ def _scan_range(data: np.ndarray, start: int) -> tuple[int, int, int]:
         return first, first + 1, end
     last, end = scan_digits(data, end + 1)
     return first, last + 1, end
-
-
-@helper
-def _hash_span(data: np.ndarray, start: int, stop: int) -> int:
-    state = EMPTY_HASH
-    for position in range(start, stop):
-        state = hash_byte(state, data[position])
-    return combine(state, 0)

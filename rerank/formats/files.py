@@ -1,6 +1,7 @@
 """Opening, chunking and safely replacing files."""
 
 import os
+import re
 import sys
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from contextlib import contextmanager
@@ -26,6 +27,10 @@ NOT_UTF8 = "this is not UTF-8 text; save the file as UTF-8"
 
 def display_name(path: FilePath) -> str:
     return "standard input" if str(path) == "-" else str(path)
+
+
+def uncompressed_name(path: FilePath) -> str:
+    return re.sub(r"\.(gz|bz2|xz|zst)$", "", Path(path).name)
 
 
 @contextmanager
@@ -69,6 +74,9 @@ class Chunk:
     file: str
     first_line: int
     lines: int
+
+    def is_blank(self) -> bool:
+        return re.search(rb"[^ \t\r\n]", self.data.data) is None
 
     def error(self, position: int, cause: str) -> RerankError:
         return at_line(

@@ -1,29 +1,36 @@
-"""Moses n-best files to `Lists`."""
+"""N-best lines with ||| between their fields, as Moses and its relatives write them."""
 
 import mmap
 import re
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator
+from itertools import chain
 from typing import TypeVar
 
 import numpy as np
 
 from rerank.errors import RerankError, quoted
-from rerank.formats.files import Chunk, FilePath, chunks, count_byte, display_name
+from rerank.formats.files import Chunk, count_byte
 from rerank.formats.moses_scan import (
     COLON,
     EQUALS,
-    MAX_ID,
-    MAX_MAGNITUDE,
+    Dialect,
     Fault,
     Labels,
     Rows,
     hash_name,
-    last_list_start,
     scan_rows,
 )
 from rerank.formats.numbers import NUMBER
 from rerank.hashing import number_keys
-from rerank.lists import UNLABELLED, Layout, Lists, group_ids, pool, require_same_features
+from rerank.lists import (
+    MAX_ID,
+    MAX_MAGNITUDE,
+    UNLABELLED,
+    Layout,
+    Lists,
+    group_ids,
+    require_same_features,
+)
 from rerank.parallel import threaded_map
 from rerank.ragged import offsets_of
 from rerank.sparse import Sparse
@@ -45,52 +52,36 @@ _CAUSES = {
     Fault.BAD_TOTAL: "expected one finite number as the total, but found {token}",
     Fault.LONE_RETURN: "a carriage return inside the line; lines must end with LF or CRLF",
 }
+DIALECTS = {
+    "moses": Dialect(),
+    "marian": Dialect(features_last=True),
+    "nematus": Dialect(has_total=False),
+    "cdec": Dialect(all_sparse=True),
+    "joshua": Dialect(all_sparse=True),
+}
 
 
-def read_nbest(
-    paths: Sequence[FilePath], *, distinct: bool = True, verbatim: bool = False
-) -> Lists:
-    """Pool files by sentence id. If `distinct`, rows that repeat text and features drop."""
-
-    def read(piece: tuple[Chunk, Layout]) -> tuple[Lists, np.ndarray]:
-        part = _parse(*piece, verbatim)
-        return part, part.row_hashes() if distinct else np.empty(0)
-
-    parts, hashes = zip(*threaded_map(read, _pieces(paths, len)), strict=True)
-    return pool(parts, hashes if distinct else None)
-
-
-def map_nbest(
-    function: Callable[[Lists], Result], path: FilePath, *, verbatim: bool = False
+def parse_chunks(
+    function: Callable[[Lists], Result], chunks: Iterable[Chunk], dialect: Dialect, verbatim: bool
 ) -> Iterator[Result]:
-    """Apply `function` to a file block by block. Adjacent rows with one id share a block."""
+    """Apply `function` to each chunk's rows, on all cores. The very first row sets the layout."""
+    filled = (chunk for chunk in chunks if not chunk.is_blank())
+    first = next(filled)
+    line = next(re.finditer(rb"[^ \t\r\n].*", first.data.data))
+    layout = _layout_of(first.text(*line.span()), dialect)
+    verbatim = verbatim and dialect.has_total
     return threaded_map(
-        lambda piece: function(pool([_parse(*piece, verbatim)])), _pieces([path], last_list_start)
+        lambda chunk: function(_parse(chunk, dialect, layout, verbatim)), chain([first], filled)
     )
 
 
-def _pieces(
-    paths: Iterable[FilePath], boundary: Callable[[np.ndarray], int]
-) -> Iterator[tuple[Chunk, Layout]]:
-    """The chunks that hold rows, each with the layout of the very first row."""
-    layout = None
-    for path in paths:
-        empty = True
-        for chunk in chunks(path, boundary):
-            first = re.search(rb"[^ \t\r\n].*", chunk.data.data)
-            if first:
-                if layout is None:
-                    layout = _layout_of(chunk.text(*first.span()))
-                empty = False
-                yield chunk, layout
-        if empty:
-            raise RerankError(f"{display_name(path)}: the file has no rows")
-
-
-def _layout_of(line: str) -> Layout:
+def _layout_of(line: str, dialect: Dialect) -> Layout:
     """The dense features of a line. What is malformed is left for `scan_rows` to report."""
+    if dialect.all_sparse:
+        return {}
     groups: list[list] = [[UNLABELLED, 0]]
-    for token in _TOKEN.findall("".join(line.split("|||")[2:3])):
+    fields = line.split("|||")[2:]
+    for token in _TOKEN.findall("".join(fields[-2:-1] if dialect.features_last else fields[:1])):
         if label := _LABEL.fullmatch(token):
             groups.append([label[1] or label[2], int(label[3] is not None)])
         else:
@@ -106,7 +97,7 @@ def _layout_of(line: str) -> Layout:
     return layout
 
 
-def _parse(chunk: Chunk, layout: Layout, verbatim: bool) -> Lists:
+def _parse(chunk: Chunk, dialect: Dialect, layout: Layout, verbatim: bool) -> Lists:
     data, room = chunk.data, chunk.lines
     names = [np.frombuffer(bytearray(label.encode()), np.uint8) for label in layout]
     labels = Labels(
@@ -124,9 +115,9 @@ def _parse(chunk: Chunk, layout: Layout, verbatim: bool) -> Lists:
         sparse_names=_room(3 * entries, np.int64).reshape(entries, 3),
         marks=np.empty((room, 4), np.int64),
     )
-    rows, fault, position = scan_rows(data, labels, out)
+    rows, fault, position = scan_rows(data, dialect, labels, out)
     if fault:
-        raise _explain(chunk, layout, Fault(fault), position)
+        raise _explain(chunk, dialect, layout, Fault(fault), position)
 
     text = Texts(out.text_offsets[: rows + 1], out.text[: out.text_offsets[rows]])
     entries = out.sparse_offsets[rows]
@@ -142,7 +133,17 @@ def _parse(chunk: Chunk, layout: Layout, verbatim: bool) -> Lists:
     )
     spans = out.marks[:rows].T.reshape(2, 2, rows) if verbatim else ()
     around = tuple(Texts.from_spans(data, starts, stops) for starts, stops in spans)
-    return Lists(*group_ids(out.ids[:rows]), text, layout, out.dense[:rows], sparse, around)
+    ids, offsets = group_ids(out.ids[:rows])
+    return Lists(
+        ids,
+        offsets,
+        text,
+        layout,
+        out.dense[:rows],
+        sparse,
+        around,
+        absent_is_zero=dialect.all_sparse,
+    )
 
 
 def _room(count: int, dtype: type[np.generic]) -> np.ndarray:
@@ -152,7 +153,9 @@ def _room(count: int, dtype: type[np.generic]) -> np.ndarray:
     return np.frombuffer(mmap.mmap(-1, size + 1, access=mmap.ACCESS_COPY), dtype, count)
 
 
-def _explain(chunk: Chunk, layout: Layout, fault: Fault, position: int) -> RerankError:
+def _explain(
+    chunk: Chunk, dialect: Dialect, layout: Layout, fault: Fault, position: int
+) -> RerankError:
     data = chunk.data.tobytes()
     end = data.index(b"\n", position)
     line = chunk.text(data.rfind(b"\n", 0, position) + 1, end)
@@ -160,11 +163,13 @@ def _explain(chunk: Chunk, layout: Layout, fault: Fault, position: int) -> Reran
     found = (
         rest.split("|||")[0].strip() if fault == Fault.BAD_TOTAL else _TOKEN.findall(rest + " …")[0]
     )
-    if fault > Fault.FEW_FIELDS and line.count("|||") < 3:
+    if fault > Fault.FEW_FIELDS and line.count("|||") < 2 + dialect.has_total:
         fault = Fault.FEW_FIELDS
+    if fault == Fault.FEW_FIELDS and not dialect.has_total:
+        return chunk.error(position, "expected `id ||| text ||| scores`, as on the first line")
     if fault in (Fault.WRONG_WIDTH, Fault.UNKNOWN_LABEL):
         try:
-            require_same_features(layout, "the first row", _layout_of(line), "this row")
+            require_same_features(layout, "the first row", _layout_of(line, dialect), "this row")
         except RerankError as difference:
             return chunk.error(position, str(difference))
     return chunk.error(position, _CAUSES[fault].format(token=quoted(found)))

@@ -19,11 +19,10 @@ from rerank.formats.scanning import (
     skip_blanks,
 )
 from rerank.hashing import EMPTY_HASH, byte_at, hash_byte
+from rerank.lists import MAX_ID, MAX_MAGNITUDE
 from rerank.texts import NEWLINE
 
 EQUALS, COLON, UNDERSCORE, COMMA = b"=:_,"
-MAX_ID = 100_000_000
-MAX_MAGNITUDE = 1e100  # Squares and sums of squares must stay finite.
 
 
 class Fault(IntEnum):
@@ -38,6 +37,12 @@ class Fault(IntEnum):
     SPARSE_WIDTH = 8
     BAD_TOTAL = 9
     LONE_RETURN = 10
+
+
+class Dialect(NamedTuple):
+    has_total: bool = True
+    features_last: bool = False  # Other fields come between the text and the features.
+    all_sparse: bool = False
 
 
 class Labels(NamedTuple):
@@ -61,7 +66,9 @@ class Rows(NamedTuple):
 
 
 @kernel
-def scan_rows(data: np.ndarray, labels: Labels, out: Rows) -> tuple[int, int, int]:
+def scan_rows(
+    data: np.ndarray, dialect: Dialect, labels: Labels, out: Rows
+) -> tuple[int, int, int]:
     """Fill `out`. Returns the number of rows, a `Fault`, and the position that it concerns."""
     filled = np.empty(len(labels.hashes), np.int64)
     row = position = 0
@@ -86,9 +93,14 @@ def scan_rows(data: np.ndarray, labels: Labels, out: Rows) -> tuple[int, int, in
         if not at_separator(data, position):
             return row, Fault.FEW_FIELDS.value, start
 
-        fault, position = _scan_features(data, position + 3, labels, filled, out, row)
+        if dialect.features_last:
+            position = _last_separator_but_one(data, position)
+        fault, position = _scan_features(data, position + 3, dialect, labels, filled, out, row)
         if fault:
             return row, fault, position
+        if not dialect.has_total:
+            row += 1
+            continue
 
         total = skip_blanks(data, position + 3)
         _, total_end = scan_number(data, total)
@@ -106,6 +118,16 @@ def scan_rows(data: np.ndarray, labels: Labels, out: Rows) -> tuple[int, int, in
         marks[row, 0], marks[row, 1], marks[row, 2], marks[row, 3] = start, total, total_end, end
         row += 1
     return row, Fault.NONE.value, 0
+
+
+@helper
+def _last_separator_but_one(data: np.ndarray, position: int) -> int:
+    earlier = last = position
+    while byte_at(data, position) != NEWLINE:
+        if at_separator(data, position):
+            earlier, last, position = last, position, position + 2
+        position += 1
+    return earlier
 
 
 @helper
@@ -149,7 +171,13 @@ def _skip_marker(data: np.ndarray, start: int) -> int:
 
 @helper
 def _scan_features(
-    data: np.ndarray, position: int, labels: Labels, filled: np.ndarray, out: Rows, row: int
+    data: np.ndarray,
+    position: int,
+    dialect: Dialect,
+    labels: Labels,
+    filled: np.ndarray,
+    out: Rows,
+    row: int,
 ) -> tuple[int, int]:
     """Returns a `Fault` and its position, or 0 and the end of the field."""
     hashes, starts = labels
@@ -168,6 +196,7 @@ def _scan_features(
             key, underscored, name_end = _scan_label(data, name)
             if name_end == name:
                 return Fault.NOT_A_NUMBER.value, name
+            underscored |= dialect.all_sparse
             position = skip_blanks(data, name_end + 1)
             value, end = scan_number(data, position)
         found = _find_label(hashes, key, label + 1)
@@ -191,7 +220,7 @@ def _scan_features(
             dense[np.uint64(row), np.uint64(filled[label])] = value
             filled[label] += 1
             value, end = scan_number(data, position)
-    if not at_separator(data, position):
+    if at_separator(data, position) != dialect.has_total:
         return Fault.FEW_FIELDS.value, field
     for label in range(len(hashes)):
         if filled[label] != starts[label + 1]:

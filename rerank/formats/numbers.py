@@ -8,7 +8,7 @@ import numpy as np
 from rerank.errors import at_line, quoted
 
 # Stricter than `float`, which also takes nan, 1_000 and the digits of other scripts.
-NUMBER = r"[-+]?(?:[0-9]+\.?[0-9]*|\.[0-9]+)(?:[eE][-+]?[0-9]+)?"
+NUMBER = r"[-+]?(?:[0-9]++(?:\.[0-9]*+)?|\.[0-9]+)(?:[eE][-+]?[0-9]+)?"
 
 
 def parse_number(token: str, path: object, line: int) -> float:

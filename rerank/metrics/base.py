@@ -1,89 +1,192 @@
 """What a metric must provide. Every method and report is written against this."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
-from typing import Any, ClassVar
+from typing import Any
 
 import numpy as np
 
 from rerank.compiled import callback, helper, kernel
-from rerank.metrics.tokenize import tokenized
+from rerank.lists import Lists
+from rerank.metrics.pairs import Pairs
+from rerank.metrics.tokenize import tokenized, without_markup
 from rerank.parallel import over_ranges
+from rerank.ragged import Selection, argmax
 from rerank.texts import Texts
+from rerank.version import __version__
 
 # One `Texts` for each reference file, with a line for each input.
 References = Sequence[Texts]
 
 
-@dataclass(frozen=True)
 class Metric(ABC):
-    tokenize: str = "none"
-    lowercase: bool = False
+    name: str
+    width: int  # How many statistics a row has
+    size_column: int  # The one that gives a list's weight in the corpus
+    length_column: int | None = None  # The one that gives the output's length
+    sign = 1  # −1 if people read the score negated, as an error rate
+    digits = 2
+    conventions = ""  # For the signature
+    needs_references = False
 
-    name: ClassVar[str]
-    # The statistics that hold the output's length, and the sentence's weight in the corpus.
-    length_column: ClassVar[int]
-    size_column: ClassVar[int]
+    # formula(totals, softness, width): the score of summed statistics; higher is better.
+    # It uses only `totals[i]` and arithmetic operators, so that it serves NumPy arrays, torch's
+    # autograd and compiled kernels. `softness` is the relative width over which to round off any
+    # corner, for optimisers that follow gradients.
+    formula: Callable[[Any, float, int], Any]
 
     @abstractmethod
-    def statistics(
-        self, text: Texts, ids: np.ndarray, offsets: np.ndarray, references: References
+    def statistics(self, lists: Lists, references: References) -> np.ndarray:
+        """Float32 [rows, width]."""
+
+    def outcomes(
+        self, statistics: np.ndarray, scores: np.ndarray, offsets: np.ndarray
     ) -> np.ndarray:
-        """Float32 [rows, statistics], where rows `offsets[i]:offsets[i + 1]` answer `ids[i]`."""
+        """[lists, width]: what each list adds to the corpus when ranked by `scores`."""
+        return statistics[argmax(scores, offsets)].astype(np.float64)
 
-    @staticmethod
-    @abstractmethod
-    def formula(totals: Any, softness: float) -> Any:
-        """The score of summed statistics; higher is better.
+    def unanswered(self, ids: np.ndarray, references: References) -> np.ndarray:
+        """[ids, width]: what inputs without a list add."""
+        return np.zeros((len(ids), self.width))
 
-        Use only `totals[i]` and arithmetic operators, so that the one formula serves NumPy arrays,
-        torch's autograd and compiled kernels. `softness` is the relative width over which to
-        round off any corner, for optimisers that follow gradients.
-        """
+    def background(self, typical: np.ndarray) -> np.ndarray:
+        """Statistics to add to a row's, so that it can be scored by itself."""
+        return typical
 
-    @abstractmethod
     def signature(self, references: int) -> str:
         """All that is needed to reproduce a score."""
+        return "|".join(
+            filter(
+                None,
+                (self.name, self._options(references), self.conventions, f"rerank:{__version__}"),
+            )
+        )
+
+    def _options(self, references: int) -> str:
+        return ""
+
+    def terms(self) -> list[tuple[float, "Metric", int]]:
+        """The weighted formulas that make up the score, each with its first column."""
+        return [(1.0, self, 0)]
+
+    def smooth_score(self, totals: Any, softness: float) -> Any:
+        """[width, ...] to [...], for arrays or tensors."""
+        return sum(
+            weight * part.formula(totals[start:], softness, part.width)
+            for weight, part, start in self.terms()
+        )
 
     def score(self, statistics: np.ndarray) -> Any:
-        """[..., statistics] to [...]."""
-        return self.formula(np.moveaxis(np.asarray(statistics, np.float64), -1, 0), 0.0)
+        """[..., width] to [...]."""
+        return self.smooth_score(np.moveaxis(np.asarray(statistics, np.float64), -1, 0), 0.0)
 
-    def length_ratio(self, totals: np.ndarray) -> float:
+    def compare_outcomes(self, ours: np.ndarray, theirs: np.ndarray) -> tuple[float, float]:
+        """How much more `ours` score than `theirs`; and that in standard errors, from how it varies
+        when each list in turn is left out (the jackknife)."""
+        without = self.score(ours.sum(axis=0) - ours) - self.score(theirs.sum(axis=0) - theirs)
+        error = float(np.std(without) * np.sqrt(len(ours) - 1))
+        gain = float(self.score(ours.sum(axis=0)) - self.score(theirs.sum(axis=0)))
+        return gain, gain / error if error else 0.0
+
+    def text(self, score: float) -> str:
+        return f"{self.shown(score):.{self.digits}f}"
+
+    def shown(self, score: float) -> float:
+        """A score as people read it."""
+        return self.sign * float(score) + 0.0
+
+    def compiled(self) -> tuple:
+        """The score in the form that `score_with` takes."""
+        weights, parts, starts = zip(*self.terms(), strict=True)
+        return (
+            tuple(callback(part.formula) for part in parts),
+            weights,
+            starts,
+            tuple(p.width for p in parts),
+        )
+
+    def length_ratio(self, totals: np.ndarray) -> float | None:
+        if self.length_column is None:
+            return None
         return float(totals[self.length_column] / (totals[self.size_column] or 1))
 
     def scores_with(
         self, statistics: np.ndarray, offsets: np.ndarray, backgrounds: np.ndarray
     ) -> np.ndarray:
         """The score of each row when added to its list's row of `backgrounds`."""
-        scores, formula = np.empty(len(statistics)), callback(self.formula)
+        scores, compiled = np.empty(len(statistics)), self.compiled()
 
         def score(start: int, stop: int) -> None:
             _score_lists(
-                formula, statistics, offsets[start : stop + 1], backgrounds[start:], scores
+                compiled, statistics, offsets[start : stop + 1], backgrounds[start:], scores
             )
 
         over_ranges(score, len(offsets) - 1, grain=500)
         return scores
 
+
+@dataclass(frozen=True)
+class TextMetric(Metric):
+    """A metric that compares a row's text with references."""
+
+    tokenize: str = "none"
+    lowercase: bool = False
+    remove: tuple[str, ...] = ()
+
+    needs_references = True
+    always_lowercase = False
+
+    @abstractmethod
+    def compare(self, pairs: Pairs) -> np.ndarray: ...
+
+    def statistics(self, lists: Lists, references: References) -> np.ndarray:
+        return self.compare(self._pairs(lists.text, lists.ids, lists.offsets, references))
+
+    def unanswered(self, ids: np.ndarray, references: References) -> np.ndarray:
+        return self.compare(
+            self._pairs(
+                Texts.from_lines(b"\n" * len(ids)), ids, np.arange(len(ids) + 1), references
+            )
+        )
+
     def prepared(self, text: Texts) -> Texts:
-        return tokenized(text, self.tokenize, self.lowercase)
+        return tokenized(
+            without_markup(text, self.remove),
+            self.tokenize,
+            self.lowercase or self.always_lowercase,
+        )
+
+    def _pairs(
+        self, text: Texts, ids: np.ndarray, offsets: np.ndarray, references: References
+    ) -> Pairs:
+        lines = (ids[:, None] + len(references[0]) * np.arange(len(references))).ravel()
+        wanted = Texts.gather(references, Selection([len(own) for own in references], lines))
+        return Pairs(self.prepared(text), offsets, self.prepared(wanted), len(references))
+
+    def _options(self, references: int) -> str:
+        case = "lc" if self.lowercase or self.always_lowercase else "mixed"
+        removed = f"|remove:{','.join(self.remove)}" if self.remove else ""
+        return f"nrefs:{references}|case:{case}|tok:{self.tokenize}{removed}"
 
 
 @helper
 def score_with(
-    formula: Any, statistics: np.ndarray, row: int, background: np.ndarray, scratch: np.ndarray
+    compiled: tuple, statistics: np.ndarray, row: int, background: np.ndarray, scratch: np.ndarray
 ) -> float:
-    """The score of `background` plus one row. `formula` is the metric's, through `callback`."""
+    """The score of `background` plus one row."""
+    formulas, weights, starts, widths = compiled
     for column in range(len(scratch)):
         scratch[column] = background[column] + statistics[row, column]
-    return formula(scratch.ctypes, 0.0)
+    score = 0.0
+    for term in range(len(formulas)):
+        score += weights[term] * formulas[term](scratch[starts[term] :].ctypes, 0.0, widths[term])
+    return score
 
 
 @kernel
 def _score_lists(
-    formula: Any,
+    compiled: tuple,
     statistics: np.ndarray,
     offsets: np.ndarray,
     backgrounds: np.ndarray,
@@ -93,4 +196,4 @@ def _score_lists(
     for index in range(len(offsets) - 1):
         background = backgrounds[index]
         for row in range(offsets[index], offsets[index + 1]):
-            scores[row] = score_with(formula, statistics, row, background, scratch)
+            scores[row] = score_with(compiled, statistics, row, background, scratch)

@@ -6,8 +6,9 @@ from itertools import pairwise
 
 import numpy as np
 
+from rerank.errors import RerankError
 from rerank.lists import Lists
-from rerank.metrics.base import Metric, References
+from rerank.metrics.base import Metric, References, TextMetric
 from rerank.metrics.words import hash_sentences
 from rerank.ragged import argmax, members
 from rerank.texts import Texts
@@ -25,7 +26,7 @@ class Judged:
 
     @classmethod
     def of(cls, lists: Lists, references: References, metric: Metric) -> "Judged":
-        statistics = metric.statistics(lists.text, lists.ids, lists.offsets, references)
+        statistics = metric.statistics(lists, references)
         return cls(lists, references, metric, statistics)
 
     @property
@@ -39,22 +40,34 @@ class Judged:
 
     @cached_property
     def is_reference(self) -> np.ndarray:
+        metric = self.metric
+        if not isinstance(metric, TextMetric):
+            raise RerankError(f"with {metric.name} there is no reference to reach")
+
         def hashes(text: Texts) -> np.ndarray:
-            prepared = self.metric.prepared(text)
+            prepared = metric.prepared(text)
             return hash_sentences(prepared.data, prepared.offsets)
 
         own, ids = hashes(self.lists.text), self.lists.row_ids
         return np.any([own == hashes(reference)[ids] for reference in self.references], axis=0)
 
-    def totals(self, rows: np.ndarray) -> np.ndarray:
-        return self.statistics[rows].sum(axis=0, dtype=np.float64)
+    @property
+    def inputs(self) -> int:
+        return len(self.references[0]) if self.references else len(self.lists)
+
+    def outcomes(self, scores: np.ndarray) -> np.ndarray:
+        return self.metric.outcomes(self.statistics, scores, self.lists.offsets)
+
+    def score(self, scores: np.ndarray) -> float:
+        """The corpus score of the lists, ranked by `scores`."""
+        return float(self.metric.score(self.outcomes(scores).sum(axis=0)))
 
     def unanswered(self) -> np.ndarray:
-        """The summed statistics of empty output for the inputs that have no list."""
-        ids = np.setdiff1d(np.arange(len(self.references[0])), self.lists.ids, assume_unique=True)
-        empty = Texts.from_lines(b"\n" * len(ids))
-        statistics = self.metric.statistics(empty, ids, np.arange(len(ids) + 1), self.references)
-        return statistics.sum(axis=0, dtype=np.float64)
+        """The outcomes of empty output, for the inputs that have references but no list."""
+        count = self.inputs if self.references else 0
+        return self.metric.unanswered(
+            np.setdiff1d(np.arange(count), self.lists.ids), self.references
+        )
 
     def select(self, lists: np.ndarray) -> "Judged":
         """The lists at the given positions, as a corpus of their own."""
@@ -67,29 +80,22 @@ class Judged:
         lists = replace(self.lists, ids=np.arange(len(ids)), inputs=self.lists.inputs.take(ids))
         return replace(self, lists=lists, references=[own.take(ids) for own in self.references])
 
-    def compare(self, rows: np.ndarray, others: np.ndarray) -> tuple[float, float]:
-        """How much more `rows` score than `others`; and that in standard errors, from how it varies
-        when each list in turn is left out (the jackknife)."""
-        score = self.metric.score
-        ours, theirs = (score(self.totals(own) - self.statistics[own]) for own in (rows, others))
-        error = float(np.std(ours - theirs) * np.sqrt(len(rows) - 1))
-        gain = float(score(self.totals(rows)) - score(self.totals(others)))
-        return gain, gain / error if error else 0.0
-
     @cached_property
     def oracle(self) -> np.ndarray:
-        """Rows that together score as well as we can find; the exact optimum is intractable.
+        """Scores that rank as well as we can find; the exact optimum is intractable.
 
         Each list takes the row that is best beside the other lists' current rows. Lists move a
         block at a time, since all at once they would overshoot the best length.
         """
-        rows = self.lists.offsets[:-1].copy()
+        rows, scores = self.lists.offsets[:-1].copy(), np.empty(self.lists.rows)
         bounds = np.unique(np.linspace(0, len(rows), _ORACLE_BLOCKS + 1).astype(int))
         for start, stop in list(pairwise(bounds)) * _ORACLE_ROUNDS:
             offsets = self.lists.offsets[start : stop + 1]
-            own, local = self.statistics[offsets[0] : offsets[-1]], offsets - offsets[0]
-            others = self.totals(rows) - self.statistics[rows[start:stop]]
-            rows[start:stop] = offsets[0] + argmax(
-                self.metric.scores_with(own, local, others), local
+            own, local = slice(offsets[0], offsets[-1]), offsets - offsets[0]
+            others = (
+                self.statistics[rows].sum(axis=0, dtype=np.float64)
+                - self.statistics[rows[start:stop]]
             )
-        return rows
+            scores[own] = self.metric.scores_with(self.statistics[own], local, others)
+            rows[start:stop] = offsets[0] + argmax(scores[own], local)
+        return scores

@@ -1,6 +1,7 @@
 """sacreBLEU's tokenisers, called once for each distinct word where that gives the same result."""
 
-from collections.abc import Callable
+import re
+from collections.abc import Callable, Sequence
 from functools import cache
 
 import numpy as np
@@ -15,6 +16,27 @@ from rerank.texts import NEWLINE, Texts
 # The others look past a word: at its neighbours, or at whether it starts or ends the line.
 _WORD_BY_WORD = ("none", "13a", "char")
 _BLOCK_LINES = 20_000
+# What `--remove` deletes, in this order.
+_MARKUP = {
+    "markers": rb"(?<![^ \n])\|\d+-\d+(,[^|\n]*)?\| ?",
+    "factors": rb"(?<=[^ \n])\|[^ \n]*",
+    "bpe": rb"@@( |(?=\n))",
+}
+_WORD_START = "▁".encode()
+
+
+def without_markup(text: Texts, kinds: Sequence[str]) -> Texts:
+    if not kinds:
+        return text
+    data = text.data.tobytes()
+    for kind, pattern in _MARKUP.items():
+        if kind in kinds:
+            data = re.sub(pattern, b"", data)
+    if "sentencepiece" in kinds and _WORD_START in data:  # Plain references have no pieces to join.
+        data = (b"\n" + data.replace(b" ", b"").replace(_WORD_START, b" ")).replace(b"\n ", b"\n")[
+            1:
+        ]
+    return Texts.from_lines(data)
 
 
 def tokenized(text: Texts, name: str, lowercase: bool) -> Texts:

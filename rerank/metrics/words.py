@@ -1,9 +1,15 @@
-"""Splitting UTF-8 bytes into words exactly where Python's `str.split` does."""
+"""Splitting UTF-8 bytes into words, exactly where Python's `str.split` does, or into characters."""
+
+import string
 
 import numpy as np
 
 from rerank.compiled import helper, kernel
-from rerank.hashing import EMPTY_HASH, byte_at, combine, hash_byte
+from rerank.hashing import EMPTY_HASH, byte_at, combine, hash_byte, hash_span
+
+# What a metric counts. CHARACTERS takes in the spaces between words, and LETTERS does not.
+WORDS, WORDS_AND_PUNCTUATION, LETTERS, CHARACTERS = range(4)
+_IS_PUNCTUATION = np.isin(np.arange(256), list(string.punctuation.encode()))
 
 
 @helper
@@ -41,15 +47,39 @@ def next_word(data: np.ndarray, position: int, stop: int) -> tuple[int, int, int
 
 
 @helper
-def hash_words(data: np.ndarray, position: int, stop: int, hashes: np.ndarray) -> int:
-    """Fill `hashes` with a line's words, and count them."""
+def hash_units(unit: int, data: np.ndarray, position: int, stop: int, hashes: np.ndarray) -> int:
+    """Fill `hashes` with a line's words or characters, and count them."""
     count = 0
     while True:
+        last_end = position
         start, position, state = next_word(data, position, stop)
         if start == stop:
             return count
-        hashes[np.uint64(count)] = state
-        count += 1
+        if unit == WORDS:
+            hashes[np.uint64(count)] = state
+            count += 1
+        elif unit == WORDS_AND_PUNCTUATION:
+            count = _split_punctuation(data, start, position, hashes, count)
+        else:
+            start = last_end if unit == CHARACTERS and count else start
+            for place in range(start, position):
+                byte = byte_at(data, place)
+                continues = byte & 0xC0 == 0x80
+                count += not continues
+                hashes[count - 1] = hashes[count - 1] << 8 | byte if continues else byte
+
+
+@helper
+def _split_punctuation(
+    data: np.ndarray, start: int, end: int, hashes: np.ndarray, count: int
+) -> int:
+    """As chrF++ does: split off one mark, from the end if it can."""
+    cut = end - 1 if _IS_PUNCTUATION[data[end - 1]] else start + _IS_PUNCTUATION[data[start]]
+    for first, last in ((start, cut), (cut, end)):
+        if first < last:
+            hashes[count] = hash_span(data, first, last)
+            count += 1
+    return count
 
 
 @kernel

@@ -44,15 +44,25 @@ class Model:
 
         Under max-translation, each row gets the score of all the rows with its text together.
         """
-        layout = self.weights.named_for(lists.layout).layout
-        lists = (lists.in_layout if self.network else lists.matching)(layout, "the model")
+        own = self.weights.for_lists(lists)
+        if (
+            lists.absent_is_zero
+            and not own.dense
+            and own.sparse.keys().isdisjoint(lists.sparse.names)
+        ):
+            raise RerankError(f"the lists have none of the model's features: {listed(own.sparse)}")
+        lists = (
+            lists.in_layout(self.weights.layout, "the model")
+            if self.network
+            else lists.matching(own.layout, "the model")
+        )
         shares, lists = self.domains.shares(lists.inputs, lists.ids), self.recomputed(lists)
         scores = np.zeros(lists.rows)
         for share, weights in zip(
             shares.T, [self.weights, *self.domains.weights.values()], strict=True
         ):
             if share.any():
-                vector = weights.named_for(lists.layout).vector(lists)
+                vector = weights.for_lists(lists).vector(lists)
                 scores += np.repeat(share, lists.sizes) * linear_scores(
                     lists.dense, vector, lists.sparse
                 )

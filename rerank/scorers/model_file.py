@@ -18,7 +18,7 @@ MODEL_FILE = "model.json"
 
 
 class _Version(msgspec.Struct):
-    format_version: int
+    format_version: int | None = None
 
 
 class _Router(msgspec.Struct, forbid_unknown_fields=True):
@@ -27,7 +27,8 @@ class _Router(msgspec.Struct, forbid_unknown_fields=True):
     weights: dict[str, list[float]]  # By domain, one for each term
 
 
-class _Saved(_Version, omit_defaults=True, forbid_unknown_fields=True):
+class _Saved(msgspec.Struct, omit_defaults=True, forbid_unknown_fields=True):
+    format_version: int
     about: dict[str, Any]
     dense: dict[str, list[float]]
     sparse: dict[str, float]
@@ -62,6 +63,10 @@ def to_json(model: Any) -> bytes:
 def from_json(text: str) -> dict[str, Any]:
     """The fields of a `Model`. Raises `ValueError` or `TypeError` if the file is damaged."""
     version = msgspec.json.decode(text, type=_Version).format_version
+    if version is None:  # Plain weights, as `export --format json` writes them
+        return {
+            "weights": Weights.of(msgspec.json.decode(text, type=dict[str, float | list[float]]))
+        }
     if version != FORMAT_VERSION:
         raise ValueError(f"its format is version {version}, not {FORMAT_VERSION}; upgrade rerank")
     saved = msgspec.json.decode(text, type=_Saved)

@@ -28,7 +28,7 @@ class Anchors:
     ) -> "Anchors":
         anchors = _best_rows(dense, offsets, weights)
         centre, deviation = anchors.mean(axis=0), (anchors - anchors[0]).std(axis=0)
-        return cls(weights, transform, centre, whitening(anchors - centre, deviation))
+        return cls(weights, transform, centre, whitening(anchors - centre, deviation, len(anchors)))
 
     def inputs(self, dense: np.ndarray, offsets: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         """Differences [rows, columns] and contexts [lists, columns]."""

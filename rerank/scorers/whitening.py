@@ -3,10 +3,11 @@
 import numpy as np
 
 _RIDGE = 1e-3  # Keeps nearly duplicated columns from magnifying rounding noise.
+_SAFE_COLUMNS_PER_LIST, _SCARCITY = 0.2, 10
 _REDUNDANT = 1e-10  # Along a direction this flat, weights could grow large only to cancel.
 
 
-def whitening(sample: np.ndarray, deviation: np.ndarray) -> np.ndarray:
+def whitening(sample: np.ndarray, deviation: np.ndarray, lists: int) -> np.ndarray:
     """T such that the columns of `sample @ T` are uncorrelated, of variance 1, and as close to the
     originals as that allows (ZCA). The sample is centred. Columns of no `deviation` map to 0."""
     varying = np.flatnonzero(deviation)
@@ -17,6 +18,8 @@ def whitening(sample: np.ndarray, deviation: np.ndarray) -> np.ndarray:
     np.fill_diagonal(correlation, 1)  # Also for a column that happens not to vary in the sample.
     variances, axes = np.linalg.eigh(correlation)
     transform = np.zeros((len(deviation), len(deviation)))
-    decorrelate = (axes * (variances > _REDUNDANT) / np.sqrt(variances + _RIDGE)) @ axes.T
+    # With few lists for each column, the faint directions hold mostly noise, and stay faint.
+    ridge = _RIDGE + _SCARCITY * max(0, len(varying) / lists - _SAFE_COLUMNS_PER_LIST)
+    decorrelate = (axes * (variances > _REDUNDANT) / np.sqrt(variances + ridge)) @ axes.T
     transform[np.ix_(varying, varying)] = decorrelate / deviation[varying, None]
     return transform

@@ -123,8 +123,11 @@ class Trainer:
                 if self.validation:
                     scores["validation"] = self.validation.score(step)
                 where = {"phase": phase, "seed": settings.seed, "epoch": epoch}
-                self.history.append(where | scores | step.notes)
-                bar.set_postfix({name: f"{score:.2f}" for name, score in scores.items()}, False)
+                metric = self.problem.metric
+                self.history.append(
+                    where | step.notes | {n: metric.shown(s) for n, s in scores.items()}
+                )
+                bar.set_postfix({name: metric.text(score) for name, score in scores.items()}, False)
                 bar.update()
                 yield step, scores.get("validation", scores["train"])
 

@@ -17,6 +17,8 @@ _SAMPLE_ROWS = 50_000
 
 def length_direction(problem: Problem) -> Direction:
     """The unit vector of dense weights that best predicts length; for Moses, the word penalty."""
+    if problem.metric.length_column is None:
+        return Direction.of(problem, np.zeros(problem.width))
     rows, lists = spaced_sample(problem.offsets, _SAMPLE_ROWS)
     firsts = problem.offsets[lists]
     lengths = problem.statistics[:, problem.metric.length_column]

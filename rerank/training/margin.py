@@ -4,7 +4,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from rerank.compiled import callback, helper, vector_kernel
+from rerank.compiled import helper, vector_kernel
 from rerank.metrics.base import score_with
 from rerank.rows import add_row, clear_row, dot_row
 from rerank.training.problem import Problem, Step, widened
@@ -42,7 +42,7 @@ class MarginLearner:
         loss, spread = _pass(
             (problem.dense, problem.sparse.arrays),
             problem.offsets,
-            (callback(metric.formula), problem.statistics, metric.size_column, self.gain_unit),
+            (metric.compiled(), problem.statistics, metric.size_column, self.gain_unit),
             random.permutation(len(problem)),
             self.limits,
             self.state,
@@ -106,10 +106,10 @@ def background_gains(
     gains: np.ndarray,
 ) -> None:
     """score(background + row) × size. Without the size, gaps would vanish as background grows."""
-    formula, statistics, size_column, unit = judge
+    compiled, statistics, size_column, unit = judge
     size = (background[size_column] + statistics[start, size_column]) / unit
     for index in range(len(gains)):
-        gains[index] = size * score_with(formula, statistics, start + index, background, scratch)
+        gains[index] = size * score_with(compiled, statistics, start + index, background, scratch)
 
 
 @helper

@@ -9,7 +9,7 @@ import numpy as np
 
 from rerank.metrics import Metric
 from rerank.metrics.judged import Judged
-from rerank.ragged import argmax, members, offsets_of
+from rerank.ragged import members, offsets_of
 from rerank.rows import linear_scores
 from rerank.scorers.network import Anchors, Network
 from rerank.settings import Plan
@@ -100,9 +100,11 @@ class Problem:
             scores += step.network.scores(self.dense, self.contexts, self.offsets)
         return scores
 
+    def outcomes(self, scores: np.ndarray) -> np.ndarray:
+        return self.metric.outcomes(self.statistics, scores, self.offsets)
+
     def totals(self, scores: np.ndarray) -> np.ndarray:
-        """The summed statistics of the top rows."""
-        return self.statistics[argmax(scores, self.offsets)].sum(axis=0, dtype=np.float64)
+        return self.outcomes(scores).sum(axis=0)
 
     def centred(self, values: np.ndarray) -> np.ndarray:
         means = np.add.reduceat(values, self.offsets[:-1]) / self.sizes
@@ -132,8 +134,9 @@ class Problem:
         # A sentence is scored beside average ones. That smooths it, as adding one to BLEU's counts
         # would, but also smooths the brevity penalty, so it does not favour short output.
         firsts, metric = self.statistics[self.offsets[:-1]], self.metric
-        background = _BACKGROUND_SENTENCES * firsts.mean(axis=0, dtype=np.float64)
-        background[metric.size_column] = background[metric.length_column]
+        background = metric.background(
+            _BACKGROUND_SENTENCES * firsts.mean(axis=0, dtype=np.float64)
+        )
         scores = metric.scores_with(
             self.statistics, self.offsets, np.tile(background, (len(self), 1))
         )

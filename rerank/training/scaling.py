@@ -43,7 +43,7 @@ class Scaling:
         )
         dense = np.sqrt(variances.mean(axis=0))
         rows, owners = spaced_sample(lists.offsets, _SAMPLE_ROWS)
-        transform = whitening(lists.dense[rows] - means[owners], dense)
+        transform = whitening(lists.dense[rows] - means[owners], dense, len(lists))
 
         names = list(lists.sparse.names)
         changes = _changes(lists, np.arange(len(names), dtype=np.int32), np.ones(len(names)), names)

@@ -16,7 +16,7 @@ from rerank.training.problem import Method, Problem, Step
 def run(method: Method, problem: Problem, start: np.ndarray, settings: Plan) -> Iterator[Step]:
     """A method's steps, each with its length corrected if the method needs that."""
     steps = method.steps(problem, start, settings)
-    if not (settings.fit_length and method.misses_length):
+    if not (settings.fit_length and method.misses_length) or problem.metric.length_column is None:
         return steps
     direction = length_direction(problem)
     return (with_best_length(problem, step, direction) for step in steps)

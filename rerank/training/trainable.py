@@ -16,6 +16,7 @@ from rerank.training.lbfgs import minimise
 from rerank.training.problem import Problem, Step
 
 _ROUND_STEPS = 30
+_SMALL = 1_000_000  # Below this many values, threads spend more time waiting than working.
 
 Loss = Callable[..., Tensor]  # (scores, gains, *, mask), as in `rerank.losses`
 
@@ -23,7 +24,7 @@ Loss = Callable[..., Tensor]  # (scores, gains, *, mask), as in `rerank.losses`
 class Trainable(nn.Module):
     def __init__(self, problem: Problem, start: np.ndarray, settings: Plan) -> None:
         super().__init__()
-        torch.set_num_threads(thread_count())
+        torch.set_num_threads(thread_count() if problem.dense.size > _SMALL else 1)
         self.anchors = problem.anchors
         self.linear = Linear(start, problem.width)
         self.mlp = (

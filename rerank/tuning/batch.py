@@ -1,8 +1,8 @@
 """Decode, pool, train, repeat.
 
 Decoding is most of the cost, and lists made under poor weights are soon useless. So rounds stay
-small while training finds clear gains, and grow once it does not. The run ends when every sentence
-has been decoded under settled weights: more lists of the same kind would not help.
+small while training finds clear gains, and grow once it does not. The run ends when settled weights
+have decoded every sentence, and some twice: more lists of the same kind would not help.
 """
 
 import logging
@@ -26,6 +26,7 @@ from rerank.tuning.trust import within_reach
 log = logging.getLogger("rerank")
 
 _GROWTH = 3
+_SETTLED_PASSES = 1.5  # Beyond one, the nearly final weights get to show their own mistakes.
 _PATIENCE = 4  # Rounds of one size before it grows anyway
 # A gain on the lists that were trained on is always positive. Fewer standard errors are chance.
 _CLEAR_GAIN = 3.5
@@ -62,12 +63,14 @@ def tune_in_rounds(
         trained = train(judged, model, by_domain)
         new, step = within_reach(model.weights, trained, lists, settings.trust)
         # Judge by the global weights: domains are refitted every round, and always seem to gain.
-        after, before = (own.of_domain(GLOBAL).best_rows(lists) for own in (new, model))
-        settled = step < settings.trust and judged.compare(after, before)[1] < _CLEAR_GAIN
-        best = new.best_rows(replace(lists, inputs=task.inputs_for(new)))
-        decoded, pooled = task.metric.score(
-            np.stack([task.first_best(parts[-1]), judged.totals(best)])
-        ).tolist()
+        after, before = (
+            judged.outcomes(own.of_domain(GLOBAL).scores(lists)) for own in (new, model)
+        )
+        settled = (
+            step < settings.trust and task.metric.compare_outcomes(after, before)[1] < _CLEAR_GAIN
+        )
+        scores = new.scores(replace(lists, inputs=task.inputs_for(new)))
+        decoded, pooled = task.first_best(parts[-1]), task.metric.shown(judged.score(scores))
         seconds = time.monotonic() - began
         rounds.append(
             Round(len(rounds) + 1, size, decoded, pooled, lists.rows, step, bool(settled), seconds)
@@ -80,7 +83,7 @@ def tune_in_rounds(
 
 def next_size(rounds: Sequence[Round], sentences: int, settings: TuneSettings) -> int:
     """How many sentences to decode next; 0 to stop."""
-    waiting = sentences - sum(
+    waiting = round(_SETTLED_PASSES * sentences) - sum(
         done.sentences for done in takewhile(lambda r: r.settled, reversed(rounds))
     )
     if waiting <= 0 or len(rounds) >= settings.rounds:
@@ -93,7 +96,7 @@ def next_size(rounds: Sequence[Round], sentences: int, settings: TuneSettings) -
     if _is_last(rounds, settings):  # Every sentence gets a list.
         size = max(size, sentences - sum(done.sentences for done in rounds))
     # A small remainder is not worth another start of the decoder.
-    return waiting if 1.5 * size >= waiting else size
+    return min(sentences, waiting if 1.5 * size >= waiting else size)
 
 
 def _is_last(rounds: Sequence[Round], settings: TuneSettings) -> bool:

@@ -10,7 +10,7 @@ from typing import IO
 
 from rerank.errors import RerankError, listed
 from rerank.formats.files import FilePath, write_lines, write_text
-from rerank.formats.moses_nbest import read_nbest
+from rerank.formats.reading import read_lists
 from rerank.formats.weights_file import format_weights
 from rerank.lists import Lists
 from rerank.tuning.process import Process
@@ -92,7 +92,7 @@ def checked(
         return process.failure(cause) if process else RerankError(f"the decoder {cause}")
 
     try:
-        lists = output if isinstance(output, Lists) else read_nbest([output])
+        lists = output if isinstance(output, Lists) else read_lists([output])
     except RerankError as error:
         raise failure(f"gave no usable lists: {error}") from None
     if lists.ids[-1] >= len(sentences):

@@ -11,7 +11,7 @@ import numpy as np
 
 from rerank.formats.files import FilePath, read_text, write_all
 from rerank.formats.moses_ini import MosesIni
-from rerank.formats.moses_nbest import read_nbest
+from rerank.formats.reading import read_lists
 from rerank.formats.weights_file import parse_weights
 from rerank.lists import Lists
 from rerank.parallel import thread_count
@@ -146,6 +146,6 @@ class LoadedMoses:
         self.position += len(data)
         path = self.folder / "batch"
         path.write_bytes(data)
-        lists = read_nbest([path])
+        lists = read_lists([path])
         lists = replace(lists, ids=lists.ids - self.first_id)
         return lists.select(np.flatnonzero((lists.ids >= 0) & (lists.ids < count)))

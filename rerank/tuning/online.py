@@ -98,7 +98,7 @@ def tune_online(
             ]:
                 parts += stretch
                 done = (number - 1) * len(task) + sum(map(len, parts))
-                score = float(task.metric.score(task.first_best(pool(stretch))))
+                score = task.first_best(pool(stretch))
                 curve.append({"sentences": done, "decoded": score})
                 log.info(
                     "%s sentences: the latest decoded at %s %.2f",
@@ -109,8 +109,8 @@ def tune_online(
 
             lists = pool(parts)
             model, step = within_reach(model.weights, updater.result(lists), lists, 180)
-            totals = task.first_best(lists), task.judge(lists).totals(model.best_rows(lists))
-            decoded, trained = task.metric.score(np.stack(totals)).tolist()
+            decoded = task.first_best(lists)
+            trained = task.metric.shown(task.judge(lists).score(model.scores(lists)))
             rounds.append(
                 Round(
                     number,

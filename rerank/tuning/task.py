@@ -50,6 +50,8 @@ class Task:
         lists = replace(lists, inputs=Sentences(self.source, self.labels))
         return Judged.of(lists, self.references, self.metric).renumbered()
 
-    def first_best(self, lists: Lists) -> np.ndarray:
-        """The summed statistics of the decoder's own output."""
-        return self.judge(lists.take(lists.offsets[:-1])).statistics.sum(axis=0, dtype=np.float64)
+    def first_best(self, lists: Lists) -> float:
+        """The score of the decoder's own output, as people read it."""
+        return self.metric.shown(
+            self.judge(lists.take(lists.offsets[:-1])).score(np.zeros(len(lists)))
+        )

@@ -6,6 +6,7 @@ import pytest
 import torch
 from sacrebleu.metrics import BLEU
 
+from rerank import Lists
 from rerank.metrics import Bleu
 from rerank.metrics.bleu import bleu
 from rerank.texts import Texts
@@ -38,9 +39,8 @@ def sentence(generator):
 
 
 def statistics(metric, hypotheses, references):
-    ids = np.arange(len(hypotheses))
-    texts = [Texts.of(lines) for lines in references]
-    return metric.statistics(Texts.of(hypotheses), ids, np.arange(len(ids) + 1), texts)
+    lists = Lists.from_rows(np.arange(len(hypotheses)), Texts.of(hypotheses))
+    return metric.statistics(lists, [Texts.of(lines) for lines in references])
 
 
 @pytest.mark.parametrize("tokenize", ["none", "13a", "intl", "char", "zh"])

@@ -29,7 +29,7 @@ def test_statistics_equal_the_extractors(moses, data, tmp_path, nbest, reference
     )
     lists = rerank.read_lists(data / nbest, distinct=False)
     texts = [Texts.of(read_lines(data / name)) for name in references]
-    ours = Bleu().statistics(lists.text, lists.ids, lists.offsets, texts)
+    ours = Bleu().statistics(lists, texts)
     assert np.array_equal(ours, np.loadtxt(tmp_path / "scores", comments="SCORES"))
 
 

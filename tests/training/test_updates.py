@@ -5,7 +5,6 @@ import pytest
 from numba import njit
 
 from helpers import TOY_GAINS, TOY_WEIGHTS, made_up, problem_of, telling_sparse, toy_kernel_features
-from rerank.compiled import callback
 from rerank.metrics import Bleu
 from rerank.training import margin
 from rerank.training.methods import adagrad
@@ -46,7 +45,7 @@ def test_margin_then_spread(limits, expected):
 
 def test_mira_gain():
     statistics, gains = np.array([[4, 4, 3, 3, 2, 2, 1, 1, 5]], np.float32), np.empty(1)
-    judge = callback(Bleu.formula), statistics, Bleu.size_column, 100.0
+    judge = Bleu().compiled(), statistics, Bleu.size_column, 100.0
     background_gains(judge, 0, np.ones(9), np.empty(9), gains)
     assert gains[0] == pytest.approx(4.912385)
 

@@ -72,7 +72,7 @@ def _corpus_risk(problem: Problem, batches: Sequence[Batch]) -> Risk:
         expected = torch.cat(
             [expected_statistics(own, b.statistics, mask=b.mask) for own, b in pairs]
         )
-        return -scale * metric.formula(expected.sum(0, dtype=torch.float64), _SOFTNESS)
+        return -scale * metric.smooth_score(expected.sum(0, dtype=torch.float64), _SOFTNESS)
 
     return risk
 

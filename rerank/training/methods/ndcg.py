@@ -6,6 +6,7 @@ import numpy as np
 import torch
 
 from rerank.losses import approx_ndcg_loss, lambda_loss
+from rerank.metrics.graded import Ndcg
 from rerank.ragged import owners
 from rerank.settings import Plan
 from rerank.training.batches import MiniBatches
@@ -26,6 +27,10 @@ def graded_gains(problem: Problem) -> np.ndarray:
     Raw BLEU is too flat, so each list's gains are spread over the labels. That hides how much is at
     stake in each list, which its weight restores.
     """
+    if isinstance(problem.metric, Ndcg):  # The lists come with the very gains to rank by.
+        return np.column_stack(
+            [problem.statistics[:, 0], np.full(len(problem.dense), _TOP_LABEL, np.float32)]
+        )
     starts, lists = problem.offsets[:-1], owners(problem.offsets)
     above_worst = problem.gains - np.minimum.reduceat(problem.gains, starts)[lists]
     span = np.maximum.reduceat(above_worst, starts)[lists]

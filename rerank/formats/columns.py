@@ -1,0 +1,141 @@
+"""Whole files as columns of text and numbers, without a Python object for each line."""
+
+from collections.abc import Iterable
+from dataclasses import dataclass, replace
+
+import numpy as np
+
+from rerank.compiled import kernel
+from rerank.errors import RerankError, at_line, quoted
+from rerank.formats.files import Chunk
+from rerank.formats.scanning import is_blank, scan_number, skip_blanks
+from rerank.hashing import number_keys
+from rerank.lists import MAX_MAGNITUDE
+from rerank.ragged import first_equal, offsets_of
+from rerank.texts import NEWLINE, Texts
+
+
+@dataclass(frozen=True)
+class Column:
+    """Texts without blanks at their ends, which know the lines that they came from."""
+
+    text: Texts
+    lines: np.ndarray
+    file: str
+
+    @classmethod
+    def of(cls, chunks: Iterable[Chunk], file: str) -> "Column":
+        pieces = []
+        for chunk in chunks:
+            chunk.text(0, len(chunk.data))  # Checks the encoding.
+            pieces.append(chunk.data.tobytes())
+        text = Texts.from_lines(b"".join(pieces))
+        return cls(text, np.arange(1, len(text) + 1), file).between(
+            text.offsets[:-1], text.offsets[1:] - 1
+        )
+
+    def __len__(self) -> int:
+        return len(self.text)
+
+    def error(self, index: int, cause: str) -> RerankError:
+        return at_line(self.file, int(self.lines[index]), cause)
+
+    def take(self, indices: np.ndarray) -> "Column":
+        return Column(self.text.take(indices), self.lines[indices], self.file)
+
+    def between(self, starts: np.ndarray, stops: np.ndarray) -> "Column":
+        return replace(
+            self, text=Texts.from_spans(self.text.data, *_trim(self.text.data, starts, stops))
+        )
+
+    def is_empty(self) -> np.ndarray:
+        return np.diff(self.text.offsets) == 1
+
+    def filled(self) -> "Column":
+        return self.take(np.flatnonzero(~self.is_empty()))
+
+    def starting_with(self, prefix: bytes) -> np.ndarray:
+        """The indices of the texts that do."""
+        places = self.text.offsets[:-1, None] + np.arange(len(prefix))
+        found = self.text.data.take(places, mode="clip") == np.frombuffer(prefix, np.uint8)
+        return np.flatnonzero(found.all(axis=1))
+
+    def partition(
+        self, separators: bytes = b" \t", *, last: bool = False
+    ) -> tuple["Column", "Column"]:
+        """What is before and after the first, or last, separator. Without one, all is before."""
+        starts, stops = self.text.offsets[:-1], self.text.offsets[1:] - 1
+        places = np.flatnonzero(np.isin(self.text.data, np.frombuffer(separators, np.uint8)))
+        places = np.concatenate([[-1], places, [len(self.text.data)]])
+        found = places[
+            np.searchsorted(places, stops) - 1 if last else np.searchsorted(places, starts)
+        ]
+        found = np.where((starts <= found) & (found < stops), found, stops)
+        return self.between(starts, found), self.between(np.minimum(found + 1, stops), stops)
+
+    def number_lists(self) -> tuple[np.ndarray, np.ndarray]:
+        """Each text as any count of numbers: their offsets, and the numbers."""
+        counts, values, bad = _scan_numbers(self.text.data, self.text.offsets)
+        if bad >= 0:
+            raise self.error(bad, f"expected finite numbers, but found {quoted(self.text[bad])}")
+        return offsets_of(counts), values
+
+    def numbers(self) -> np.ndarray:
+        offsets, values = self.number_lists()
+        self.require(np.diff(offsets) == 1, "expected one number")
+        return values
+
+    def whole_numbers(self, what: str, limit: int) -> np.ndarray:
+        counts, values, bad = _scan_numbers(self.text.data, self.text.offsets)
+        self.require((counts == 1) & (np.arange(len(self)) != bad), f"expected {what}")
+        self.require(
+            (values == values.round()) & (values >= 0) & (values <= limit),
+            f"expected {what} up to {limit:,}",
+        )
+        return values.astype(np.int64)
+
+    def numbered(self) -> tuple[np.ndarray, list[str]]:
+        """Each text's number among the distinct ones, and those in order of appearance."""
+        numbers, firsts = number_keys(self.text.hashes())
+        return numbers.astype(np.int64), self.text.take(firsts).strings()
+
+    def require(self, good: np.ndarray, cause: str) -> None:
+        if not good.all():
+            index = int(good.argmin())
+            raise self.error(index, f"{cause}, but found {quoted(self.text[index])}")
+
+    def require_distinct(self) -> None:
+        first = first_equal(self.text.hashes(), np.array([0, len(self)]))
+        self.require(first == np.arange(len(self)), "expected a key that no earlier line has")
+
+
+def find(wanted: Texts, keys: Texts) -> np.ndarray:
+    """Where each of `wanted` is among `keys`, or −1."""
+    numbers, firsts = number_keys(np.concatenate([keys.hashes(), wanted.hashes()]))
+    places = firsts[numbers[len(keys) :]]
+    return np.where(places < len(keys), places, -1)
+
+
+@kernel
+def _trim(data: np.ndarray, starts: np.ndarray, stops: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    starts, stops = starts.copy(), stops.copy()
+    for index in range(len(starts)):
+        while starts[index] < stops[index] and is_blank(data[starts[index]]):
+            starts[index] += 1
+        while starts[index] < stops[index] and is_blank(data[stops[index] - 1]):
+            stops[index] -= 1
+    return starts, stops
+
+
+@kernel
+def _scan_numbers(data: np.ndarray, offsets: np.ndarray) -> tuple[np.ndarray, np.ndarray, int]:
+    """Each line's count of numbers, the numbers, and the first line with anything else, or −1."""
+    counts, values, total = np.zeros(len(offsets) - 1, np.int64), np.empty(len(data) // 2 + 1), 0
+    for line in range(len(counts)):
+        position = offsets[line]
+        while data[position] != NEWLINE:
+            values[total], end = scan_number(data, position)
+            if end == position or abs(values[total]) > MAX_MAGNITUDE:
+                return counts, values[:total], line
+            counts[line], total, position = counts[line] + 1, total + 1, skip_blanks(data, end)
+    return counts, values[:total].copy(), -1

@@ -1,0 +1,36 @@
+"""The output of fairseq-generate: tab-separated lines such as `H-7 score text`, among logs."""
+
+import numpy as np
+
+from rerank.errors import RerankError
+from rerank.formats.columns import Column
+from rerank.lists import MAX_ID, Lists
+
+
+def read_fairseq(lines: Column) -> Lists:
+    ids, fields = _tagged(lines, b"H-")
+    if not len(ids):
+        raise RerankError(f"{lines.file} has no H- lines")
+
+    def companions(tag: bytes) -> Column | None:
+        own_ids, own = _tagged(lines, tag)
+        if len(own) and not np.array_equal(own_ids, ids):
+            raise RerankError(
+                f"{lines.file}: each H- line needs its {tag.decode()} line; is the file cut off?"
+            )
+        return own if len(own) else None
+
+    scores, text = fields.partition(b"\t")
+    features = {"score": scores.numbers()}
+    if detokenised := companions(b"D-"):
+        _, text = detokenised.partition(b"\t")
+    if tokens := companions(b"P-"):
+        offsets, values = tokens.number_lists()
+        tokens.require(np.diff(offsets) > 0, "expected a score for each token")
+        features |= {"logprob": np.add.reduceat(values, offsets[:-1]), "tokens": np.diff(offsets)}
+    return Lists.from_rows(ids, text.text, features)
+
+
+def _tagged(lines: Column, tag: bytes) -> tuple[np.ndarray, Column]:
+    tags, rest = lines.take(lines.starting_with(tag)).partition(b"\t")
+    return tags.partition(b"-")[1].whole_numbers("a sentence id", MAX_ID), rest

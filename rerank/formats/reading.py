@@ -1,0 +1,180 @@
+"""From files in any format to `Lists`."""
+
+import re
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import replace
+from itertools import chain
+from typing import TypeVar
+
+import numpy as np
+
+from rerank.errors import RerankError
+from rerank.formats.columns import Column
+from rerank.formats.fairseq import read_fairseq
+from rerank.formats.files import Chunk, FilePath, chunks, display_name, uncompressed_name
+from rerank.formats.json_lines import read_jsonl, read_sockeye
+from rerank.formats.keyed import read_kaldi, values_for
+from rerank.formats.moses_nbest import DIALECTS, parse_chunks
+from rerank.formats.moses_scan import last_list_start
+from rerank.formats.numbers import NUMBER
+from rerank.formats.svmlight import read_svmlight
+from rerank.lists import Lists, concatenate, pool
+from rerank.settings import ReadSettings, split_name
+
+Result = TypeVar("Result")
+
+_SAMPLE_BYTES = 1 << 16
+_GLUED = rf"(?:\s*\S+={NUMBER}(?!\S))"
+# A format is unmistakable if the whole of the first line matches. The first that does wins.
+_SIGNS = {
+    "sockeye": r'\{.*"sentence_id".*',
+    "jsonl": r'\{\s*"(id|text|features|sparse|gain)".*',
+    "nematus": rf"\d+\s*\|\|\|(?:(?!\|\|\|).)*\|\|\|(\s*+{NUMBER}(?!\S))++",
+    "marian": rf".*\|\|\|\s*F0=[^|]*\|\|\|\s*{NUMBER}",
+    "cdec": rf"\d+\s*\|\|\|(?:(?!\|\|\|).)*\|\|\|{_GLUED}++\s*\|\|\|.*",
+    "moses": r".*?\|\|\|.*",
+    "svmlight": rf"{NUMBER}\s+(qid:\S+|\d+:{NUMBER})(\s.*)?",
+    "kaldi": r"\S+-\d+(\s.*)?",
+}
+
+
+def read_lists(
+    paths: Sequence[FilePath],
+    settings: ReadSettings | None = None,
+    *,
+    distinct: bool = True,
+    verbatim: bool = False,
+) -> Lists:
+    """Pool files by sentence id. If `distinct`, rows that repeat text and features drop."""
+    settings = settings or ReadSettings()
+    name, pieces = _opened(paths, settings, len)
+    return _read(name, pieces, len(paths), settings, distinct, verbatim)
+
+
+def map_blocks(
+    function: Callable[[Lists], Result],
+    path: FilePath,
+    settings: ReadSettings,
+    *,
+    verbatim: bool = False,
+) -> Iterator[Result]:
+    """Apply `function` to a file block by block, where its format allows that, or else to all of
+    it. Adjacent rows with one id share a block."""
+    name, pieces = _opened([path], settings, last_list_start)
+    if name in DIALECTS and not (settings.scores or settings.gains):
+        return parse_chunks(lambda part: function(pool([part])), pieces, DIALECTS[name], verbatim)
+    return iter([function(_read(name, pieces, 1, settings, False, verbatim))])
+
+
+def _read(
+    name: str,
+    pieces: Iterator[Chunk],
+    files: int,
+    settings: ReadSettings,
+    distinct: bool,
+    verbatim: bool,
+) -> Lists:
+    joins = settings.scores or settings.gains
+    if name in DIALECTS:
+        hashed = distinct and not joins
+        parsed = parse_chunks(
+            lambda part: (part, part.row_hashes() if hashed else np.empty(0)),
+            pieces,
+            DIALECTS[name],
+            verbatim,
+        )
+        parts, hashes = zip(*parsed, strict=True)
+        if not joins:
+            return pool(parts, hashes if distinct else None)
+        lists = concatenate(parts)
+    elif files > 1:
+        raise RerankError(
+            f"only lists with ||| fields can be pooled; join the {name} files into one"
+        )
+    else:
+        first = next(pieces)
+        lists = _read_whole(name, Column.of(chain([first], pieces), first.file), settings)
+    # Whatever joins by position does so in the file's order. Rows then stay as they are, since a
+    # repeated document still takes up a rank.
+    return pool([_joined(lists, settings)])
+
+
+def _read_whole(name: str, lines: Column, settings: ReadSettings) -> Lists:
+    if name == "svmlight":
+        return read_svmlight(lines, settings.groups)
+    if name == "flat":
+        return _read_flat(lines, settings.candidates)
+    readers = {
+        "kaldi": read_kaldi,
+        "fairseq": read_fairseq,
+        "jsonl": read_jsonl,
+        "sockeye": read_sockeye,
+    }
+    return readers[name](lines)
+
+
+def _read_flat(lines: Column, candidates: int | None) -> Lists:
+    if candidates is None:
+        raise RerankError("the flat format needs --candidates, the lines for each input")
+    if len(lines) % candidates:
+        raise RerankError(
+            f"{lines.file} has {len(lines):,} lines, which is no multiple of {candidates}"
+        )
+    return Lists.from_rows(np.arange(len(lines)) // candidates, lines.text)
+
+
+def _joined(lists: Lists, settings: ReadSettings) -> Lists:
+    def values(path: str) -> np.ndarray:
+        return values_for(Column.of(chunks(path), display_name(path)), lists)
+
+    for given in settings.scores:
+        name, path = split_name(given)
+        name = name or uncompressed_name(path)
+        if name in lists.layout or name in lists.sparse.names or not re.fullmatch(r"\S+", name):
+            raise RerankError(
+                f"scores: {path} needs a name of its own, without spaces; write NAME={path}"
+            )
+        lists = replace(
+            lists,
+            layout={**lists.layout, name: 1},
+            dense=np.column_stack([lists.dense, values(path)]),
+        )
+    return (
+        replace(lists, extras={**lists.extras, "gain": values(settings.gains)})
+        if settings.gains
+        else lists
+    )
+
+
+def _opened(
+    paths: Sequence[FilePath], settings: ReadSettings, boundary: Callable[[np.ndarray], int]
+) -> tuple[str, Iterator[Chunk]]:
+    """The format's name, and all the files' chunks. A pipe can be opened only once."""
+    pieces = chain.from_iterable(_with_rows(path, boundary) for path in paths)
+    seen = [next(pieces)]
+    while seen[-1].is_blank():
+        seen.append(next(pieces))
+    name = settings.format or ("flat" if settings.candidates else _detect(seen[-1]))
+    return name, chain(seen, pieces)
+
+
+def _with_rows(path: FilePath, boundary: Callable[[np.ndarray], int]) -> Iterator[Chunk]:
+    empty = True
+    for chunk in chunks(path, boundary):
+        empty = empty and chunk.is_blank()
+        yield chunk
+    if empty:
+        raise RerankError(f"{display_name(path)}: the file has no rows")
+
+
+def _detect(chunk: Chunk) -> str:
+    if re.search(rb"^H-\d+\t", chunk.data[: 16 * _SAMPLE_BYTES].data, re.MULTILINE):
+        return "fairseq"
+    if found := re.search(rb"^[ \t]*[^#\s].*", chunk.data.data, re.MULTILINE):
+        line = chunk.text(*found.span()).strip()
+        for name, sign in _SIGNS.items():
+            if re.fullmatch(sign, line):
+                return name
+    raise chunk.error(
+        found.start() if found else 0, "cannot tell what format this is; name it with --format"
+    )

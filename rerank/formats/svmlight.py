@@ -1,0 +1,91 @@
+"""SVMlight and LETOR rows: `grade qid:7 1:0.5 9:-1 # document`."""
+
+from dataclasses import replace
+from pathlib import Path
+
+import numpy as np
+
+from rerank.errors import RerankError
+from rerank.formats.columns import Column
+from rerank.formats.files import FilePath, chunks, uncompressed_name
+from rerank.formats.moses_scan import COLON
+from rerank.formats.scanning import SPACE
+from rerank.hashing import number_keys
+from rerank.lists import MAX_ID, Lists
+from rerank.sparse import Sparse
+from rerank.texts import Texts, numerals
+
+
+def read_svmlight(lines: Column, groups: FilePath | None) -> Lists:
+    body, comments = lines.partition(b"#")
+    filled = np.flatnonzero(~body.is_empty())
+    grades, entries = body.take(filled).partition()
+    if not len(grades):
+        raise RerankError(f"{lines.file}: the file has no rows")
+    keys = None
+    if len(entries.starting_with(b"qid:")):
+        queries, entries = entries.partition()
+        queries.require(
+            np.isin(np.arange(len(queries)), queries.starting_with(b"qid:")), "expected qid:"
+        )
+        ids, keys = queries.partition(b":")[1].numbered()
+    else:
+        ids = _ids_from_sizes(lines.file, groups, len(grades))
+    lists = Lists.from_rows(
+        ids,
+        _documents(comments.take(filled)),
+        {},
+        _entries(entries),
+        keys=keys,
+        gain=grades.numbers(),
+    )
+    return replace(lists, absent_is_zero=True)
+
+
+def _entries(entries: Column) -> Sparse:
+    data, starts = entries.text.data, entries.text.offsets[:-1]
+    is_colon = data == COLON
+    # With colons as spaces, indices and values are one run of numbers.
+    spaced = Texts(entries.text.offsets, np.where(is_colon, np.uint8(SPACE), data))
+    offsets, numbers = replace(entries, text=spaced).number_lists()
+    # Each token needs exactly one colon: colons and ends of tokens must alternate.
+    is_end = (data <= SPACE) & (np.roll(data, 1) > SPACE)
+    balance = np.cumsum(is_colon.view(np.int8) - is_end.view(np.int8), dtype=np.int8)
+    paired = ~np.logical_or.reduceat((balance < 0) | (balance > 1), starts)
+    paired &= np.diff(offsets) == 2 * np.add.reduceat(is_colon, starts, dtype=np.int64)
+    entries.require(paired, "expected index:value pairs")
+    indices, values = numbers[::2], numbers[1::2].copy()
+    rows = np.repeat(np.arange(len(entries)), np.diff(offsets) // 2)
+    rising = (np.diff(indices, prepend=-1) > 0) | (np.diff(rows, prepend=-1) > 0)
+    bad = rows[~rising | (indices < 0) | (indices > 2**53) | (indices != indices.round())]
+    entries.require(~np.isin(np.arange(len(entries)), bad), "expected whole, rising indices")
+    columns, firsts = number_keys(indices.astype(np.int64))
+    return Sparse(offsets // 2, columns, values, [str(int(index)) for index in indices[firsts]])
+
+
+def _documents(comments: Column) -> Texts:
+    """A comment's first word, or what follows LETOR's `docid =`; without comments, line numbers."""
+    if comments.is_empty().any():
+        return numerals(comments.lines)
+    if (
+        len(comments.starting_with(b"docid")) == len(comments)
+        and not comments.partition(b"=")[1].is_empty().any()
+    ):
+        comments = comments.partition(b"=")[1]
+    return comments.partition()[0].text
+
+
+def _ids_from_sizes(file: str, groups: FilePath | None, rows: int) -> np.ndarray:
+    groups = groups or Path(file).with_name(uncompressed_name(file) + ".query")
+    if not Path(groups).exists():
+        raise RerankError(
+            f"{file} has no qid:, and there is no {groups}; give the lists' sizes with --groups"
+        )
+    sizes = (
+        Column.of(chunks(groups), str(groups)).filled().whole_numbers("the size of a list", MAX_ID)
+    )
+    if sizes.sum() != rows:
+        raise RerankError(
+            f"the sizes in {groups} add up to {sizes.sum():,}, but {file} has {rows:,} rows"
+        )
+    return np.repeat(np.arange(len(sizes)), sizes)

@@ -1,0 +1,64 @@
+"""chrF and chrF++ (Popović 2015, 2017), with sacreBLEU's conventions.
+
+The statistics are the row's total, the reference's total and the matches, for each order.
+"""
+
+from typing import Any
+
+import numpy as np
+
+from rerank.metrics.base import TextMetric
+from rerank.metrics.ngrams import count_ngrams
+from rerank.metrics.pairs import Pairs
+from rerank.metrics.words import LETTERS, WORDS_AND_PUNCTUATION
+
+_CHARACTER_ORDERS, _WORD_ORDERS = 6, 2
+_RECALL_WEIGHT = 4  # β²
+
+
+def f_score(totals: Any, softness: float, width: int) -> Any:
+    """100 · F_β of the mean precision and the mean recall, over the orders that both sides have."""
+    precision = recall = present = 0.0
+    for order in range(width // 3):
+        own, wanted, matches = totals[3 * order], totals[3 * order + 1], totals[3 * order + 2]
+        precision = precision + matches / (own + (own == 0))
+        recall = recall + matches / (wanted + (wanted == 0))
+        present = present + 1.0 * (own * wanted > 0)
+    divisor = present * (_RECALL_WEIGHT * precision + recall)
+    return 100 * (1 + _RECALL_WEIGHT) * precision * recall / (divisor + (divisor == 0))
+
+
+class Chrf(TextMetric):
+    name = "chrF"
+    width, length_column, size_column = 3 * _CHARACTER_ORDERS, 0, 1
+    conventions = "eff:yes|nc:6|nw:0|space:no"
+    formula = staticmethod(f_score)
+
+    def compare(self, pairs: Pairs) -> np.ndarray:
+        """Against each row's best reference."""
+        first, *others = map(self._against_one, pairs.each_reference())
+        for other in others:
+            first = np.where((self.score(other) > self.score(first))[:, None], other, first)
+        return first
+
+    def _against_one(self, pairs: Pairs) -> np.ndarray:
+        return _statistics(pairs, LETTERS, _CHARACTER_ORDERS)
+
+
+class ChrfPlusPlus(Chrf):
+    name = "chrF++"
+    width = 3 * (_CHARACTER_ORDERS + _WORD_ORDERS)
+    conventions = "eff:yes|nc:6|nw:2|space:no"
+
+    def _against_one(self, pairs: Pairs) -> np.ndarray:
+        return np.hstack(
+            [super()._against_one(pairs), _statistics(pairs, WORDS_AND_PUNCTUATION, _WORD_ORDERS)]
+        )
+
+
+def _statistics(pairs: Pairs, unit: int, orders: int) -> np.ndarray:
+    counts = count_ngrams(pairs, unit, orders)
+    wanted = (counts[:, -1:] - np.arange(orders, dtype=np.float32)).clip(min=0)
+    # An order that the reference is too short for does not count against the row.
+    own = counts[:, 1:-1:2] * (wanted > 0)
+    return np.stack([own, wanted, counts[:, :-1:2]], axis=-1).reshape(len(counts), 3 * orders)

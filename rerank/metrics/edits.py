@@ -1,0 +1,96 @@
+"""Error rates: WER and CER as jiwer computes them, and TER as sacreBLEU does. Lower is better.
+
+The statistics are the edits to the nearest reference, the references' mean length, and the row's.
+"""
+
+from typing import Any
+
+import numpy as np
+
+from rerank.compiled import helper, kernel
+from rerank.metrics.base import TextMetric
+from rerank.metrics.pairs import Pairs, for_lists, references_of
+from rerank.metrics.shifts import edits_with_shifts
+from rerank.metrics.words import CHARACTERS, WORDS, hash_units
+
+
+def error_rate(totals: Any, softness: float, width: int) -> Any:
+    """−100 · edits / reference length. With no reference words, each edit counts 100."""
+    return -100 * totals[0] / (totals[1] + (totals[1] == 0))
+
+
+def capped_error_rate(totals: Any, softness: float, width: int) -> Any:
+    """The same, but with no reference words, any number of edits counts 100."""
+    return -100 * totals[0] / (totals[1] + (totals[1] == 0) * (totals[0] + (totals[0] == 0)))
+
+
+class Wer(TextMetric):
+    name, sign = "WER", -1
+    width, length_column, size_column = 3, 2, 1
+    formula = staticmethod(error_rate)
+    unit = WORDS
+
+    def compare(self, pairs: Pairs) -> np.ndarray:
+        statistics = np.empty((len(pairs.text), self.width), np.float32)
+        for_lists(_count_edits, pairs, self.unit, isinstance(self, Ter), statistics)
+        return statistics
+
+
+class Cer(Wer):
+    name, unit = "CER", CHARACTERS
+
+
+class Ter(Wer):
+    name = "TER"
+    conventions = "norm:no|punct:yes"
+    formula = staticmethod(capped_error_rate)
+    always_lowercase = True
+
+
+@kernel
+def _count_edits(
+    arrays: tuple, first_list: int, stop_list: int, unit: int, shifts: bool, statistics: np.ndarray
+) -> None:
+    text, text_offsets, offsets, references, _, count = arrays
+    for index in range(first_list, stop_list):
+        first, stop, own = offsets[index], offsets[index + 1], references_of(arrays, index)
+        statistics[first:stop, 0], total = np.inf, 0
+        for line in range(count):
+            wanted = _units(unit, references, own[line], own[line + 1])
+            costs, total = np.empty(len(wanted) + 1, np.int64), total + len(wanted)
+            for row in range(first, stop):
+                given = _units(unit, text, text_offsets[row], text_offsets[row + 1])
+                edits = (
+                    edits_with_shifts(given, wanted)
+                    if shifts
+                    else _levenshtein(given, wanted, costs)
+                )
+                statistics[row, 0], statistics[row, 2] = min(statistics[row, 0], edits), len(given)
+        statistics[first:stop, 1] = total / count
+
+
+@kernel
+def _units(unit: int, data: np.ndarray, start: int, stop: int) -> np.ndarray:
+    hashes = np.empty(stop - start, np.int64)
+    return hashes[: hash_units(unit, data, start, stop, hashes)]
+
+
+@helper
+def _levenshtein(given: np.ndarray, wanted: np.ndarray, costs: np.ndarray) -> int:
+    # What the two share at either end costs nothing, and is most of a good row.
+    start, rows, columns = 0, len(given), len(wanted)
+    while start < min(rows, columns) and given[start] == wanted[start]:
+        start += 1
+    while start < min(rows, columns) and given[rows - 1] == wanted[columns - 1]:
+        rows, columns = rows - 1, columns - 1
+    given, wanted = given[start:rows], wanted[start:columns]
+    for column in range(len(wanted) + 1):
+        costs[column] = column
+    for row in range(len(given)):
+        diagonal, left = costs[0], row + 1
+        costs[0] = left
+        for column in range(len(wanted)):
+            above = costs[column + 1]
+            left = min(diagonal + (given[row] != wanted[column]), above + 1, left + 1)
+            diagonal, costs[column + 1] = above, left
+    return costs[len(wanted)]

@@ -1,0 +1,55 @@
+"""A weighted sum of metrics, such as BLEU − TER. The statistics stand side by side."""
+
+from dataclasses import dataclass
+from itertools import accumulate
+
+import numpy as np
+
+from rerank.lists import Lists
+from rerank.metrics.base import Metric, References
+
+
+@dataclass(frozen=True)
+class Mix(Metric):
+    name: str
+    parts: tuple[tuple[float, Metric], ...]  # Weights are positive, as each formula is a gain.
+
+    def __post_init__(self) -> None:
+        first, parts = self.parts[0][1], [part for _, part in self.parts]
+        vars(self).update(
+            width=sum(part.width for part in parts),
+            size_column=first.size_column,
+            length_column=first.length_column,
+            digits=max(part.digits for part in parts),
+            needs_references=any(part.needs_references for part in parts),
+        )
+
+    def terms(self) -> list[tuple[float, Metric, int]]:
+        starts = accumulate((part.width for _, part in self.parts), initial=0)
+        return [
+            (weight, part, start) for (weight, part), start in zip(self.parts, starts, strict=False)
+        ]
+
+    def statistics(self, lists: Lists, references: References) -> np.ndarray:
+        return np.hstack([part.statistics(lists, references) for _, part in self.parts])
+
+    def unanswered(self, ids: np.ndarray, references: References) -> np.ndarray:
+        return np.hstack([part.unanswered(ids, references) for _, part in self.parts])
+
+    def outcomes(
+        self, statistics: np.ndarray, scores: np.ndarray, offsets: np.ndarray
+    ) -> np.ndarray:
+        return np.hstack(
+            [
+                p.outcomes(statistics[:, i : i + p.width], scores, offsets)
+                for _, p, i in self.terms()
+            ]
+        )
+
+    def background(self, typical: np.ndarray) -> np.ndarray:
+        return np.concatenate(
+            [part.background(typical[i : i + part.width]) for _, part, i in self.terms()]
+        )
+
+    def signature(self, references: int) -> str:
+        return f"{self.name}: " + "; ".join(part.signature(references) for _, part in self.parts)

@@ -1,0 +1,47 @@
+"""Rows beside their references, in the form that the metrics' kernels take."""
+
+from collections.abc import Callable
+from dataclasses import dataclass, replace
+from typing import Any
+
+import numpy as np
+
+from rerank.compiled import kernel
+from rerank.parallel import over_ranges
+from rerank.texts import Texts
+
+
+@dataclass(frozen=True)
+class Pairs:
+    text: Texts
+    offsets: np.ndarray  # [lists + 1]
+    references: Texts  # The first list's, then the second's, and so on
+    count: int  # References for each list
+
+    def each_reference(self) -> list["Pairs"]:
+        lines = np.arange(len(self.references)).reshape(-1, self.count)
+        return [
+            replace(self, references=self.references.take(own.copy()), count=1) for own in lines.T
+        ]
+
+
+def for_lists(work: Callable[..., None], pairs: Pairs, *arguments: Any) -> None:
+    """Run the kernel `work(arrays, first list, stop list, *arguments)` on all cores."""
+    text, references = pairs.text, pairs.references
+    arrays = (
+        text.data,
+        text.offsets,
+        pairs.offsets,
+        references.data,
+        references.offsets,
+        pairs.count,
+    )
+    over_ranges(
+        lambda start, stop: work(arrays, start, stop, *arguments), len(pairs.offsets) - 1, grain=50
+    )
+
+
+@kernel
+def references_of(arrays: tuple, index: int) -> np.ndarray:
+    """The offsets of a list's references."""
+    return arrays[4][index * arrays[5] : (index + 1) * arrays[5] + 1]

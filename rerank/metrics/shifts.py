@@ -1,0 +1,127 @@
+"""TER's edit count (Snover et al. 2006): greedily move phrases while that saves edits.
+
+The limits and the order of ties are tercom's, as in sacreBLEU; the count depends on them.
+"""
+
+import math
+
+import numpy as np
+
+from rerank.compiled import helper, kernel
+
+_MAX_PHRASE, _MAX_DISTANCE, _MAX_TRIES, _BAND = 10, 50, 1000, 25
+_FAR = 1 << 29
+
+
+@kernel
+def edits_with_shifts(given: np.ndarray, wanted: np.ndarray) -> int:
+    if not (len(given) and len(wanted)):
+        return len(given) + len(wanted)
+    words, moved = given.copy(), given.copy()
+    # Cells outside the band are never written, and the band is the same for every arrangement.
+    table = np.full((len(given) + 1, len(wanted) + 1), _FAR, np.int32)
+    for column in range(len(wanted) + 1):
+        table[0, column] = column
+    trial = table.copy()
+    partners, missed, wrong = (
+        np.empty(len(wanted), np.int64),
+        np.empty(len(wanted), np.bool_),
+        np.empty(len(given), np.bool_),
+    )
+    shifts = tries = 0
+    while True:
+        edits = _fill(words, wanted, table, 0)
+        _align(words, wanted, table, partners, missed, wrong)
+        best = (0, 0, 0, 0)  # Edits saved, length, −start, −target: the highest wins.
+        for start in range(len(words)):
+            for match in range(
+                max(0, start - _MAX_DISTANCE), min(len(wanted), start + _MAX_DISTANCE + 1)
+            ):
+                length, any_wrong, any_missed = 0, False, False
+                room = min(_MAX_PHRASE, len(words) - start, len(wanted) - match)
+                while length < room and words[start + length] == wanted[match + length]:
+                    any_wrong, any_missed = (
+                        any_wrong or wrong[start + length],
+                        any_missed or missed[match + length],
+                    )
+                    length += 1
+                    if not (any_wrong and any_missed) or start <= partners[match] < start + length:
+                        continue
+                    previous = -1
+                    for place in range(match - 1, match + length):
+                        target = partners[place] + 1 if place >= 0 else 0
+                        if target != previous:
+                            previous, tries = target, tries + 1
+                            _move(words, start, length, target, moved)
+                            same = min(start, target)  # The rows above this do not change.
+                            for column in range(len(wanted) + 1):
+                                trial[same, column] = table[same, column]
+                            option = (
+                                edits - _fill(moved, wanted, trial, same),
+                                length,
+                                -start,
+                                -target,
+                            )
+                            best = option if option > best else best
+                    if tries >= _MAX_TRIES:
+                        return shifts + edits
+        if best[0] <= 0:
+            return shifts + edits
+        _move(words, -best[2], best[1], -best[3], moved)
+        words, moved, shifts = moved, words, shifts + 1
+
+
+@helper
+def _fill(words: np.ndarray, wanted: np.ndarray, table: np.ndarray, known: int) -> int:
+    """Edit distances in a band around the diagonal, for the rows after `known`."""
+    slope = len(wanted) / len(words)
+    band = math.ceil(slope / 2 + _BAND) if slope / 2 > _BAND else _BAND
+    for row in range(known + 1, len(words) + 1):
+        above, own, word = table[row - 1], table[row], words[row - 1]
+        centre = math.floor(row * slope)
+        first = max(0, centre - band)
+        stop = len(wanted) + 1 if row == len(words) else min(len(wanted) + 1, centre + band)
+        left = _FAR
+        if first == 0:
+            left = own[0] = above[0] + 1
+        for column in range(np.uint64(max(first, 1) - 1), np.uint64(stop - 1)):
+            next_column = column + np.uint64(1)
+            left = min(above[column] + (word != wanted[column]), above[next_column] + 1, left + 1)
+            own[next_column] = left
+    return np.int64(table[len(words), len(wanted)])  # type: ignore[return-value]
+
+
+@helper
+def _align(
+    words: np.ndarray,
+    wanted: np.ndarray,
+    table: np.ndarray,
+    partners: np.ndarray,
+    missed: np.ndarray,
+    wrong: np.ndarray,
+) -> None:
+    """Trace the cheapest edits back: where each reference word sits, and which words are errors."""
+    row, column = len(words), len(wanted)
+    while row or column:
+        differs = row > 0 and column > 0 and words[row - 1] != wanted[column - 1]
+        if row and column and table[row, column] == table[row - 1, column - 1] + differs:
+            row, column = row - 1, column - 1
+            partners[column], missed[column], wrong[row] = row, differs, differs
+        elif row and (column == 0 or table[row, column] == table[row - 1, column] + 1):
+            row -= 1
+            wrong[row] = True
+        else:
+            column -= 1
+            partners[column], missed[column] = row - 1, True
+
+
+@helper
+def _move(words: np.ndarray, start: int, length: int, target: int, moved: np.ndarray) -> None:
+    """Fill `moved` with `words`, the phrase at `start` taken out and put in at `target`."""
+    place = min(target - length if target > start + length else target, len(words) - length)
+    for index in range(len(words)):
+        if place <= index < place + length:
+            moved[index] = words[start + index - place]
+        else:
+            other = index if index < place else index - length  # Among the words that stay
+            moved[index] = words[other if other < start else other + length]
