@@ -1,7 +1,7 @@
 PYTHON ?= python3
 BIN := .venv/bin
 
-.PHONY: demo test setup
+.PHONY: demo test test-bounds setup
 
 demo: setup
 	$(BIN)/python scripts/train.py --config configs/example.yaml --overwrite
@@ -15,6 +15,10 @@ test: setup
 	$(BIN)/ruff format --check
 	$(BIN)/mypy
 	$(BIN)/pytest
+
+# Numba checks no bounds unless told to. Its own cache keeps these slower kernels apart.
+test-bounds: setup
+	NUMBA_BOUNDSCHECK=1 NUMBA_CACHE_DIR=.venv/checked-kernels $(BIN)/pytest
 
 setup: .venv/installed
 

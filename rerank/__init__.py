@@ -16,6 +16,7 @@ if TYPE_CHECKING:
     from rerank.api.evaluating import evaluate
     from rerank.api.exporting import Distilled, distil, export
     from rerank.api.inputs import read_lists
+    from rerank.api.reporting import report
     from rerank.api.result import TrainResult
     from rerank.api.routing import merge, route, split, tag
     from rerank.api.training import Validation, train
@@ -44,6 +45,7 @@ _HOMES = {
     "evaluate": "api.evaluating",
     "export": "api.exporting",
     "read_lists": "api.inputs",
+    "report": "api.reporting",
     "train": "api.training",
     "write_reranked": "api.applying",
 }
@@ -66,6 +68,7 @@ __all__ = [
     "export",
     "merge",
     "read_lists",
+    "report",
     "route",
     "split",
     "tag",

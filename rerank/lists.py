@@ -20,6 +20,7 @@ from rerank.texts import Texts, numerals, paste
 Layout = Mapping[str, int]
 UNLABELLED = ""
 MAX_ID = 100_000_000
+MAX_COLUMNS = 5000  # Whitening them takes cubic time; more belong in sparse features.
 MAX_MAGNITUDE = 1e100  # Squares and sums of squares must stay finite.
 
 
@@ -185,6 +186,14 @@ class Lists:
 def label_spans(layout: Layout) -> dict[str, slice]:
     starts = offsets_of(list(layout.values())).tolist()
     return {label: slice(starts[i], starts[i + 1]) for i, label in enumerate(layout)}
+
+
+def column_names(layout: Layout) -> list[str]:
+    return [
+        label if label and width == 1 else f"{label}[{i}]"
+        for label, width in layout.items()
+        for i in range(width)
+    ]
 
 
 def require_same_features(first: Layout, first_name: str, second: Layout, second_name: str) -> None:

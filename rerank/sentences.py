@@ -21,6 +21,13 @@ class Sentences:
         column = self.labels if self.source is None else self.source
         return None if column is None else len(column)
 
+    def known_to(self, domains: Sequence[str]) -> "Sentences":
+        """With empty labels in place of those that are not among `domains`."""
+        known = set(domains)
+        return replace(
+            self, labels=self.labels and [own if own in known else "" for own in self.labels]
+        )
+
     def take(self, ids: np.ndarray) -> "Sentences":
         def taken(column: Sequence[str] | None) -> list[str] | None:
             return None if column is None else [column[i] for i in ids.tolist()]

@@ -74,7 +74,7 @@ class ReadSettings(Common, kw_only=True, frozen=True):
 
 class MetricSettings(ReadSettings, kw_only=True, frozen=True):
     metric: Annotated[
-        str,
+        Annotated[str, Meta(extra_json_schema={"joined": True})],
         doc("bleu, chrf, chrf++, ter, wer, cer, ndcg@K, gain, cost, retrieval@K, or a mix"),
     ] = "bleu"
     run: Annotated[File | None, doc("retrieval: a TREC run with a query for each row")] = None
@@ -95,6 +95,17 @@ class ApplySettings(ReadSettings, kw_only=True, frozen=True):
     )
 
 
+class EvaluateSettings(MetricSettings, kw_only=True, frozen=True):
+    decode: Annotated[Decode, doc("pick the best row, or the most probable text")] = (
+        "max-derivation"
+    )
+    baseline: Annotated[str, doc("the system that the others are tested against")] = "first-best"
+    samples: Annotated[
+        Annotated[int, Meta(ge=0, le=10**6)], doc("bootstrap samples; 0 for none")
+    ] = 1000
+    seed: Annotated[Whole, doc("for the bootstrap")] = 0
+
+
 class Settings(MetricSettings, kw_only=True, frozen=True):
     method: Annotated[MethodName, doc("how to fit the scorer")] = "expected-gain"
     scorer: Annotated[Literal["linear", "mlp"], doc("mlp adds a network to the weights")] = "linear"
@@ -106,6 +117,13 @@ class Settings(MetricSettings, kw_only=True, frozen=True):
     held_out: Annotated[
         Annotated[float, Meta(ge=0, lt=1)], doc("share of the lists to keep for early stopping")
     ] = 0.0
+    cross_validate: Annotated[
+        Annotated[int, Meta(ge=2)] | None,
+        doc("also estimate the gain on unseen lists, with this many folds"),
+    ] = None
+    check_references: Annotated[
+        bool, doc("refuse references that do not seem to fit the lists")
+    ] = True
     patience: Annotated[Count, doc("stop after this many epochs without a held-out gain")] = 5
     epochs: Annotated[Count | None, doc("passes over the lists; each method has a default")] = None
     penalty: Annotated[

@@ -1,6 +1,6 @@
 """A linear model's weights, by feature name."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 from itertools import repeat
 
@@ -8,6 +8,8 @@ import numpy as np
 
 from rerank.errors import RerankError
 from rerank.lists import UNLABELLED, Layout, Lists, label_spans
+
+_LARGEST_SINGLE = float(np.finfo(np.float32).max)
 
 
 @dataclass(frozen=True)
@@ -63,6 +65,18 @@ class Weights:
         dense = [self.dense.get(label, [0.0] * width) for label, width in lists.layout.items()]
         sparse = np.fromiter(map(self.sparse.get, lists.sparse.names, repeat(0.0)), np.float64)
         return np.concatenate([*dense, sparse])
+
+    def in_single_precision(self) -> "Weights":
+        def rounded(values: Iterable[float]) -> list[float]:
+            return (
+                np.array(list(values))
+                .clip(-_LARGEST_SINGLE, _LARGEST_SINGLE)
+                .astype(np.float32)
+                .tolist()
+            )
+
+        dense = {label: rounded(values) for label, values in self.dense.items()}
+        return Weights(dense, dict(zip(self.sparse, rounded(self.sparse.values()), strict=True)))
 
     def normalised(self) -> "Weights":
         """Scaled as Moses's tuners do: the dense weights' magnitudes sum to one."""

@@ -1,8 +1,12 @@
-"""`evaluate`: how the first-best, some models and the oracle score."""
+"""`evaluate`: how the first-best, some models and the oracle score, and how surely they differ."""
 
+import logging
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
+from msgspec import structs
 
 from rerank.api.inputs import (
     Lines,
@@ -17,9 +21,18 @@ from rerank.api.inputs import (
     read_lists,
     with_sentences,
 )
-from rerank.evaluation.scores import Evaluation
+from rerank.errors import RerankError, listed
+from rerank.evaluation.scores import ORACLE, Evaluation
+from rerank.metrics import metric_of
+from rerank.metrics.judged import Judged
+from rerank.metrics.mismatch import reference_mismatch
 from rerank.parallel import limited_to
-from rerank.settings import Decode, MetricSettings
+from rerank.scorers.model import Model
+from rerank.settings import EvaluateSettings
+
+log = logging.getLogger("rerank")
+
+FIRST_BEST = "first-best"
 
 
 def evaluate(
@@ -28,28 +41,76 @@ def evaluate(
     *models: ModelLike,
     source: Lines | None = None,
     domains: Lines | None = None,
-    decode: Decode = "max-derivation",
-    settings: MetricSettings | None = None,
+    settings: EvaluateSettings | None = None,
     **options: Any,
 ) -> Evaluation:
-    """Score "first-best", each model and "oracle". `options` are fields of `MetricSettings`.
+    """Score "first-best", each model and "oracle". `options` are fields of `EvaluateSettings`.
 
-    A model from a file is named by its path; others are "model", "model 2" and so on.
+    A model from a file is named by its path; others are "model", "model 2" and so on. Further
+    metrics, as in `metric="bleu,chrf"`, are in the result's `other_metrics`.
     """
-    settings = as_settings(MetricSettings, settings, options)
-    with limited_to(settings.threads):
-        loaded = [as_model(model) for model in models]
-        # Equal rows may be different derivations, whose probabilities add.
-        verbatim = any(model.corpus for model in loaded)
-        lists = read_lists(
-            nbest, settings=settings, distinct=decode == "max-derivation", verbatim=verbatim
+    settings = as_settings(EvaluateSettings, settings, options)
+    named: dict[str, Model] = {}
+    for number, given in enumerate(models, start=1):
+        name = name_of(given, "model")
+        named[f"{name} {number}" if name in (*named, FIRST_BEST, ORACLE) else name] = as_model(
+            given
         )
-        judged = judge(with_sentences(lists, as_sentences(source, domains)), references, settings)
-        scores = {"first-best": np.zeros(lists.rows)}
-        for number, (given, model) in enumerate(zip(models, loaded, strict=True), start=1):
-            name = name_of(given, "model")
-            name = f"{name} {number}" if name in scores or name == "oracle" else name
-            # Beside models with domains, one without has no use for their labels.
-            own = judged.lists if model.domains.weights else judged.lists.without_labels()
-            scores[name] = model.scores(own, decode)
-        return Evaluation.of(judged, scores)
+    with limited_to(settings.threads):
+        return compare(
+            read_for(named.values(), nbest, references, source, domains, settings), named, settings
+        )
+
+
+def read_for(
+    models: Iterable[Model],
+    nbest: ListsLike,
+    references: ReferencesLike | None,
+    source: Lines | None,
+    domains: Lines | None,
+    settings: EvaluateSettings,
+) -> list[Judged]:
+    """The lists as these models need them, judged by each metric."""
+    # Equal rows may be different derivations, whose probabilities add.
+    distinct, verbatim = settings.decode == "max-derivation", any(model.corpus for model in models)
+    lists = with_sentences(
+        read_lists(nbest, settings=settings, distinct=distinct, verbatim=verbatim),
+        as_sentences(source, domains),
+    )
+    metrics = [
+        metric_of(structs.replace(settings, metric=name)) for name in settings.metric.split(",")
+    ]
+    # References may be a pipe, so the first metric that needs them reads them for all.
+    first = judge(lists, references, max(metrics, key=lambda metric: metric.needs_references))
+    if cause := reference_mismatch(first):
+        log.warning("%s", cause)
+    return [
+        first if metric is first.metric else Judged.of(lists, first.references, metric)
+        for metric in metrics
+    ]
+
+
+def compare(
+    judged: Sequence[Judged], models: Mapping[str, Model], settings: EvaluateSettings
+) -> Evaluation:
+    lists = judged[0].lists
+    scores = {FIRST_BEST: np.zeros(lists.rows)}
+    for name, model in models.items():
+        # To a model without domains, labels only split the results.
+        scores[name] = model.scores(
+            lists if model.domains.weights else lists.without_labels(), settings.decode
+        )
+    if settings.baseline not in scores:
+        raise RerankError(f"baseline: choose from {listed(scores)}")
+    first, *others = (
+        Evaluation.of(
+            own,
+            scores,
+            samples=settings.samples,
+            seed=settings.seed,
+            baseline=settings.baseline,
+            by_domain=True,
+        )
+        for own in judged
+    )
+    return replace(first, other_metrics=others)

@@ -1,5 +1,6 @@
 """`export`: a model's weights in a decoder's terms."""
 
+import logging
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -13,6 +14,9 @@ from rerank.scorers.model import Model
 from rerank.scorers.to_moses import domain_inis, moses_ini
 from rerank.settings import ExportFormat
 
+log = logging.getLogger("rerank")
+
+_MOST_LOST, _NEGLIGIBLE = 0.1, 0.002  # Shares of the gain from training, and of the score
 _WRITERS = {
     "weights": format_weights,
     "vector": format_vector,
@@ -69,6 +73,7 @@ def export(
     loaded = as_model(model) if domain is None else as_model(model).of_domain(domain)
     format = format or ("moses" if template else "weights")
     _require_exportable(loaded, format, template is not None)
+    _report_rounding(loaded)
     if template is None:
         text = _WRITERS[format](loaded.weights.normalised())
     elif format == "moses-domains":
@@ -85,6 +90,17 @@ def export(
     if out is not None:
         write_text(out, text)
     return text
+
+
+def _report_rounding(model: Model) -> None:
+    """Weights are written exactly, but decoders keep single precision, as training scored."""
+    if scores := model.about.get("exported"):
+        change = f"{scores['score']:#.4g} as exported, and {scores['model_score']:#.4g} as trained"
+        allowed = max(_MOST_LOST * scores["gain"], _NEGLIGIBLE * abs(scores["model_score"]))
+        if scores["lost"] > allowed:
+            cause = f"rounding would harm these weights, which score {change}"
+            raise RerankError(f"{cause}; rescale the extreme features")
+        log.info("the weights score %s", change)
 
 
 def _require_exportable(model: Model, format: str, has_template: bool) -> None:

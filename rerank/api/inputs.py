@@ -11,11 +11,11 @@ from rerank.formats import reading
 from rerank.formats.files import FilePath, display_name, read_lines
 from rerank.formats.keyed import in_order_of
 from rerank.lists import Lists
-from rerank.metrics import metric_of
+from rerank.metrics import Metric
 from rerank.metrics.judged import Judged
 from rerank.scorers.model import Model
 from rerank.sentences import Sentences
-from rerank.settings import MetricSettings, Options, ReadSettings, validated
+from rerank.settings import Options, ReadSettings, validated
 from rerank.texts import Texts
 from rerank.weights import Weights
 
@@ -126,9 +126,8 @@ def as_references(
     return [Texts.of(own) for own in lines], names[0]
 
 
-def judge(lists: Lists, references: ReferencesLike | None, settings: MetricSettings) -> Judged:
+def judge(lists: Lists, references: ReferencesLike | None, metric: Metric) -> Judged:
     """Score every row, once it is clear that the references belong to the lists."""
-    metric = metric_of(settings)
     if metric.needs_references != bool(references):
         cause = "needs references (--ref)" if metric.needs_references else "takes no references"
         hint = "; for the rows' own gains, choose --metric gain or ndcg@K" * (

@@ -5,7 +5,7 @@ import logging
 import numpy as np
 
 from rerank.errors import NoSignal, RerankError, listed
-from rerank.lists import Lists, require_same_features
+from rerank.lists import MAX_COLUMNS, Lists, require_same_features
 from rerank.settings import Settings
 from rerank.training.problem import Method, Problem
 from rerank.training.scaling import Scaling
@@ -23,6 +23,8 @@ def with_start(lists: Lists, given: Weights | None) -> tuple[Lists, Weights]:
     # Where all features are written as sparse, the common ones are.
     share, most = (_COMMON_SHARE, _MOST_PROMOTED) if lists.absent_is_zero else (1, None)
     lists = lists.with_dense([*start.dense, *lists.sparse.commonest(share, most)])
+    if lists.dense.shape[1] > MAX_COLUMNS:
+        raise RerankError(f"there are more than the limit of {MAX_COLUMNS:,} dense features")
     start = start.named_for(lists.layout)
     new = {label: width for label, width in lists.layout.items() if label not in start.dense}
     if start.dense.keys() - lists.layout.keys():

@@ -6,13 +6,13 @@ from pathlib import Path
 from typing import Any
 
 import msgspec
-import numpy as np
 import yaml
 
 from rerank.errors import RerankError
 from rerank.evaluation.scores import Evaluation
 from rerank.evaluation.tables import table
 from rerank.formats.files import FilePath, write_text
+from rerank.lists import column_names
 from rerank.scorers.model import Model
 from rerank.scorers.model_file import MODEL_FILE
 from rerank.settings import Settings
@@ -36,6 +36,8 @@ class TrainResult:
     history: list[dict[str, Any]]
     remarks: list[str]
     settings: Settings
+    # With `cross_validate`: the scores of "start" and "trained" on lists that training never saw.
+    estimate: Evaluation | None = None
 
     def save(self, directory: FilePath, *, overwrite: bool = False) -> None:
         """Write the model, the resolved config and the history."""
@@ -51,7 +53,10 @@ class TrainResult:
         self.model.save(directory)  # Last, so that a folder with a model is complete.
 
     def __repr__(self) -> str:
-        return "\n\n".join([self._weights_table(), self._scores_table(), "\n".join(self.remarks)])
+        estimate = [f"Cross-validated:\n{self.estimate}"] if self.estimate else []
+        return "\n\n".join(
+            [self._weights_table(), self._scores_table(), *estimate, "\n".join(self.remarks)]
+        )
 
     def _scores_table(self) -> str:
         first = self.scores["training"]
@@ -65,12 +70,14 @@ class TrainResult:
     def _weights_table(self) -> str:
         domains = list(self.model.domains.weights.items())[:_MOST_DOMAINS_SHOWN]
         rows = [["feature", "start", "trained", *(name for name, _ in domains)]]
-        for label, values in self.model.weights.dense.items():
-            before = self.start.dense.get(label, np.zeros(len(values)))
-            columns = before, values, *(own.dense[label] for _, own in domains)
-            for index, weights in enumerate(zip(*columns, strict=True)):
-                name = label if label and len(values) == 1 else f"{label}[{index}]"
-                rows.append([name, *(f"{value:#.4g}" for value in weights)])
+        layout = self.model.weights.layout
+        sets = self.start, self.model.weights, *(own for _, own in domains)
+        columns = [
+            [value for label in layout for value in own.dense.get(label, [0.0] * layout[label])]
+            for own in sets
+        ]
+        for name, *values in zip(column_names(layout), *columns, strict=True):
+            rows.append([name, *(f"{value:#.4g}" for value in values)])
         hidden = len(rows) - 1 - _MOST_WEIGHTS_SHOWN
         lines = [table(rows[: _MOST_WEIGHTS_SHOWN + 1])]
         if hidden > 0:

@@ -6,7 +6,9 @@ from dataclasses import replace
 from typing import Any, NamedTuple
 
 import numpy as np
+from msgspec import structs
 
+from rerank.api.estimating import as_exported, cross_validated
 from rerank.api.inputs import (
     Lines,
     ListsLike,
@@ -37,8 +39,9 @@ from rerank.formats.alignments import aligned_sentences
 from rerank.formats.count_tables import CountFiles
 from rerank.formats.files import FilePath
 from rerank.formats.moses_ini import MosesIni
-from rerank.metrics import TextMetric
+from rerank.metrics import TextMetric, metric_of
 from rerank.metrics.judged import Judged
+from rerank.metrics.mismatch import require_matching_references
 from rerank.parallel import limited_to
 from rerank.scorers.model import Model
 from rerank.settings import Settings
@@ -101,7 +104,7 @@ def train(
         "alignment": alignment,
     }
     require_domain_inputs(settings, **{name: value is not None for name, value in inputs.items()})
-    given = None if init is None else as_model(init)
+    given, metric = None if init is None else as_model(init), metric_of(settings)
     if settings.extend and given and given.network:
         raise RerankError("an MLP takes no domains")
     segmented = counts is not None or bool(settings.extend and given and given.corpus)
@@ -111,7 +114,7 @@ def train(
         lists = with_sentences(
             read_lists(nbest, settings=settings, verbatim=segmented), as_sentences(source, domains)
         )
-        judged, held = judge(lists, references, settings), None
+        judged, held = judge(lists, references, metric), None
         if validation:
             valid = Validation(*validation)
             lists = with_sentences(
@@ -125,10 +128,25 @@ def train(
                 ),
                 as_sentences(valid.source, valid.domains),
             )
-            held = judge(lists, valid.references, settings)
-        return fit_lists(
-            judged, given, settings, held, _resources(judged, corpora, counts, alignment)
-        )
+            held = judge(lists, valid.references, metric)
+        for own in filter(None, (judged, held) if settings.check_references else ()):
+            require_matching_references(own)
+        resources = _resources(judged, corpora, counts, alignment)
+        result = fit_lists(judged, given, settings, held, resources)
+        if not settings.cross_validate:
+            return result
+
+        def fit(part: np.ndarray) -> Model:
+            quietly = structs.replace(settings, quiet=True)
+            return fit_lists(
+                judged.select(part),
+                given,
+                quietly,
+                held,
+                resources.of_sentences(judged.lists.ids[part]),
+            ).model
+
+        return replace(result, estimate=cross_validated(judged, Model(result.start), fit, settings))
 
 
 def fit_lists(
@@ -149,9 +167,7 @@ def fit_lists(
     elif settings.held_out:
         kept, held = hold_out(len(lists), settings)
         sets = {"training": judged.select(kept), "validation": judged.select(held)}
-        resources = replace(
-            resources, aligned=resources.aligned and [resources.aligned[i] for i in lists.ids[kept]]
-        )
+        resources = resources.of_sentences(lists.ids[kept])
     scaling = Scaling.of(sets["training"].lists, start)
     problems = {name: Problem.of(own, scaling) for name, own in sets.items()}
     require_signal(problems["training"], scaling)
@@ -225,6 +241,14 @@ def _fit(
     if model.distilled:
         score = evaluate(sets[selector], linear=Model(model.distilled))["linear"].score
         about["distilled"] = {"score": score, "mlp_score": after, "signature": signature}
+    elif gain > 0:
+        score = evaluate(sets[selector], exported=as_exported(model))["exported"].score
+        about["exported"] = {
+            "score": score,
+            "model_score": after,
+            "gain": gain,
+            "lost": metric.sign * (after - score),
+        }
     remarks = [*_remarks(trainer, model, sets["training"]), *by_domain.remarks, verdict]
     return TrainResult(
         replace(model, about=about),

@@ -7,11 +7,14 @@ from contextlib import AbstractContextManager, nullcontext
 from pathlib import Path
 from typing import IO, Any
 
+from msgspec import structs
+
 import rerank
 from rerank.cli.moses_programs import write_programs
-from rerank.cli.options import Apply, Evaluate, Export, Merge, Mertdir, Route, Train, Tune
-from rerank.cli.parsing import with_absolute_paths
+from rerank.cli.options import Apply, Evaluate, Export, Merge, Mertdir, Report, Route, Train, Tune
+from rerank.cli.parsing import parse, with_absolute_paths
 from rerank.errors import RerankError
+from rerank.settings import Common, MetricSettings
 
 log = logging.getLogger("rerank")
 
@@ -68,9 +71,35 @@ def evaluate(options: Evaluate) -> None:
         options.ref,
         *options.model,
         settings=options,
-        **_some(options, "decode", "source", "domains"),
+        **_some(options, "source", "domains"),
     )
-    print(json.dumps(result.as_dict(), indent=2) if options.json else result)
+    print(
+        json.dumps(result.as_dict(), indent=2)
+        if options.json
+        else result.as_latex()
+        if options.latex
+        else result
+    )
+
+
+def report(options: Report) -> None:
+    if not options.nbest:
+        config = Path(options.model, "config.yaml")
+        if not config.is_file():
+            raise RerankError(f"report needs --nbest, as there is no {config} to name the lists")
+        _, trained = parse(["train", "--config", str(config)])
+        names = {*MetricSettings.__struct_fields__, "nbest", "ref", "source", "domains"} - {
+            *Common.__struct_fields__
+        }
+        options = structs.replace(options, **_some(trained, *names))
+    page = rerank.report(
+        options.model,
+        options.nbest,
+        options.ref,
+        settings=options,
+        **_some(options, "source", "domains"),
+    )
+    _print_lines([page], options.out)
 
 
 def route(options: Route) -> None:

@@ -275,9 +275,23 @@ def _train(
         rerank.read_lists(paths),
         {key: value for key, value in chosen.items() if value is not None},
     )
-    return lists, rerank.train(
+    result = rerank.train(
         lists, note["references"], init=start, method=method, quiet=True, **note["scoring"], **given
     )
+    # mert-moses.pl gives the decoder six decimals of each normalised weight.
+    weights = result.model.weights.normalised()
+    if any(0 < abs(value) < 1e-4 for values in weights.dense.values() for value in values):
+        rounded = rerank.Weights(
+            {name: [round(w, 6) for w in own] for name, own in weights.dense.items()},
+            weights.sparse,
+        )
+        scores = rerank.evaluate(lists, note["references"], rounded, samples=0, **note["scoring"])
+        if float(_fraction(scores, "model")) < 0.99 * float(_best(result)):
+            raise RerankError(
+                "rounding to six decimals, as mert-moses.pl does, would harm these weights; "
+                "rescale the largest features"
+            )
+    return lists, result
 
 
 def _best(result: "TrainResult") -> str:

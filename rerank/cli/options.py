@@ -7,10 +7,9 @@ from msgspec import Meta
 from rerank.settings import (
     ApplySettings,
     Common,
-    Decode,
+    EvaluateSettings,
     ExportFormat,
     File,
-    MetricSettings,
     NamedFile,
     Settings,
     TuneSettings,
@@ -82,18 +81,29 @@ class Export(Common, kw_only=True, frozen=True):
     distil: Annotated[bool, doc("export an MLP's linear stand-in")] = False
 
 
-class Evaluate(MetricSettings, kw_only=True, frozen=True):
-    """Score the first-best, any models, and the oracle."""
+class Evaluate(EvaluateSettings, kw_only=True, frozen=True):
+    """Compare models with the first-best and the oracle."""
 
     nbest: Nbests
     ref: Refs = ()
     model: Annotated[tuple[ModelPath, ...], doc("models to compare")] = ()
-    decode: Annotated[Decode, doc("pick the best row, or the most probable text")] = (
-        "max-derivation"
-    )
     source: Source = None
     domains: Labels = None
-    json: Annotated[bool, doc("print JSON instead of a table")] = False
+    json: Annotated[bool, doc("print JSON instead of tables")] = False
+    latex: Annotated[bool, doc("print LaTeX tables")] = False
+
+
+class Report(EvaluateSettings, kw_only=True, frozen=True):
+    """Show what a model has learnt, as one HTML page."""
+
+    model: ModelOption
+    nbest: Annotated[
+        tuple[File, ...], doc("lists to study; by default those that it was trained on")
+    ] = ()
+    ref: Refs = ()
+    source: Source = None
+    domains: Labels = None
+    out: Out = None
 
 
 class Route(Common, kw_only=True, frozen=True):
@@ -145,6 +155,7 @@ COMMANDS: dict[str, type[Common]] = {
     "apply": Apply,
     "export": Export,
     "evaluate": Evaluate,
+    "report": Report,
     "route": Route,
     "merge": Merge,
     "tune": Tune,

@@ -50,6 +50,9 @@ def parse(arguments: Sequence[str]) -> tuple[str, Common]:
         raise RerankError(f"unknown argument {unknown[0]}; did you mean {suggestion}?")
     config = _read_config(Path(flags.pop("config")), COMMANDS[name]) if "config" in flags else {}
     values = config | flags
+    for key, value in values.items():
+        if isinstance(value, list) and bare_type(fields[key].type)[1].get("joined"):
+            values[key] = ",".join(map(str, value))
     if missing := [
         _flag(key) for key, field in fields.items() if field.required and not values.get(key)
     ]:
@@ -80,7 +83,7 @@ def _add_flag(parser: argparse.ArgumentParser, field: inspect.Field) -> None:
         options["metavar"] = about.get("title", _METAVARS.get(type(kind), "NAME"))
         if isinstance(kind, inspect.LiteralType):
             options["help"] += ": " + ", ".join(map(str, kind.values))
-        if about.get("several"):
+        if about.get("several") or about.get("joined"):
             options |= {"nargs": "+", "action": "extend"}
         if not field.required and field.default not in (None, ()):
             options["help"] += f" (default: {field.default})"

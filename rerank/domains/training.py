@@ -42,6 +42,9 @@ class Resources:
     tables: CountTables | None = None
     aligned: Sequence[AlignedSentence] | None = None  # By sentence id
 
+    def of_sentences(self, ids: np.ndarray) -> "Resources":
+        return replace(self, aligned=self.aligned and [self.aligned[i] for i in ids.tolist()])
+
 
 @dataclass(frozen=True)
 class Partition:

@@ -1,19 +1,29 @@
-"""Corpus scores of ways to rank the lists."""
+"""Corpus scores of ways to rank the lists, and how sure their differences are."""
 
-from collections.abc import Mapping
-from dataclasses import asdict, dataclass
+from collections.abc import Iterator, Mapping
+from dataclasses import asdict, dataclass, field, replace
 from typing import Any
 
 import numpy as np
 
-from rerank.evaluation.tables import table
+from rerank.evaluation.significance import p_value, resampled_scores, sentence_gaps
+from rerank.evaluation.tables import Rows, latex_table, table
+from rerank.metrics import Metric
 from rerank.metrics.judged import Judged
+
+ORACLE = "oracle"
 
 
 @dataclass(frozen=True)
 class Score:
     score: float
     length_ratio: float | None
+    interval: tuple[float, float] | None = None  # 95%, by bootstrap
+    # Against the baseline:
+    p_value: float | None = None
+    wins: int | None = None
+    ties: int | None = None
+    losses: int | None = None
 
 
 @dataclass(frozen=True)
@@ -24,37 +34,126 @@ class Evaluation:
     signature: str
     sentences: int
     systems: dict[str, Score]
+    baseline: str
     higher_is_better: bool
     digits: int
+    domains: dict[str, "Evaluation"] = field(default_factory=dict)
+    other_metrics: list["Evaluation"] = field(default_factory=list)
 
     @classmethod
-    def of(cls, judged: Judged, scores: Mapping[str, np.ndarray]) -> "Evaluation":
-        """Score each system's ranking, and the oracle's. Inputs without lists count as empty."""
-        metric, unanswered = judged.metric, judged.unanswered().sum(axis=0)
-        systems = {}
-        for name, own in {**scores, "oracle": judged.oracle}.items():
-            totals = judged.outcomes(own).sum(axis=0) + unanswered
-            systems[name] = Score(metric.shown(metric.score(totals)), metric.length_ratio(totals))
-        return cls(
-            metric.name, judged.signature, judged.inputs, systems, metric.sign > 0, metric.digits
-        )
+    def of(
+        cls,
+        judged: Judged,
+        scores: Mapping[str, np.ndarray],
+        *,
+        samples: int = 0,
+        seed: int = 0,
+        baseline: str | None = None,
+        by_domain: bool = False,
+    ) -> "Evaluation":
+        """Score each system's ranking, and the oracle's. An input without a list counts as empty.
 
-    def columns(self, prefix: str = "") -> list[list[str]]:
-        """The scores and any length ratios, each under its heading."""
-        scores = self.systems.values()
-        ratios = [f"{own.length_ratio:.3f}" for own in scores if own.length_ratio is not None]
-        first = [prefix + self.metric, *(f"{own.score:.{self.digits}f}" for own in scores)]
-        return [first, ["length ratio", *ratios]] if ratios else [first]
+        With bootstrap `samples`, compare each with the baseline, by default the first.
+        """
+        metric, unanswered, baseline = (
+            judged.metric,
+            judged.unanswered(),
+            baseline or next(iter(scores)),
+        )
+        outcomes = {
+            name: np.vstack([judged.outcomes(own), unanswered])
+            for name, own in {**scores, ORACLE: judged.oracle}.items()
+        }
+        signature = judged.signature + (f"|bs:{samples}|seed:{seed}" if samples else "")
+
+        def of_part(part: np.ndarray) -> "Evaluation":
+            systems = _scores(
+                metric, {name: own[part] for name, own in outcomes.items()}, baseline, samples, seed
+            )
+            return cls(
+                metric.name, signature, len(part), systems, baseline, metric.sign > 0, metric.digits
+            )
+
+        whole, labels = of_part(np.arange(len(outcomes[ORACLE]))), judged.lists.inputs.labels
+        if not (by_domain and labels):
+            return whole
+        ids = np.append(judged.lists.ids, judged.unanswered_ids())
+        own = np.array([*labels, *[""] * judged.inputs])[ids]
+        return replace(
+            whole,
+            domains={
+                name: of_part(np.flatnonzero(own == name))
+                for name in sorted(set(own.tolist()) - {""})
+            },
+        )
 
     def __getitem__(self, system: str) -> Score:
         return self.systems[system]
 
+    def columns(self, prefix: str = "") -> list[list[str]]:
+        """Each kind of figure that there is, under its heading."""
+        scores, digits = self.systems.values(), self.digits
+        columns = {
+            prefix + self.metric: [f"{s.score:.{digits}f}" for s in scores],
+            "95% interval": [
+                "{:.{n}f} to {:.{n}f}".format(*s.interval, n=digits) if s.interval else ""
+                for s in scores
+            ],
+            "length ratio": [
+                "" if s.length_ratio is None else f"{s.length_ratio:.3f}" for s in scores
+            ],
+            "p": ["" if s.p_value is None else f"{s.p_value:.3f}" for s in scores],
+            "wins/ties/losses": [
+                "" if s.wins is None else f"{s.wins}/{s.ties}/{s.losses}" for s in scores
+            ],
+        }
+        return [[heading, *cells] for heading, cells in columns.items() if any(cells)]
+
+    def tables(self) -> Iterator[tuple[Rows, str]]:
+        """A table and its caption for each metric, and each domain."""
+        for own in (self, *self.other_metrics):
+            for name, part in {"": own, **own.domains}.items():
+                caption = f"{part.sentences:,} inputs" if name else part.signature
+                yield list(zip([name, *part.systems], *part.columns(), strict=True)), caption
+
     def __str__(self) -> str:
-        return (
-            table(list(zip(["", *self.systems], *self.columns(), strict=True)))
-            + "\n"
-            + self.signature
-        )
+        return "\n\n".join(f"{table(rows)}\n{caption}" for rows, caption in self.tables())
+
+    def as_latex(self) -> str:
+        return "\n\n".join(latex_table(rows, caption) for rows, caption in self.tables())
 
     def as_dict(self) -> dict[str, Any]:
         return asdict(self)
+
+
+def _scores(
+    metric: Metric, outcomes: dict[str, np.ndarray], baseline: str, samples: int, seed: int
+) -> dict[str, Score]:
+    totals = {name: own.sum(axis=0) for name, own in outcomes.items()}
+    scores = {
+        name: Score(metric.shown(metric.score(own)), metric.length_ratio(own))
+        for name, own in totals.items()
+    }
+    if not samples:
+        return scores
+    resampled = dict(
+        zip(
+            outcomes,
+            metric.sign * resampled_scores(metric, list(outcomes.values()), samples, seed),
+            strict=True,
+        )
+    )
+    for name, own in resampled.items():
+        low, high = np.percentile(own, [2.5, 97.5]).tolist()
+        scores[name] = replace(scores[name], interval=(low, high))
+        if name != baseline:
+            signs = np.sign(sentence_gaps(metric, outcomes[name], outcomes[baseline])).tolist()
+            p = p_value(scores[name].score - scores[baseline].score, own - resampled[baseline])
+            scores[name] = replace(
+                scores[name],
+                p_value=p,
+                wins=signs.count(1),
+                ties=signs.count(0),
+                losses=signs.count(-1),
+            )
+    return scores

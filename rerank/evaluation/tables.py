@@ -1,12 +1,42 @@
-"""Plain-text tables."""
+"""Tables as text and as LaTeX. The first row is the header; the first column is aligned left."""
 
 from collections.abc import Sequence
 
+Rows = Sequence[Sequence[str]]
 
-def table(rows: Sequence[Sequence[str]]) -> str:
-    """The first column is aligned left and the others right. The first row is the header."""
+_LATEX = str.maketrans(
+    {mark: f"\\{mark}" for mark in "&%$#_{}"}
+    | {mark: f"{{{mark}}}" for mark in "[]*"}  # After \\, these would be read as its options.
+    | {"\\": r"\textbackslash{}", "~": r"\textasciitilde{}", "^": r"\textasciicircum{}"}
+    | {"<": r"\textless{}", ">": r"\textgreater{}", "|": r"\textbar{}", "\n": " ", "\r": " "}
+)
+
+
+def table(rows: Rows) -> str:
     widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
     return "\n".join(
         "  ".join([first.ljust(widths[0]), *map(str.rjust, rest, widths[1:])]).rstrip()
         for first, *rest in rows
+    )
+
+
+def latex_table(rows: Rows, caption: str) -> str:
+    header, *body = (" & ".join(cell.translate(_LATEX) for cell in row) + r" \\" for row in rows)
+    tabular = [
+        rf"\begin{{tabular}}{{l{'r' * (len(rows[0]) - 1)}}}",
+        r"\hline",
+        header,
+        r"\hline",
+        *body,
+        r"\hline",
+        r"\end{tabular}",
+    ]
+    return "\n".join(
+        [
+            r"\begin{table}",
+            r"\centering",
+            *tabular,
+            rf"\caption{{{caption.translate(_LATEX)}}}",
+            r"\end{table}",
+        ]
     )

@@ -1,5 +1,6 @@
 """Whole files as columns of text and numbers, without a Python object for each line."""
 
+import re
 from collections.abc import Iterable
 from dataclasses import dataclass, replace
 
@@ -7,7 +8,7 @@ import numpy as np
 
 from rerank.compiled import kernel
 from rerank.errors import RerankError, at_line, quoted
-from rerank.formats.files import Chunk
+from rerank.formats.files import LONE_RETURN, Chunk
 from rerank.formats.scanning import is_blank, scan_number, skip_blanks
 from rerank.hashing import number_keys
 from rerank.lists import MAX_MAGNITUDE
@@ -29,6 +30,8 @@ class Column:
         for chunk in chunks:
             chunk.text(0, len(chunk.data))  # Checks the encoding.
             pieces.append(chunk.data.tobytes())
+            if found := re.search(rb"\r[ \t\r]*+[^\n]", pieces[-1]):
+                raise chunk.error(found.start(), LONE_RETURN)
         text = Texts.from_lines(b"".join(pieces))
         return cls(text, np.arange(1, len(text) + 1), file).between(
             text.offsets[:-1], text.offsets[1:] - 1

@@ -22,6 +22,8 @@ FilePath = str | os.PathLike[str]
 CHUNK_BYTES = 4 << 20
 MAX_LINE_BYTES = 16 << 20
 BYTE_ORDER_MARK = "\ufeff"
+TOO_LONG = f"the line is longer than the limit of {MAX_LINE_BYTES >> 20} MiB"
+LONE_RETURN = "a carriage return inside the line; lines must end with LF or CRLF"
 NOT_UTF8 = "this is not UTF-8 text; save the file as UTF-8"
 
 
@@ -53,7 +55,11 @@ def opened(path: FilePath) -> Iterator[IO[bytes]]:
 
 def read_text(path: FilePath) -> str:
     with opened(path) as file:
-        data = file.read()
+        data = bytearray()
+        while block := file.read(MAX_LINE_BYTES):
+            if len(block) == MAX_LINE_BYTES and b"\n" not in block:
+                raise at_line(display_name(path), data.count(b"\n") + 1, TOO_LONG)
+            data += block
     try:
         return data.decode().removeprefix(BYTE_ORDER_MARK)
     except UnicodeDecodeError as error:
@@ -105,8 +111,7 @@ def chunks(path: FilePath, boundary: Callable[[np.ndarray], int] = len) -> Itera
             if added:
                 end = _after_last_newline(data)
                 if len(data) - end > MAX_LINE_BYTES:
-                    cause = f"the line is longer than the limit of {MAX_LINE_BYTES >> 20} MiB"
-                    raise Chunk(data, name, line, 0).error(end, cause)
+                    raise Chunk(data, name, line, 0).error(end, TOO_LONG)
                 end = boundary(data[:end])
                 data, rest = data[:end], data[end:]
             elif len(data) and data[-1] != NEWLINE:

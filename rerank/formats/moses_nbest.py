@@ -9,7 +9,7 @@ from typing import TypeVar
 import numpy as np
 
 from rerank.errors import RerankError, quoted
-from rerank.formats.files import Chunk, count_byte
+from rerank.formats.files import LONE_RETURN, Chunk, count_byte
 from rerank.formats.moses_scan import (
     COLON,
     EQUALS,
@@ -23,6 +23,7 @@ from rerank.formats.moses_scan import (
 from rerank.formats.numbers import NUMBER
 from rerank.hashing import number_keys
 from rerank.lists import (
+    MAX_COLUMNS,
     MAX_ID,
     MAX_MAGNITUDE,
     UNLABELLED,
@@ -50,7 +51,7 @@ _CAUSES = {
     Fault.WRONG_WIDTH: "the features differ from those of the first row",
     Fault.SPARSE_WIDTH: "the sparse feature {token} must be followed by one finite number",
     Fault.BAD_TOTAL: "expected one finite number as the total, but found {token}",
-    Fault.LONE_RETURN: "a carriage return inside the line; lines must end with LF or CRLF",
+    Fault.LONE_RETURN: LONE_RETURN,
 }
 DIALECTS = {
     "moses": Dialect(),
@@ -69,6 +70,10 @@ def parse_chunks(
     first = next(filled)
     line = next(re.finditer(rb"[^ \t\r\n].*", first.data.data))
     layout = _layout_of(first.text(*line.span()), dialect)
+    if sum(layout.values()) > MAX_COLUMNS:
+        raise first.error(
+            line.start(), f"there are more than the limit of {MAX_COLUMNS:,} dense features"
+        )
     verbatim = verbatim and dialect.has_total
     return threaded_map(
         lambda chunk: function(_parse(chunk, dialect, layout, verbatim)), chain([first], filled)

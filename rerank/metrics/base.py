@@ -136,6 +136,7 @@ class TextMetric(Metric):
 
     needs_references = True
     always_lowercase = False
+    counts_words = True
 
     @abstractmethod
     def compare(self, pairs: Pairs) -> np.ndarray: ...

@@ -32,6 +32,7 @@ class Chrf(TextMetric):
     name = "chrF"
     width, length_column, size_column = 3 * _CHARACTER_ORDERS, 0, 1
     conventions = "eff:yes|nc:6|nw:0|space:no"
+    counts_words = False
     formula = staticmethod(f_score)
 
     def compare(self, pairs: Pairs) -> np.ndarray:

@@ -8,10 +8,13 @@ from typing import Any
 import numpy as np
 
 from rerank.compiled import helper, kernel
+from rerank.errors import RerankError
 from rerank.metrics.base import TextMetric
 from rerank.metrics.pairs import Pairs, for_lists, references_of
 from rerank.metrics.shifts import edits_with_shifts
 from rerank.metrics.words import CHARACTERS, WORDS, hash_units
+
+_MAX_TER_BYTES = 10_000  # Its tables grow with the square of the length.
 
 
 def error_rate(totals: Any, softness: float, width: int) -> Any:
@@ -37,7 +40,7 @@ class Wer(TextMetric):
 
 
 class Cer(Wer):
-    name, unit = "CER", CHARACTERS
+    name, unit, counts_words = "CER", CHARACTERS, False
 
 
 class Ter(Wer):
@@ -45,6 +48,14 @@ class Ter(Wer):
     conventions = "norm:no|punct:yes"
     formula = staticmethod(capped_error_rate)
     always_lowercase = True
+
+    def compare(self, pairs: Pairs) -> np.ndarray:
+        if (
+            max(np.diff(own.offsets).max(initial=0) for own in (pairs.text, pairs.references))
+            > _MAX_TER_BYTES
+        ):
+            raise RerankError(f"TER takes rows and references of up to {_MAX_TER_BYTES:,} bytes")
+        return super().compare(pairs)
 
 
 @kernel

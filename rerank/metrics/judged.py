@@ -64,10 +64,10 @@ class Judged:
 
     def unanswered(self) -> np.ndarray:
         """The outcomes of empty output, for the inputs that have references but no list."""
-        count = self.inputs if self.references else 0
-        return self.metric.unanswered(
-            np.setdiff1d(np.arange(count), self.lists.ids), self.references
-        )
+        return self.metric.unanswered(self.unanswered_ids(), self.references)
+
+    def unanswered_ids(self) -> np.ndarray:
+        return np.setdiff1d(np.arange(self.inputs if self.references else 0), self.lists.ids)
 
     def select(self, lists: np.ndarray) -> "Judged":
         """The lists at the given positions, as a corpus of their own."""

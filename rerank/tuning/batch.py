@@ -69,6 +69,9 @@ def tune_in_rounds(
         settled = (
             step < settings.trust and task.metric.compare_outcomes(after, before)[1] < _CLEAR_GAIN
         )
+        # Under poor weights, even the right references share little with the lists.
+        if settings.check_references and (settled or _is_last(rounds, settings)):
+            task.check_references(parts[-1])
         scores = new.scores(replace(lists, inputs=task.inputs_for(new)))
         decoded, pooled = task.first_best(parts[-1]), task.metric.shown(judged.score(scores))
         seconds = time.monotonic() - began

@@ -108,6 +108,8 @@ def tune_online(
                 )
 
             lists = pool(parts)
+            if settings.check_references and number == settings.passes:
+                task.check_references(lists)
             model, step = within_reach(model.weights, updater.result(lists), lists, 180)
             decoded = task.first_best(lists)
             trained = task.metric.shown(task.judge(lists).score(model.scores(lists)))

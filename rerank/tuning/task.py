@@ -8,7 +8,7 @@ import numpy as np
 from rerank.lists import Lists, pool
 from rerank.metrics import Metric, References
 from rerank.metrics.judged import Judged
-from rerank.scorers.domains import GLOBAL
+from rerank.metrics.mismatch import require_matching_references
 from rerank.scorers.model import Model
 from rerank.sentences import Sentences
 from rerank.weights import Weights
@@ -41,14 +41,16 @@ class Task:
 
     def inputs_for(self, model: Model) -> Sentences:
         """A domain that the model has not met yet takes its global weights."""
-        known = set(model.domains.names)
-        labels = self.labels and [label if label in known else GLOBAL for label in self.labels]
-        return Sentences(self.source, labels)
+        return Sentences(self.source, self.labels).known_to(model.domains.names)
 
     def judge(self, lists: Lists) -> Judged:
         """The lists as a corpus of their own."""
         lists = replace(lists, inputs=Sentences(self.source, self.labels))
         return Judged.of(lists, self.references, self.metric).renumbered()
+
+    def check_references(self, lists: Lists) -> None:
+        lists = replace(lists, inputs=Sentences(self.source))
+        require_matching_references(Judged.of(lists, self.references, self.metric))
 
     def first_best(self, lists: Lists) -> float:
         """The score of the decoder's own output, as people read it."""

@@ -44,14 +44,11 @@ def corpus_weights(bench: Bench) -> None:
             reranked = bench.test(model, "test.derivations.gz", routing)
             yield (
                 how,
-                f"{own.seconds:.1f}",
                 reranked,
                 decode_by_domain(bench, model, "counts.ini", routing),
             )
 
-    print_table(
-        "Corpus weights", ("λ", "Seconds", "Test, reranked", "Test, decoded by Moses"), rows()
-    )
+    print_table("Corpus weights", ("λ", "Test, reranked", "Test, decoded by Moses"), rows())
     print("", *perplexities, sep="\n")
 
 

@@ -19,6 +19,7 @@ _LOSSES: dict[str, tuple[Callable[..., torch.Tensor], float, float]] = {
     "lambda": (lambda_loss, 0.01, 1),
 }
 _TOP_LABEL = 4
+_FEW_COLUMNS = 32
 
 
 def graded_gains(problem: Problem) -> np.ndarray:
@@ -41,6 +42,8 @@ def graded_gains(problem: Problem) -> np.ndarray:
 def steps(problem: Problem, start: np.ndarray, settings: Plan) -> Iterator[Step]:
     scorer, batches = Trainable(problem, start, settings), MiniBatches(settings, graded_gains)
     loss_of, rate, factor = _LOSSES[settings.ndcg_loss]
+    # Adam moves every weight by about the rate, which with many of them is a leap.
+    rate *= _FEW_COLUMNS / max(problem.width, _FEW_COLUMNS)
     optimiser = torch.optim.Adam(scorer.trained(), settings.learning_rate or rate)
     random = np.random.default_rng(settings.seed)
     for _ in range(settings.epochs):

@@ -1,0 +1,152 @@
+"""What a model has learnt: what its features weigh, what they are worth, and what they changed."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass, replace
+from difflib import SequenceMatcher
+
+import numpy as np
+
+from rerank.evaluation.significance import sentence_gaps
+from rerank.lists import Lists, column_names, label_spans
+from rerank.metrics.judged import Judged
+from rerank.ragged import argmax, owners, positions
+from rerank.scorers.model import Model
+from rerank.sparse import Sparse
+from rerank.training.scaling import Scaling
+from rerank.weights import Weights
+
+_MOST_FEATURES, _MOST_SENTENCES, _DECIDING_FEATURES = 30, 8, 3
+Words = list[tuple[str, bool]]  # Stretches of text, each with whether it differs
+
+
+@dataclass(frozen=True)
+class Change:
+    key: str
+    gap: float
+    reference: str | None
+    before: Words
+    after: Words
+    deciding: list[tuple[str, float]]  # Feature groups, and what each adds to the new row's lead
+
+
+class Analysis:
+    def __init__(self, model: Model, judged: Judged) -> None:
+        lists = model.recomputed(judged.lists).with_dense(model.weights.layout)
+        self.model, self.judged, self.lists = replace(model, corpus=None), judged, lists
+        self.scores = self.model.scores(lists)
+        weights = model.weights.for_lists(lists)
+        self.vector, self.deviations = weights.vector(lists), _deviations(lists)
+        self.without = {name: self.model.scores(own) for name, own in self._ablated()}
+
+    def influences(self) -> list[tuple[str, float, float]]:
+        """The strongest features, their weights, and those times their deviations in lists."""
+        names = [*column_names(self.lists.layout), *self.lists.sparse.names]
+        influence = self.vector * self.deviations
+        strongest = np.argsort(-np.abs(influence), kind="stable")[:_MOST_FEATURES].tolist()
+        return [(names[i], self.vector[i], influence[i]) for i in strongest]
+
+    def losses(self) -> list[tuple[str, float]]:
+        """The score lost when each group stops varying, without retraining."""
+        whole = self.judged.score(self.scores)
+        return sorted(
+            ((name, whole - self.judged.score(own)) for name, own in self.without.items()),
+            key=lambda entry: -entry[1],
+        )
+
+    def oracle_by_depth(self) -> list[tuple[int, float]]:
+        judged, ranks, deepest = (
+            self.judged,
+            positions(self.lists.offsets),
+            int(self.lists.sizes.max()),
+        )
+        depths = [
+            step * 10**power
+            for power in range(9)
+            for step in (1, 2, 5)
+            if step * 10**power < deepest
+        ]
+        curve = []
+        for depth in (*depths, deepest):
+            rows = np.flatnonzero(ranks < depth)
+            own = replace(judged, lists=judged.lists.take(rows), statistics=judged.statistics[rows])
+            curve.append((depth, judged.metric.shown(own.score(own.oracle))))
+        return curve
+
+    def changes(self) -> tuple[list[Change], list[Change]]:
+        """The inputs that gained most over the first-best, and those that lost most."""
+        judged, best = self.judged, argmax(self.scores, self.lists.offsets)
+        gaps = sentence_gaps(
+            judged.metric, judged.outcomes(self.scores), judged.outcomes(0 * self.scores)
+        )
+        order, keys = np.argsort(-gaps, kind="stable"), self.lists.keys()
+
+        def change(index: int) -> Change:
+            old, new = self.lists.offsets[index], best[index]
+            lead = self.scores[new] - self.scores[old]
+            shares = sorted(
+                ((name, lead - own[new] + own[old]) for name, own in self.without.items()),
+                key=lambda entry: -entry[1],
+            )
+            reference = judged.references[0][self.lists.ids[index]] if judged.references else None
+            deciding = [entry for entry in shares[:_DECIDING_FEATURES] if entry[1] > 0]
+            return Change(
+                keys[index],
+                gaps[index],
+                reference,
+                *_differences(self.lists.text[old], self.lists.text[new]),
+                deciding,
+            )
+
+        better, worse = order[gaps[order] > 0], order[gaps[order] < 0][::-1]
+        return [change(i) for i in better[:_MOST_SENTENCES]], [
+            change(i) for i in worse[:_MOST_SENTENCES]
+        ]
+
+    def _ablated(self) -> Iterator[tuple[str, Lists]]:
+        """The lists without each of the strongest groups: a dense label, or a sparse prefix."""
+        lists, width = self.lists, self.lists.dense.shape[1]
+        prefixes = [
+            name.partition("_")[0] + "_*" if "_" in name else "other sparse"
+            for name in lists.sparse.names
+        ]
+        labels = [
+            label or "unlabelled"
+            for label, span in label_spans(lists.layout).items()
+            for _ in range(span.start, span.stop)
+        ]
+        names, groups = np.unique([*labels, *prefixes], return_inverse=True)
+        strengths, firsts = (
+            np.bincount(groups, np.abs(self.vector * self.deviations)),
+            lists.offsets[owners(lists.offsets)],
+        )
+        for group in np.argsort(-strengths, kind="stable")[:_MOST_FEATURES]:
+            columns, dense = np.flatnonzero(groups[:width] == group), lists.dense.copy()
+            dense[:, columns] = lists.dense[:, columns][firsts]
+            values = lists.sparse.values * (groups[width:] != group)[lists.sparse.columns]
+            yield (
+                str(names[group]),
+                replace(lists, dense=dense, sparse=replace(lists.sparse, values=values)),
+            )
+
+
+def _deviations(lists: Lists) -> np.ndarray:
+    """Every feature's deviation within lists, dense then sparse."""
+    dense = Scaling.of(replace(lists, sparse=Sparse.empty(lists.rows)), Weights({})).deviation
+    sparse, count = lists.sparse, len(lists.sparse.names)
+    entry_lists = owners(lists.offsets)[owners(sparse.offsets)]
+    shares = sparse.values / lists.sizes[entry_lists]
+    cells, cell_of = np.unique(entry_lists * count + sparse.columns, return_inverse=True)
+    squared_means = np.bincount(cells % max(count, 1), np.bincount(cell_of, shares) ** 2, count)
+    variances = (np.bincount(sparse.columns, shares * sparse.values, count) - squared_means) / len(
+        lists
+    )
+    return np.append(dense, np.sqrt(variances.clip(min=0)))
+
+
+def _differences(before: str, after: str) -> tuple[Words, Words]:
+    old, new = before.split(), after.split()
+    edits = SequenceMatcher(None, old, new, autojunk=False).get_opcodes()
+    return (
+        [(" ".join(old[i:j]), kind != "equal") for kind, i, j, _, _ in edits if i < j],
+        [(" ".join(new[i:j]), kind != "equal") for kind, _, _, i, j in edits if i < j],
+    )

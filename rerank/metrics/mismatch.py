@@ -1,0 +1,115 @@
+"""Signs that references do not belong to the lists. Training on such would seem to work."""
+
+import re
+
+import numpy as np
+
+from rerank.errors import RerankError
+from rerank.metrics.base import TextMetric
+from rerank.metrics.judged import Judged
+from rerank.metrics.ngrams import count_ngrams
+from rerank.metrics.pairs import Pairs
+from rerank.metrics.words import LETTERS, WORDS
+from rerank.ragged import argmax
+from rerank.texts import Texts
+
+_FEWEST_LISTS = 10
+_LEAST_OVERLAP = (
+    0.25  # Even poor translations share more with their references; other languages less.
+)
+_LEAST_OVER_CHANCE = 1.1
+_CLEAR_LEAD, _SHIFTED_RUN = 0.2, 6
+
+# Pairs of spellings that exclude each other, and the option that reconciles them.
+_STYLES = (
+    (r" [.?!]$", r"\w[.?!]$", "are tokenised, and {other} are not; try --tokenize 13a"),
+    (r"^[^A-Z]*[a-z][^A-Z]*$", r"[A-Z]", "are lower-cased, and {other} are not; try --lowercase"),
+    (r"^[^a-z]*[A-Z][^a-z]*$", r"[a-z]", "are upper-cased, and {other} are not; try --lowercase"),
+)
+_SUBWORDS = {"bpe": "@@ ", "sentencepiece": "▁"}
+
+
+def require_matching_references(judged: Judged) -> None:
+    if cause := reference_mismatch(judged):
+        raise RerankError(f"{cause} (if they are right as they are, use --no-check-references)")
+
+
+def reference_mismatch(judged: Judged) -> str | None:
+    """What seems to be wrong, if anything."""
+    metric = next(
+        (part for _, part, _ in judged.metric.terms() if isinstance(part, TextMetric)), None
+    )
+    if metric is None or len(judged.lists) < _FEWEST_LISTS:
+        return None
+    lists = judged.lists
+    best = metric.prepared(lists.text.take(argmax(judged.oracle, lists.offsets)))
+    for number, given in enumerate(judged.references, start=1):
+        name = "the references" + f" of file {number}" * (len(judged.references) > 1)
+        if (
+            lists.inputs.source is not None
+            and list(lists.inputs.source[: len(given)]) == given.strings()
+        ):
+            return f"{name} are the same as the source"
+        reference = metric.prepared(given)
+        rows, lines = best.strings(), reference.take(lists.ids).strings()
+        if cause := _other_style(rows, lines, name, metric.counts_words) or _other_lines(
+            best, reference, lists.ids, name
+        ):
+            return cause
+    return None
+
+
+def _other_style(
+    rows: list[str], references: list[str], name: str, counts_words: bool
+) -> str | None:
+    def share(pattern: str, lines: list[str]) -> float:
+        return sum(re.search(pattern, line.rstrip()) is not None for line in lines[:1000]) / len(
+            lines[:1000]
+        )
+
+    sides = ("the rows", rows, name, references), (name, references, "the rows", rows)
+    for own_name, own, other_name, other in sides:
+        for kind, mark in _SUBWORDS.items():
+            if share(mark, own) > 0.05 and share(mark, other) == 0:
+                cause = f"{own_name} are split into subwords, and {other_name} are not"
+                return f"{cause}; try --remove {kind}"
+        for pattern, opposite, cause in _STYLES[0 if counts_words else 1 :]:
+            if (
+                share(pattern, own) > 0.5
+                and share(opposite, other) > 0.5
+                and share(opposite, own) + share(pattern, other) < 0.2
+            ):
+                return f"{own_name} {cause.format(other=other_name)}"
+    return None
+
+
+def _other_lines(best: Texts, reference: Texts, ids: np.ndarray, name: str) -> str | None:
+    # Text without spaces, such as Chinese, is compared by its letters.
+    unit = WORDS if np.count_nonzero(reference.data == ord(" ")) >= 2 * len(reference) else LETTERS
+
+    def overlap(offset: int) -> np.ndarray:
+        """The share of words that each list's best row has in common with a reference line."""
+        lines = reference.take((ids + offset) % len(reference))
+        matches, own, theirs = count_ngrams(
+            Pairs(best, np.arange(len(ids) + 1), lines, 1), unit, 1
+        ).T
+        return np.where(theirs > 0, 2 * matches / (own + theirs).clip(min=1), np.nan)
+
+    aligned = overlap(0)
+    for offset in (1, -1, 2, -2):
+        lead = overlap(offset) - aligned
+        # The longest stretch where the neighbour keeps winning, as the best sum of a subarray.
+        votes = np.cumsum(np.append(0, (lead > _CLEAR_LEAD) - 3.0 * (lead < -_CLEAR_LEAD)))
+        end = int((votes - np.minimum.accumulate(votes)).argmax())
+        start = end - int(votes[end::-1].argmin())
+        if votes[end] - votes[start] >= _SHIFTED_RUN:
+            fit = f"each list fits the line {abs(offset)} {'later' if offset > 0 else 'earlier'}"
+            return f"{name} seem shifted: from about line {ids[start] + 1}, {fit}"
+    known = ~np.isnan(aligned)
+    if not known.any():
+        return None
+    mean, chance = aligned[known].mean(), np.nan_to_num(overlap(len(reference) // 2))[known].mean()
+    if mean < _LEAST_OVERLAP or (mean < 0.5 and mean < _LEAST_OVER_CHANCE * chance):
+        cause = f"even the best rows share only {mean:.0%} of their words with {name}"
+        return f"{cause}; is that the source, or another set?"
+    return None
