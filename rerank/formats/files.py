@@ -60,6 +60,8 @@ def read_text(path: FilePath) -> str:
             if len(block) == MAX_LINE_BYTES and b"\n" not in block:
                 raise at_line(display_name(path), data.count(b"\n") + 1, TOO_LONG)
             data += block
+    if b"\r" in data.rstrip() and b"\n" not in data.rstrip():
+        raise at_line(display_name(path), 1, LONE_RETURN)
     try:
         return data.decode().removeprefix(BYTE_ORDER_MARK)
     except UnicodeDecodeError as error:

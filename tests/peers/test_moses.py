@@ -11,6 +11,21 @@ from rerank.metrics import Bleu
 from rerank.texts import Texts
 
 
+def decode(moses, deen, folder, source):
+    """The best texts under `folder/moses.ini`. Their lists go to `folder/lists`."""
+    command = (
+        moses / "bin/moses",
+        "-f",
+        folder / "moses.ini",
+        "-n-best-list",
+        folder / "lists",
+        "50",
+    )
+    text = "".join(line + "\n" for line in source)
+    done = subprocess.run(command, cwd=deen, input=text, capture_output=True, text=True, check=True)
+    return [line.strip() for line in done.stdout.splitlines()]
+
+
 @pytest.mark.parametrize(
     ("nbest", "references"),
     [
@@ -40,21 +55,8 @@ def test_statistics_equal_the_extractors(moses, data, tmp_path, nbest, reference
 def test_moses_agrees_with_the_exported_model(moses, deen, tmp_path, nbest, template):
     model = rerank.train(deen / nbest, deen / "dev.en", init=deen / template, penalty=1).model
     rerank.export(model, template=deen / template, out=tmp_path / "moses.ini")
-    source = "".join(line + "\n" for line in read_lines(deen / "test.de")[::40])
-    command = (
-        moses / "bin/moses",
-        "-f",
-        tmp_path / "moses.ini",
-        "-n-best-list",
-        tmp_path / "lists",
-        "50",
-    )
-    done = subprocess.run(
-        command, cwd=deen, input=source, capture_output=True, text=True, check=True
-    )
-    assert rerank.apply(model, tmp_path / "lists") == [
-        line.strip() for line in done.stdout.splitlines()
-    ]
+    decoded = decode(moses, deen, tmp_path, read_lines(deen / "test.de")[::40])
+    assert rerank.apply(model, tmp_path / "lists") == decoded
 
 
 def test_moses_switches_to_each_sentences_weights(moses, deen, tmp_path):
@@ -66,19 +68,7 @@ def test_moses_switches_to_each_sentences_weights(moses, deen, tmp_path):
     model = rerank.train(deen / "dev.sparse.best50.gz", deen / "dev.en", penalty=1, **inputs).model
     rerank.export(model, template=deen / "sparse.ini", out=tmp_path / "moses.ini")
     source = read_lines(deen / "test.de")[::40]
-    command = (
-        moses / "bin/moses",
-        "-f",
-        tmp_path / "moses.ini",
-        "-n-best-list",
-        tmp_path / "lists",
-        "50",
-    )
-    tagged = "".join(line + "\n" for line in rerank.tag(model, source))
-    done = subprocess.run(
-        command, cwd=deen, input=tagged, capture_output=True, text=True, check=True
-    )
-    decoded = [line.strip() for line in done.stdout.splitlines()]
+    decoded = decode(moses, deen, tmp_path, rerank.tag(model, source))
     # Moses also switches weights as it reads ahead, which disturbs the first few sentences.
     assert rerank.apply(model, tmp_path / "lists", source=source)[5:] == decoded[5:]
     assert rerank.apply(model.of_domain(""), tmp_path / "lists")[5:] != decoded[5:]
