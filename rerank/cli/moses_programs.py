@@ -93,9 +93,9 @@ def mert(arguments: Sequence[str]) -> None:
         "seed": options.rseed,
         "threads": options.threads,
     }
-    lists, result = _train(
-        options.ffile.split(","), parse_weights(start, options.ifile), "mert", chosen
-    )
+    # Line searches from the optimum of expected gain find weights that hold up better on new text.
+    weights = parse_weights(start, options.ifile)
+    lists, result = _train(options.ffile.split(","), weights, ["expected-gain", "mert"], chosen)
     dense = result.model.weights.dense
     vector = format_vector(
         rerank.Weights({label: dense[label] for label in lists.layout}).normalised()
@@ -136,7 +136,7 @@ def kbmira(arguments: Sequence[str]) -> None:
         "penalty": 1 / _number(options.cparam or "0.01", "--cparam"),
     }
     lists, result = _train(
-        options.ffile, rerank.Weights(dense, sparse) if dense else None, "mira", chosen
+        options.ffile, rerank.Weights(dense, sparse) if dense else None, ["mira"], chosen
     )
     _write_numbered(result, dense or lists.layout, options.output_file)
     print(f"Best BLEU = {_best(result)}", file=sys.stderr)
@@ -155,7 +155,7 @@ def pro(arguments: Sequence[str]) -> None:
     )
     _require(options, "ffile", "output_file")
     Path(options.output_file).unlink(missing_ok=True)  # The script ignores our exit status.
-    lists, result = _train(options.ffile, None, "pro", {"seed": options.random_seed})
+    lists, result = _train(options.ffile, None, ["pro"], {"seed": options.random_seed})
     _write_numbered(result, lists.layout, options.output_file)
 
 
@@ -257,7 +257,7 @@ def _described(name: str, folder: Path) -> tuple[str, int]:
 
 
 def _train(
-    files: Sequence[str], start: Any, method: str, chosen: dict[str, Any]
+    files: Sequence[str], start: Any, methods: Sequence[str], chosen: dict[str, Any]
 ) -> tuple["rerank.Lists", "TrainResult"]:
     paths, note = [], {}
     for file in map(Path, files):
@@ -275,9 +275,17 @@ def _train(
         rerank.read_lists(paths),
         {key: value for key, value in chosen.items() if value is not None},
     )
-    result = rerank.train(
-        lists, note["references"], init=start, method=method, quiet=True, **note["scoring"], **given
-    )
+    for method in methods:
+        result = rerank.train(
+            lists,
+            note["references"],
+            init=start,
+            method=method,
+            quiet=True,
+            **note["scoring"],
+            **given,
+        )
+        start = result.model
     # mert-moses.pl gives the decoder six decimals of each normalised weight.
     weights = result.model.weights.normalised()
     if any(0 < abs(value) < 1e-4 for values in weights.dense.values() for value in values):

@@ -92,7 +92,7 @@ class Bench:
     def timed(self, *command: object, cwd: Path | None = None, stdin: Path | None = None) -> Run:
         """The median run. A slow command runs once, as its time varies little."""
         runs = [execute(*command, cwd=cwd, stdin=stdin)]
-        if runs[0].seconds < 30:
+        if runs[0].seconds < 8:
             runs += [execute(*command, cwd=cwd, stdin=stdin) for _ in range(self.repeats - 1)]
         return sorted(runs, key=lambda run: run.seconds)[len(runs) // 2]
 
