@@ -13,6 +13,7 @@ from typing import Any
 import msgspec
 
 from rerank.api.exporting import export
+from rerank.api.fitting import fit_lists
 from rerank.api.inputs import (
     Lines,
     ModelLike,
@@ -23,7 +24,6 @@ from rerank.api.inputs import (
     as_settings,
 )
 from rerank.api.result import HISTORY_FILE, require_free
-from rerank.api.training import fit_lists
 from rerank.errors import NoSignal, RerankError
 from rerank.formats.files import FilePath, read_text, write_lines
 from rerank.formats.moses_ini import MosesIni, is_ini
@@ -151,6 +151,8 @@ def _require_support(settings: TuneSettings, labelled: bool) -> None:
         raise RerankError(
             "files of scores or gains cannot describe lists that are yet to be decoded"
         )
+    if settings.cross_validate:
+        raise RerankError("cross_validate is for train; tune would have to decode for every fold")
     if labelled and settings.clusters:
         raise RerankError("give domains or clusters, not both")
     if settings.online and (labelled or settings.clusters):
@@ -173,7 +175,7 @@ def _as_decoder(
     if callable(decoder):
         return Function(decoder)
     if isinstance(decoder, Sequence) and not isinstance(decoder, str):
-        return Command(list(map(str, decoder)), settings.size, settings.timeout)
+        return Command(list(map(str, decoder)), settings)
     if ini is None:
         raise RerankError("init: Moses needs its moses.ini")
     return Moses(

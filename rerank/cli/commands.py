@@ -14,7 +14,6 @@ from rerank.cli.moses_programs import write_programs
 from rerank.cli.options import Apply, Evaluate, Export, Merge, Mertdir, Report, Route, Train, Tune
 from rerank.cli.parsing import parse, with_absolute_paths
 from rerank.errors import RerankError
-from rerank.settings import Common, MetricSettings
 
 log = logging.getLogger("rerank")
 
@@ -73,25 +72,14 @@ def evaluate(options: Evaluate) -> None:
         settings=options,
         **_some(options, "source", "domains"),
     )
-    print(
-        json.dumps(result.as_dict(), indent=2)
-        if options.json
-        else result.as_latex()
-        if options.latex
-        else result
-    )
+    if options.json:
+        print(json.dumps(result.as_dict(), indent=2))
+    else:
+        print(result.as_latex() if options.latex else result)
 
 
 def report(options: Report) -> None:
-    if not options.nbest:
-        config = Path(options.model, "config.yaml")
-        if not config.is_file():
-            raise RerankError(f"report needs --nbest, as there is no {config} to name the lists")
-        _, trained = parse(["train", "--config", str(config)])
-        names = {*MetricSettings.__struct_fields__, "nbest", "ref", "source", "domains"} - {
-            *Common.__struct_fields__
-        }
-        options = structs.replace(options, **_some(trained, *names))
+    options = options if options.nbest else _with_training_inputs(options)
     page = rerank.report(
         options.model,
         options.nbest,
@@ -130,6 +118,17 @@ def tune(options: Tune) -> None:
 
 def mertdir(options: Mertdir) -> None:
     write_programs(Path(options.folder))
+
+
+def _with_training_inputs(options: Report) -> Report:
+    """Fill in the lists, references and metric of the run, where no flag says otherwise."""
+    config = Path(options.model, "config.yaml")
+    if not config.is_file():
+        raise RerankError(f"report needs --nbest, as there is no {config} to name the lists")
+    _, trained = parse(["train", "--config", str(config)])
+    unset = (f.name for f in structs.fields(Report) if getattr(options, f.name) == f.default)
+    shared = [name for name in unset if hasattr(trained, name) and name not in ("out", "seed")]
+    return structs.replace(options, **_some(trained, *shared))
 
 
 def _some(options: object, *names: str) -> dict[str, Any]:

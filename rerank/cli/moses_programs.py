@@ -45,7 +45,7 @@ def extractor(arguments: Sequence[str]) -> None:
         "-F --ffile",
         "-r --reference",
         "-n --nbest",
-        switches=("-b --binary", "-d --allow-duplicates"),
+        switches=("-b --binary", "-d --allow-duplicates", "--no-check-references"),
     )
     _require(options, "scfile", "ffile", "reference", "nbest")
     for target in map(Path, (options.scfile, options.ffile)):
@@ -57,6 +57,7 @@ def extractor(arguments: Sequence[str]) -> None:
                 str(Path(name).resolve(strict=True)) for name in options.reference.split(",")
             ],
             "scoring": _scoring(options),
+            "check": not options.no_check_references,
         }
         target.write_text(json.dumps(note))
 
@@ -174,7 +175,7 @@ def evaluator(arguments: Sequence[str]) -> None:
         "-R --reference",
         "-n --nbest",
         "-C --candidate",
-        switches=("-b --binary",),
+        switches=("-b --binary", "--no-check-references"),
     )
     _require(options, "reference", "candidate" if options.candidate else "nbest")
     lists = options.nbest
@@ -282,6 +283,7 @@ def _train(
             init=start,
             method=method,
             quiet=True,
+            check_references=note["check"],
             **note["scoring"],
             **given,
         )

@@ -30,6 +30,7 @@ _SETTLED_PASSES = 1.5  # Beyond one, the nearly final weights get to show their 
 _PATIENCE = 4  # Rounds of one size before it grows anyway
 # A gain on the lists that were trained on is always positive. Fewer standard errors are chance.
 _CLEAR_GAIN = 3.5
+_SLIGHT_TURN = 5  # Degrees. However sure the gain, the decoder would make much the same lists.
 
 # Given the pool, the model to start from, and whether it is time for domains.
 Train = Callable[[Judged, Model, bool], Model]
@@ -66,9 +67,8 @@ def tune_in_rounds(
         after, before = (
             judged.outcomes(own.of_domain(GLOBAL).scores(lists)) for own in (new, model)
         )
-        settled = (
-            step < settings.trust and task.metric.compare_outcomes(after, before)[1] < _CLEAR_GAIN
-        )
+        evidence = task.metric.compare_outcomes(after, before)[1]
+        settled = step < settings.trust and (evidence < _CLEAR_GAIN or step < _SLIGHT_TURN)
         # Under poor weights, even the right references share little with the lists.
         if settings.check_references and (settled or _is_last(rounds, settings)):
             task.check_references(parts[-1])

@@ -13,6 +13,7 @@ from rerank.formats.files import FilePath, write_lines, write_text
 from rerank.formats.reading import read_lists
 from rerank.formats.weights_file import format_weights
 from rerank.lists import Lists
+from rerank.settings import ReadSettings, TuneSettings
 from rerank.tuning.process import Process
 from rerank.weights import Weights
 
@@ -84,7 +85,10 @@ def workspace(sentences: Sequence[str]) -> Iterator[Path]:
 
 
 def checked(
-    output: Lists | FilePath, sentences: Sequence[str], process: Process | None = None
+    output: Lists | FilePath,
+    sentences: Sequence[str],
+    process: Process | None = None,
+    settings: ReadSettings | None = None,
 ) -> Lists:
     """The lists, if they answer the sentences."""
 
@@ -92,7 +96,7 @@ def checked(
         return process.failure(cause) if process else RerankError(f"the decoder {cause}")
 
     try:
-        lists = output if isinstance(output, Lists) else read_lists([output])
+        lists = output if isinstance(output, Lists) else read_lists([output], settings)
     except RerankError as error:
         raise failure(f"gave no usable lists: {error}") from None
     if lists.ids[-1] >= len(sentences):
@@ -111,9 +115,9 @@ class Command(Decoder):
     length of a list. It also gets the source on standard input, and without {nbest} it writes the
     lists to standard output."""
 
-    def __init__(self, template: Sequence[str], size: int, timeout: float | None) -> None:
-        super().__init__(size, timeout)
-        self.template = template
+    def __init__(self, template: Sequence[str], settings: TuneSettings) -> None:
+        super().__init__(settings.size, settings.timeout)
+        self.template, self.settings = template, settings
         if not any("{weights}" in argument for argument in template):
             raise RerankError("command: it must take {weights}, or tuning could not affect it")
 
@@ -130,7 +134,7 @@ class Command(Decoder):
             with self.finished(
                 arguments, folder / "source", folder / ("best" if to_file else "nbest")
             ) as process:
-                return checked(folder / "nbest", sentences, process)
+                return checked(folder / "nbest", sentences, process, self.settings)
 
 
 class Function(Decoder):

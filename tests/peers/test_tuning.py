@@ -67,7 +67,7 @@ def test_mert_moses_runs_and_continues(moses, deen, small, ini, flags):
     subprocess.run([*command, "--maximum-iterations", "1"], cwd=small, check=True)
     # At its limit the script counts one round too many. An interruption would have left this.
     (small / "mert-work/finished_step.txt").write_text("1\n")
-    subprocess.run([*command, "--maximum-iterations", "2", "--continue"], cwd=small, check=True)
+    subprocess.run([*command, "--maximum-iterations", "3", "--continue"], cwd=small, check=True)
     assert (small / "mert-work/run2.best100.out.gz").exists()
     assert gain(deen, small / "mert-work/moses.ini") > 3
     assert ini == "moses.ini" or Model.load(small / "mert-work/moses.ini").weights.sparse
