@@ -69,7 +69,13 @@ def test_mert_moses_runs_and_continues(moses, deen, small, ini, flags):
     (small / "mert-work/finished_step.txt").write_text("1\n")
     subprocess.run([*command, "--maximum-iterations", "3", "--continue"], cwd=small, check=True)
     assert (small / "mert-work/run2.best100.out.gz").exists()
-    assert gain(deen, small / "mert-work/moses.ini") > 3
+    if "--return-best-dev" in flags:
+        runs = sorted((small / "mert-work").glob("run?.best100.out.gz"))
+        best = max(runs, key=lambda run: rerank.evaluate(run, small / "dev.en")["first-best"].score)
+        wanted = Model.load(best.with_name(best.name[:4] + ".dense"))
+        assert Model.load(small / "mert-work/moses.ini").weights.dense == wanted.weights.dense
+    else:
+        assert gain(deen, small / "mert-work/moses.ini") > 3
     assert ini == "moses.ini" or Model.load(small / "mert-work/moses.ini").weights.sparse
 
 
