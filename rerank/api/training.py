@@ -108,6 +108,9 @@ def train(
         judged, held = judge(lists, references, metric), None
         if validation:
             valid = Validation(*validation)
+            grouped = domains is not None or settings.clusters
+            if grouped and valid.source is None and valid.domains is None:
+                raise RerankError("with domains, validation lists need their source or labels too")
             lists = with_sentences(
                 read_lists(
                     valid.nbest,

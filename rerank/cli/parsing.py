@@ -75,7 +75,7 @@ def _add_flag(parser: argparse.ArgumentParser, field: inspect.Field) -> None:
     kind, about = bare_type(field.type)
     options: dict[str, Any] = {"help": about["description"]}
     if about.get("positional"):
-        parser.add_argument(field.name, nargs="?", metavar=about["title"], **options)
+        parser.add_argument(field.name, metavar=about["title"], **options)
         return
     if isinstance(kind, inspect.BoolType):
         options["action"] = argparse.BooleanOptionalAction
