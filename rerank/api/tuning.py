@@ -18,6 +18,7 @@ from rerank.api.inputs import (
     Lines,
     ModelLike,
     ReferencesLike,
+    as_aligned_lines,
     as_model,
     as_references,
     as_sentences,
@@ -79,9 +80,7 @@ def tune(
     settings = as_settings(TuneSettings, settings, options)
     _require_support(settings, domains is not None)
     inputs = as_sentences(source, domains)
-    lines = list(inputs.source or ())
-    while lines and not lines[-1].strip():
-        lines.pop()
+    lines = as_aligned_lines(inputs.source or (), 0)
     texts, name = as_references(references, len(lines))
     if len(texts[0]) != len(lines) or not lines:
         counts = f"{len(texts[0])} lines, but {inputs.source_file} has {len(lines)}"

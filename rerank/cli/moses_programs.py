@@ -49,7 +49,7 @@ def extractor(arguments: Sequence[str]) -> None:
     )
     _require(options, "scfile", "ffile", "reference", "nbest")
     for target in map(Path, (options.scfile, options.ffile)):
-        # Paths are relative, so that the working folder can be moved.
+        # The lists' paths are relative, so that the working folder can be moved.
         note = {
             "rerank": 1,
             "nbest": [_described(name, target.parent) for name in options.nbest.split(",")],
@@ -182,11 +182,8 @@ def evaluator(arguments: Sequence[str]) -> None:
     if options.candidate:
         lines = read_lines(options.candidate)
         lists = rerank.Lists.from_candidates([[line] for line in lines], [[[0]]] * len(lines))
-    print(
-        _fraction(
-            rerank.evaluate(lists, options.reference.split(","), **_scoring(options)), "first-best"
-        )
-    )
+    scores = rerank.evaluate(lists, options.reference.split(","), samples=0, **_scoring(options))
+    print(_fraction(scores, "first-best"))
 
 
 PREFIX = "moses-"

@@ -28,11 +28,9 @@ def nbest_lines(lists: Lists, scores: np.ndarray, top: int | None) -> Texts:
 
 def json_lines(lists: Lists, scores: np.ndarray, top: int | None) -> Texts:
     rows, ranks = _ranking(lists, scores, top)
-    keys = lists.inputs.keys
+    keys, ids = lists.inputs.keys, lists.row_ids[rows]
     fields = {
-        "id": (lists.row_ids if keys is None else np.array(keys, object)[lists.row_ids])[
-            rows
-        ].tolist(),
+        "id": (ids if keys is None else np.array(keys, object)[ids]).tolist(),
         "rank": (ranks + 1).tolist(),
         "decoder_rank": (positions(lists.offsets)[rows] + 1).tolist(),
         "score": scores[rows].tolist(),

@@ -56,7 +56,8 @@ class Model:
             if self.network
             else lists.matching(own.layout, "the model")
         )
-        shares, lists = self.domains.shares(lists.inputs, lists.ids), self.recomputed(lists)
+        shares = self.domains.shares(lists.inputs, lists.ids)
+        lists = self.recomputed(lists, shares)
         scores = np.zeros(lists.rows)
         for share, weights in zip(
             shares.T, [self.weights, *self.domains.weights.values()], strict=True
@@ -74,13 +75,14 @@ class Model:
             return _log_sums(scores * self.sharpness, texts) / self.sharpness
         return scores
 
-    def recomputed(self, lists: Lists) -> Lists:
+    def recomputed(self, lists: Lists, shares: np.ndarray | None = None) -> Lists:
         """The lists with the translation features that each sentence's corpus weights give."""
         if not self.corpus:
             return lists
-        groups = self.domains.shares(lists.inputs, lists.ids).argmax(axis=1)
+        if shares is None:
+            shares = self.domains.shares(lists.inputs, lists.ids)
         lambdas = np.stack([self.corpus.of(name) for name in self.domains.names])
-        return Recomputer(lists, self.corpus.tables).under(lambdas, groups)
+        return Recomputer(lists, self.corpus.tables).under(lambdas, shares.argmax(axis=1))
 
     def of_domain(self, name: str) -> "Model":
         """A plain model that gives every sentence one domain's weights; "" for the global ones."""
