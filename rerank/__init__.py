@@ -12,6 +12,7 @@ from rerank.errors import RerankError
 from rerank.version import __version__
 
 if TYPE_CHECKING:
+    from rerank.api.annotating import annotate, write_annotated
     from rerank.api.applying import apply, write_reranked
     from rerank.api.evaluating import evaluate
     from rerank.api.exporting import Distilled, distil, export
@@ -40,6 +41,7 @@ _HOMES = {
     "Validation": "api.training",
     "Weights": "weights",
     **dict.fromkeys(("merge", "route", "split", "tag"), "api.routing"),
+    **dict.fromkeys(("annotate", "write_annotated"), "api.annotating"),
     "apply": "api.applying",
     "distil": "api.exporting",
     "evaluate": "api.evaluating",
@@ -62,6 +64,7 @@ __all__ = [
     "Validation",
     "Weights",
     "__version__",
+    "annotate",
     "apply",
     "distil",
     "evaluate",
@@ -74,6 +77,7 @@ __all__ = [
     "tag",
     "train",
     "tune",
+    "write_annotated",
     "write_reranked",
 ]
 

@@ -1,7 +1,7 @@
 """`Lists`: the candidate rows of many inputs, held column by column."""
 
 import zlib
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Collection, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from itertools import chain
 from typing import Any
@@ -37,7 +37,7 @@ class Lists:
     layout: Layout
     dense: np.ndarray  # float64 [rows, columns]
     sparse: Sparse  # [rows]
-    # What stood before and after each row's total in its file, if the reader was asked to keep it.
+    # If the reader was asked to keep it, each row's line: before its total, the total, and after.
     verbatim: tuple[Texts, ...] = ()
     inputs: Sentences = field(default_factory=Sentences)
     # Numbers for each row: a "gain" or "rank" that came with it, and its "place" in the input.
@@ -129,6 +129,10 @@ class Lists:
             else Texts.of(self.inputs.keys).take(self.ids)
         )
 
+    def source(self) -> Texts:
+        """Each list's line of the source."""
+        return Texts.of(self.inputs.take(self.ids).source or ())
+
     def row_keys(self) -> Texts:
         """`key-rank`, with ranks from 1 unless the file gave them."""
         ranks = self.extras.get("rank")
@@ -158,6 +162,14 @@ class Lists:
         columns, sparse = self.sparse.split_off(moving)
         layout = {**self.layout, **dict.fromkeys(moving, 1)}
         return replace(self, layout=layout, dense=np.hstack([self.dense, columns]), sparse=sparse)
+
+    def without(self, labels: Collection[str]) -> "Lists":
+        """Without these dense features."""
+        if not labels:
+            return self
+        kept = np.repeat([label not in labels for label in self.layout], list(self.layout.values()))
+        layout = {label: width for label, width in self.layout.items() if label not in labels}
+        return replace(self, layout=layout, dense=self.dense.compress(kept, axis=1))
 
     def matching(self, layout: Layout, owner: str) -> "Lists":
         """These lists with the dense features of `owner`, or an error that says which differ."""
@@ -233,9 +245,15 @@ def pool(parts: Sequence[Lists], hashes: Sequence[np.ndarray] | None = None) -> 
         first = first_equal(np.concatenate(hashes)[rows], group_ids(row_ids[rows])[1])
         rows = rows[first == np.arange(len(rows))]
     pooled = _gather(parts, rows, row_ids[rows])
-    return (
-        pooled if hashes is not None else replace(pooled, extras={**pooled.extras, "place": rows})
+    if hashes is not None:
+        return pooled
+    places = np.concatenate(
+        [
+            first + part.extras.get("place", np.arange(part.rows))
+            for first, part in zip(offsets_of([part.rows for part in parts]), parts, strict=False)
+        ]
     )
+    return replace(pooled, extras={**pooled.extras, "place": places[rows]})
 
 
 def concatenate(parts: Sequence[Lists]) -> Lists:

@@ -43,6 +43,8 @@ ListFormat = Literal[
 # In a config file, paths are relative to the file.
 File = Annotated[str, Meta(min_length=1, title="FILE")]
 NamedFile = Annotated[str, Meta(min_length=1, title="[NAME=]FILE")]
+Folder = Annotated[str, Meta(min_length=1, title="DIR")]
+Feature = Annotated[str, Meta(min_length=1, title="FEATURE")]
 Count = Annotated[int, Meta(ge=1)]
 Whole = Annotated[int, Meta(ge=0, lt=2**62)]
 Positive = Annotated[float, Meta(gt=0, le=1e100)]
@@ -72,7 +74,22 @@ class ReadSettings(Common, kw_only=True, frozen=True):
     ] = ()
 
 
-class MetricSettings(ReadSettings, kw_only=True, frozen=True):
+class FeatureSettings(ReadSettings, kw_only=True, frozen=True):
+    feature: Annotated[
+        tuple[Feature, ...],
+        doc(
+            "features to add: length, ratio, repeats, copied, rank, consensus, ngrams, lm:MODEL, "
+            "forward:MODEL, reverse:MODEL, python:FILE:NAME"
+        ),
+    ] = ()
+    cache: Annotated[Folder | None, doc("where to keep pretrained models' scores")] = None
+    precision: Annotated[
+        Literal["auto", "float32", "bfloat16"], doc("of pretrained models' arithmetic")
+    ] = "auto"
+    device: Annotated[Literal["auto", "cpu", "cuda"], doc("where torch computes")] = "auto"
+
+
+class MetricSettings(FeatureSettings, kw_only=True, frozen=True):
     metric: Annotated[
         Annotated[str, Meta(extra_json_schema={"joined": True})],
         doc("bleu, chrf, chrf++, ter, wer, cer, ndcg@K, gain, cost, retrieval@K, or a mix"),
@@ -83,7 +100,7 @@ class MetricSettings(ReadSettings, kw_only=True, frozen=True):
     lowercase: Annotated[bool, doc("ignore case when scoring")] = False
 
 
-class ApplySettings(ReadSettings, kw_only=True, frozen=True):
+class ApplySettings(FeatureSettings, kw_only=True, frozen=True):
     output: Annotated[
         Literal["best", "keyed", "nbest", "jsonl", "scores", "trec"], doc("what to write")
     ] = "best"
@@ -110,7 +127,6 @@ class Settings(MetricSettings, kw_only=True, frozen=True):
     method: Annotated[MethodName, doc("how to fit the scorer")] = "expected-gain"
     scorer: Annotated[Literal["linear", "mlp"], doc("mlp adds a network to the weights")] = "linear"
     hidden: Annotated[Count, doc("mlp: hidden units")] = 16
-    device: Annotated[Literal["auto", "cpu", "cuda"], doc("where torch computes")] = "auto"
     seed: Annotated[Whole, doc("the same seed gives the same model")] = 0
     seeds: Annotated[Count, doc("average the weights of this many seeds")] = 1
 

@@ -6,7 +6,7 @@ from itertools import chain
 
 import numpy as np
 
-from rerank.ragged import Selection, offsets_of, owners
+from rerank.ragged import Selection, copy_runs, offsets_of, owners
 
 
 @dataclass(frozen=True)
@@ -46,6 +46,24 @@ class Sparse:
 
     def take(self, rows: np.ndarray) -> "Sparse":
         return Sparse.gather([self], Selection([len(self.offsets) - 1], rows))
+
+    def beside(self, other: "Sparse") -> "Sparse":
+        """The same rows, with the columns of both."""
+        if not (self.names and other.names):
+            return self if self.names else other
+        offsets = self.offsets + other.offsets
+        columns, values = np.empty(offsets[-1], np.int32), np.empty(offsets[-1])
+        shifts = (
+            (self, 0, offsets[:-1]),
+            (other, len(self.names), self.offsets[1:] + other.offsets[:-1]),
+        )
+        for part, shift, places in shifts:
+            for source, target in (
+                (part.columns + np.int32(shift), columns),
+                (part.values, values),
+            ):
+                copy_runs(source, part.offsets[:-1], np.diff(part.offsets), target, places)
+        return Sparse(offsets, columns, values, [*self.names, *other.names])
 
     def commonest(self, share: float, most: int | None) -> list[str]:
         """The names that are on at least this share of the rows."""

@@ -89,6 +89,12 @@ def paste(*columns: Texts | str) -> Texts:
     return Texts(offsets, data)
 
 
+def joined(pieces: Texts, offsets: np.ndarray) -> Texts:
+    """One line for each run of pieces."""
+    bounds = pieces.offsets[offsets] - offsets  # Once the pieces' newlines are gone
+    return Texts.from_spans(pieces.data[pieces.data != NEWLINE], bounds[:-1], bounds[1:])
+
+
 @kernel
 def _hash_lines(data: np.ndarray, offsets: np.ndarray, hashes: np.ndarray) -> None:
     for line in range(len(hashes)):

@@ -38,6 +38,10 @@ class Weights:
     def layout(self) -> Layout:
         return {label: len(values) for label, values in self.dense.items()}
 
+    @property
+    def names(self) -> list[str]:
+        return [*self.dense, *self.sparse]
+
     def for_lists(self, lists: Lists) -> "Weights":
         """Sort the weights into dense and sparse as these lists do."""
         if not lists.absent_is_zero:

@@ -1,7 +1,7 @@
 """`evaluate`: how the first-best, some models and the oracle score, and how surely they differ."""
 
 import logging
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from dataclasses import replace
 from typing import Any
 
@@ -15,14 +15,14 @@ from rerank.api.inputs import (
     ReferencesLike,
     as_model,
     as_sentences,
-    as_settings,
     judge,
     name_of,
-    read_lists,
-    with_sentences,
+    read_annotated,
+    with_annotator,
 )
 from rerank.errors import RerankError, listed
 from rerank.evaluation.scores import ORACLE, Evaluation
+from rerank.features.annotator import Annotator
 from rerank.metrics import metric_of
 from rerank.metrics.judged import Judged
 from rerank.metrics.mismatch import reference_mismatch
@@ -47,9 +47,10 @@ def evaluate(
     """Score "first-best", each model and "oracle". `options` are fields of `EvaluateSettings`.
 
     A model from a file is named by its path; others are "model", "model 2" and so on. Further
-    metrics, as in `metric="bleu,chrf"`, are in the result's `other_metrics`.
+    metrics, as in `metric="bleu,chrf"`, are in the result's `other_metrics`. A `feature` that no
+    model weighs is scored as a system of its own.
     """
-    settings = as_settings(EvaluateSettings, settings, options)
+    settings, annotator = with_annotator(EvaluateSettings, settings, options)
     named: dict[str, Model] = {}
     for number, given in enumerate(models, start=1):
         name = name_of(given, "model")
@@ -57,26 +58,28 @@ def evaluate(
             given
         )
     with limited_to(settings.threads):
-        return compare(
-            read_for(named.values(), nbest, references, source, domains, settings), named, settings
-        )
+        judged = read_for(named.values(), nbest, references, source, domains, annotator, settings)
+        for label, recipe in annotator.recipes.items():
+            if not any(label in model.added for model in named.values()):
+                named[str(recipe)] = Model.of_features(judged[0].lists, [label])
+        return compare(judged, named, settings)
 
 
 def read_for(
-    models: Iterable[Model],
+    models: Collection[Model],
     nbest: ListsLike,
     references: ReferencesLike | None,
     source: Lines | None,
     domains: Lines | None,
+    annotator: Annotator,
     settings: EvaluateSettings,
 ) -> list[Judged]:
     """The lists as these models need them, judged by each metric."""
     # Equal rows may be different derivations, whose probabilities add.
     distinct, verbatim = settings.decode == "max-derivation", any(model.corpus for model in models)
-    lists = with_sentences(
-        read_lists(nbest, settings=settings, distinct=distinct, verbatim=verbatim),
-        as_sentences(source, domains),
-    )
+    annotator = annotator.including(label for model in models for label in model.added)
+    inputs = as_sentences(source, domains)
+    lists = read_annotated(nbest, inputs, annotator, settings, distinct=distinct, verbatim=verbatim)
     metrics = [
         metric_of(structs.replace(settings, metric=name)) for name in settings.metric.split(",")
     ]

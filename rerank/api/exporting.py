@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from rerank.api.inputs import ModelLike, as_model
-from rerank.errors import RerankError
+from rerank.errors import RerankError, listed
 from rerank.formats.files import FilePath, write_all, write_text
 from rerank.formats.moses_ini import MosesIni
 from rerank.formats.other_weights import format_cdec, format_joshua, format_json, format_marian
@@ -105,6 +105,11 @@ def _report_rounding(model: Model) -> None:
 
 def _require_exportable(model: Model, format: str, has_template: bool) -> None:
     router = model.domains.router
+    if model.added and format != "json":
+        raise RerankError(
+            f"a decoder cannot compute {listed(model.added, 20)}; rerank its lists with apply, "
+            "or train without --feature, on lists that were not annotated"
+        )
     if model.network:
         raise RerankError(
             f"an MLP has no exact weight vector; {distil(model)}; export it with --distil"

@@ -4,9 +4,10 @@ import logging
 import os
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
-from typing import Any
+from typing import Any, TypeVar
 
 from rerank.errors import RerankError, listed
+from rerank.features.annotator import Annotator
 from rerank.formats import reading
 from rerank.formats.files import FilePath, display_name, read_lines
 from rerank.formats.keyed import in_order_of
@@ -15,7 +16,7 @@ from rerank.metrics import Metric
 from rerank.metrics.judged import Judged
 from rerank.scorers.model import Model
 from rerank.sentences import Sentences
-from rerank.settings import Options, ReadSettings, validated
+from rerank.settings import FeatureSettings, Options, ReadSettings, validated
 from rerank.texts import Texts
 from rerank.weights import Weights
 
@@ -26,6 +27,7 @@ ListsLike = Lists | FilePath | Sequence[FilePath]
 Lines = FilePath | Sequence[str]
 ReferencesLike = FilePath | Sequence[Lines]
 ModelLike = Model | Weights | Mapping[str, float | Sequence[float]] | FilePath
+Annotating = TypeVar("Annotating", bound=FeatureSettings)
 
 # A decoder may fail on a few inputs. If more at the end have no list, the files do not match.
 _MOST_UNANSWERED = 0.05
@@ -56,6 +58,27 @@ def read_lists(
     return nbest
 
 
+def read_annotated(
+    nbest: ListsLike,
+    inputs: Sentences,
+    annotator: Annotator,
+    settings: ReadSettings,
+    *,
+    whole: bool = True,
+    **how: bool,
+) -> Lists:
+    """The lists with their sentences and added features. `how` is as for `read_lists`."""
+    if isinstance(nbest, Lists) or not annotator:
+        lists = read_lists(nbest, settings=settings, **how)
+        return annotator(with_sentences(lists, inputs, whole=whole))
+    return reading.read_lists(
+        _several(nbest, "n-best file"),
+        settings,
+        extend=lambda own: annotator(with_sentences(own, inputs, whole=whole)),
+        **how,
+    )
+
+
 def as_model(model: ModelLike) -> Model:
     if isinstance(model, Model):
         return model
@@ -69,6 +92,17 @@ def as_settings(
 ) -> Options:
     given = {name: getattr(settings, name) for name in kind.__struct_fields__} if settings else {}
     return validated(kind, {**given, **overrides})
+
+
+def with_annotator(
+    kind: type[Annotating], settings: Annotating | None, overrides: Mapping[str, Any]
+) -> tuple[Annotating, Annotator]:
+    """As `as_settings`, where `feature` may be one name or several, and may hold functions."""
+    given = overrides.get("feature", settings.feature if settings else ())
+    features = [given] if isinstance(given, str) or callable(given) else list(given)
+    names = [feature for feature in features if not callable(feature)]
+    settings = as_settings(kind, settings, {**overrides, "feature": names})
+    return settings, Annotator.of(settings, list(filter(callable, features)))
 
 
 def as_lines(lines: Lines) -> list[str]:

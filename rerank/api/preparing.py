@@ -5,6 +5,7 @@ import logging
 import numpy as np
 
 from rerank.errors import NoSignal, RerankError, listed
+from rerank.features.recipe import NGRAM_PREFIX, PREFIX
 from rerank.lists import MAX_COLUMNS, Lists, require_same_features
 from rerank.settings import Settings
 from rerank.training.problem import Method, Problem
@@ -22,7 +23,8 @@ def with_start(lists: Lists, given: Weights | None) -> tuple[Lists, Weights]:
     # A name with an underscore reads as sparse, but one that is on every row is a dense feature.
     # Where all features are written as sparse, the common ones are.
     share, most = (_COMMON_SHARE, _MOST_PROMOTED) if lists.absent_is_zero else (1, None)
-    lists = lists.with_dense([*start.dense, *lists.sparse.commonest(share, most)])
+    common = [n for n in lists.sparse.commonest(share, most) if not n.startswith(NGRAM_PREFIX)]
+    lists = lists.with_dense([*start.dense, *common])
     if lists.dense.shape[1] > MAX_COLUMNS:
         raise RerankError(f"there are more than the limit of {MAX_COLUMNS:,} dense features")
     start = start.named_for(lists.layout)
@@ -30,8 +32,8 @@ def with_start(lists: Lists, given: Weights | None) -> tuple[Lists, Weights]:
     if start.dense.keys() - lists.layout.keys():
         new = {}  # So that the error names both sides.
     require_same_features({**start.layout, **new}, "the start weights", lists.layout, "the lists")
-    if given and new:
-        log.warning("features without a start weight start from 0: %s", listed(new))
+    if given and (unexpected := [label for label in new if not label.startswith(PREFIX)]):
+        log.warning("features without a start weight start from 0: %s", listed(unexpected))
     dense = {label: start.dense.get(label, [0.0] * width) for label, width in lists.layout.items()}
     return lists, Weights(dense, start.sparse)
 

@@ -13,8 +13,8 @@ from rerank.api.inputs import (
     ModelLike,
     ReferencesLike,
     as_model,
-    as_settings,
     name_of,
+    with_annotator,
 )
 from rerank.api.result import HISTORY_FILE, TrainResult
 from rerank.errors import RerankError
@@ -37,12 +37,12 @@ def report(
     **options: Any,
 ) -> str:
     """A self-contained HTML page on how a run's model ranks these lists. Also written to `out`."""
-    settings = as_settings(EvaluateSettings, settings, options)
+    settings, annotator = with_annotator(EvaluateSettings, settings, options)
     model, history = (
         (run.model, run.history) if isinstance(run, TrainResult) else (as_model(run), _history(run))
     )
     with limited_to(settings.threads):
-        judged = read_for([model], nbest, references, source, domains, settings)
+        judged = read_for([model], nbest, references, source, domains, annotator, settings)
         evaluation = compare(judged, {"model": model}, settings)
         first = (
             judged[0]

@@ -21,8 +21,8 @@ from rerank.api.inputs import (
     as_settings,
     judge,
     name_of,
-    read_lists,
-    with_sentences,
+    read_annotated,
+    with_annotator,
 )
 from rerank.api.preparing import (
     require_domain_inputs,
@@ -83,7 +83,7 @@ def train(
         alignment: word links between the source and the first reference.
         options: fields of `Settings`, such as `method="mira"`. They override `settings`.
     """
-    settings = as_settings(Settings, settings, options)
+    settings, annotator = with_annotator(Settings, settings, options)
     if validation and settings.held_out:
         raise RerankError("give validation lists or a held-out share, not both")
     inputs = {
@@ -98,29 +98,26 @@ def train(
     given, metric = None if init is None else as_model(init), metric_of(settings)
     if settings.extend and given and given.network:
         raise RerankError("an MLP takes no domains")
+    annotator = annotator.including(given.added if given else ())
     segmented = counts is not None or bool(settings.extend and given and given.corpus)
     with limited_to(settings.threads), ThreadPoolExecutor(1) as background:
         # Importing torch takes as long as reading the lists, so the two overlap.
         background.submit(method_named, settings.method)
-        lists = with_sentences(
-            read_lists(nbest, settings=settings, verbatim=segmented), as_sentences(source, domains)
-        )
+        sentences = as_sentences(source, domains)
+        lists = read_annotated(nbest, sentences, annotator, settings, verbatim=segmented)
         judged, held = judge(lists, references, metric), None
         if validation:
             valid = Validation(*validation)
             grouped = domains is not None or settings.clusters
             if grouped and valid.source is None and valid.domains is None:
                 raise RerankError("with domains, validation lists need their source or labels too")
-            lists = with_sentences(
-                read_lists(
-                    valid.nbest,
-                    settings=settings,
-                    verbatim=segmented,
-                    scores=valid.scores,
-                    gains=valid.gains,
-                    groups=None,
-                ),
+            files = {"scores": valid.scores, "gains": valid.gains, "groups": None}
+            lists = read_annotated(
+                valid.nbest,
                 as_sentences(valid.source, valid.domains),
+                annotator,
+                as_settings(Settings, settings, files),
+                verbatim=segmented,
             )
             held = judge(lists, valid.references, metric)
         for own in filter(None, (judged, held) if settings.check_references else ()):

@@ -150,6 +150,8 @@ def _require_support(settings: TuneSettings, labelled: bool) -> None:
         raise RerankError(
             "files of scores or gains cannot describe lists that are yet to be decoded"
         )
+    if settings.feature:
+        raise RerankError("a decoder cannot compute added features, so tune takes none; use train")
     if settings.cross_validate:
         raise RerankError("cross_validate is for train; tune would have to decode for every fold")
     if labelled and settings.clusters:

@@ -11,7 +11,18 @@ from msgspec import structs
 
 import rerank
 from rerank.cli.moses_programs import write_programs
-from rerank.cli.options import Apply, Evaluate, Export, Merge, Mertdir, Report, Route, Train, Tune
+from rerank.cli.options import (
+    Annotate,
+    Apply,
+    Evaluate,
+    Export,
+    Merge,
+    Mertdir,
+    Report,
+    Route,
+    Train,
+    Tune,
+)
 from rerank.cli.parsing import parse, with_absolute_paths
 from rerank.errors import RerankError
 
@@ -50,6 +61,11 @@ def apply(options: Apply) -> None:
         rerank.write_reranked(
             options.model, nbest, file, settings=options, **_some(options, "source", "domains")
         )
+
+
+def annotate(options: Annotate) -> None:
+    with _output(options.out) as file:
+        rerank.write_annotated(options.nbest, file, source=options.source, settings=options)
 
 
 def export(options: Export) -> None:

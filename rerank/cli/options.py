@@ -9,16 +9,17 @@ from rerank.settings import (
     Common,
     EvaluateSettings,
     ExportFormat,
+    FeatureSettings,
     File,
+    Folder,
     NamedFile,
     Settings,
     TuneSettings,
     doc,
 )
 
-Folder = Annotated[str, Meta(min_length=1, title="DIR")]
 ModelPath = Annotated[str, Meta(min_length=1, title="MODEL")]
-PATH_TITLES = ("FILE", "[NAME=]FILE", "DIR", "MODEL")
+PATH_TITLES = ("FILE", "[NAME=]FILE", "DIR", "MODEL", "FEATURE")
 
 Nbests = Annotated[
     tuple[File, ...], doc("n-best files, pooled by sentence id; - is standard input")
@@ -62,10 +63,23 @@ class Train(Settings, kw_only=True, frozen=True):
 class Apply(ApplySettings, kw_only=True, frozen=True):
     """Rerank n-best lists, and print the best text for each sentence id."""
 
-    model: ModelOption
+    model: Annotated[
+        ModelPath | None,
+        doc(
+            "a folder that train wrote, a moses.ini or a weights file; without one, --feature ranks"
+        ),
+    ] = None
     nbest: Nbests
     source: Source = None
     domains: Labels = None
+    out: Out = None
+
+
+class Annotate(FeatureSettings, kw_only=True, frozen=True):
+    """Add features to n-best lists, and print the lists."""
+
+    nbest: Annotated[File, doc("an n-best file; - is standard input")]
+    source: Source = None
     out: Out = None
 
 
@@ -153,6 +167,7 @@ class Mertdir(Common, kw_only=True, frozen=True):
 COMMANDS: dict[str, type[Common]] = {
     "train": Train,
     "apply": Apply,
+    "annotate": Annotate,
     "export": Export,
     "evaluate": Evaluate,
     "report": Report,

@@ -2,6 +2,7 @@
 
 import argparse
 import os
+import re
 from collections.abc import Sequence
 from pathlib import Path
 from typing import Any, NoReturn
@@ -10,10 +11,15 @@ from msgspec import inspect
 
 from rerank.cli.options import COMMANDS, PATH_TITLES
 from rerank.errors import RerankError, at_line, nearest
-from rerank.settings import Common, bare_type, split_name, validated
+from rerank.settings import Common, bare_type, validated
 from rerank.version import __version__
 
 _METAVARS: dict[type, str] = {inspect.IntType: "N", inspect.FloatType: "X"}
+# What stands before a path, the path, and what stands after it. A model may be named, not a path.
+_AROUND_PATH = {
+    "[NAME=]FILE": r"([\w.-]+=)?(.+)()",
+    "FEATURE": r"(\w+:)(.+\.py(?=:)|[.~].*?)(:\w+|,\w+=.*|)",
+}
 
 
 class Parser(argparse.ArgumentParser):
@@ -136,8 +142,11 @@ def _paths(value: Any, field: inspect.Field, folder: Path) -> Any:
     def resolved(item: Any) -> Any:
         if not isinstance(item, str) or item in ("-", ""):
             return item
-        name, path = split_name(item) if "NAME" in about["title"] else ("", item)
-        return f"{name}=" * bool(name) + str(folder / os.path.expanduser(path))  # noqa: PTH111
+        found = re.fullmatch(_AROUND_PATH.get(about["title"], "()(.+)()"), item, re.DOTALL)
+        if not found:
+            return item
+        before, path, after = found.groups("")
+        return before + str(folder / os.path.expanduser(path)) + after  # noqa: PTH111
 
     return (
         [resolved(item) for item in value] if isinstance(value, list | tuple) else resolved(value)

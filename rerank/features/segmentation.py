@@ -35,7 +35,7 @@ class PhrasePairs:
                 "corpus weights need the source text, and lists read from their files"
             )
         source = Texts.of(" ".join(words_of(lists.inputs.source[i])) for i in lists.ids.tolist())
-        trailing, text = lists.verbatim[1], lists.text
+        trailing, text = lists.verbatim[-1], lists.text
         offsets, keys, spans, bad_row = _scan(
             (trailing.offsets, trailing.data),
             (source.offsets, source.data),

@@ -3,7 +3,7 @@
 import mmap
 import re
 from collections.abc import Callable, Iterable, Iterator
-from itertools import chain
+from itertools import chain, pairwise
 from typing import TypeVar
 
 import numpy as np
@@ -136,7 +136,7 @@ def _parse(chunk: Chunk, dialect: Dialect, layout: Layout, verbatim: bool) -> Li
     sparse = Sparse(
         out.sparse_offsets[: rows + 1], columns, out.sparse_values[:entries], sparse_names
     )
-    spans = out.marks[:rows].T.reshape(2, 2, rows) if verbatim else ()
+    spans = pairwise(out.marks[:rows].T) if verbatim else ()
     around = tuple(Texts.from_spans(data, starts, stops) for starts, stops in spans)
     ids, offsets = group_ids(out.ids[:rows])
     return Lists(

@@ -22,7 +22,7 @@ def nbest_lines(lists: Lists, scores: np.ndarray, top: int | None) -> Texts:
             "only lists from files with a ||| total can be written as n-best lines; try jsonl"
         )
     rows, _ = _ranking(lists, scores, top)
-    before, after = (column.take(rows) for column in lists.verbatim)
+    before, after = (column.take(rows) for column in lists.verbatim[::2])
     return paste(before, numerals(scores[rows]), after)
 
 

@@ -3,7 +3,8 @@
 import re
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import replace
-from itertools import chain
+from itertools import chain, groupby
+from operator import attrgetter
 from typing import TypeVar
 
 import numpy as np
@@ -44,11 +45,25 @@ def read_lists(
     *,
     distinct: bool = True,
     verbatim: bool = False,
+    extend: Callable[[Lists], Lists] | None = None,
 ) -> Lists:
-    """Pool files by sentence id. If `distinct`, rows that repeat text and features drop."""
+    """Pool files by sentence id. If `distinct`, rows that repeat text and features drop.
+
+    `extend` adds features to each file's lists as the decoder wrote them, before they are pooled.
+    """
     settings = settings or ReadSettings()
     name, pieces = _opened(paths, settings, len)
-    return _read(name, pieces, len(paths), settings, distinct, verbatim)
+    if not (extend and is_streamed(name, settings)):
+        lists = _read(name, pieces, len(paths), settings, distinct, verbatim)
+        return extend(lists) if extend else lists
+    files = groupby(pieces, attrgetter("file"))
+    parts = [_read(name, own, 1, settings, False, verbatim) for _, own in files]
+    return pool(list(map(extend, parts)), list(map(Lists.row_hashes, parts)) if distinct else None)
+
+
+def is_streamed(name: str, settings: ReadSettings) -> bool:
+    """Whether a piece of a file can be read without the rest."""
+    return name in DIALECTS and not (settings.scores or settings.gains)
 
 
 def map_blocks(
@@ -61,7 +76,7 @@ def map_blocks(
     """Apply `function` to a file block by block, where its format allows that, or else to all of
     it. Adjacent rows with one id share a block."""
     name, pieces = _opened([path], settings, last_list_start)
-    if name in DIALECTS and not (settings.scores or settings.gains):
+    if is_streamed(name, settings):
         return parse_chunks(lambda part: function(pool([part])), pieces, DIALECTS[name], verbatim)
     return iter([function(_read(name, pieces, 1, settings, False, verbatim))])
 

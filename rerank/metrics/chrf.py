@@ -12,7 +12,7 @@ from rerank.metrics.ngrams import count_ngrams
 from rerank.metrics.pairs import Pairs
 from rerank.metrics.words import LETTERS, WORDS_AND_PUNCTUATION
 
-_CHARACTER_ORDERS, _WORD_ORDERS = 6, 2
+CHARACTER_ORDERS, _WORD_ORDERS = 6, 2
 _RECALL_WEIGHT = 4  # β²
 
 
@@ -30,7 +30,7 @@ def f_score(totals: Any, softness: float, width: int) -> Any:
 
 class Chrf(TextMetric):
     name = "chrF"
-    width, length_column, size_column = 3 * _CHARACTER_ORDERS, 0, 1
+    width, length_column, size_column = 3 * CHARACTER_ORDERS, 0, 1
     conventions = "eff:yes|nc:6|nw:0|space:no"
     counts_words = False
     formula = staticmethod(f_score)
@@ -43,12 +43,12 @@ class Chrf(TextMetric):
         return first
 
     def _against_one(self, pairs: Pairs) -> np.ndarray:
-        return _statistics(pairs, LETTERS, _CHARACTER_ORDERS)
+        return _statistics(pairs, LETTERS, CHARACTER_ORDERS)
 
 
 class ChrfPlusPlus(Chrf):
     name = "chrF++"
-    width = 3 * (_CHARACTER_ORDERS + _WORD_ORDERS)
+    width = 3 * (CHARACTER_ORDERS + _WORD_ORDERS)
     conventions = "eff:yes|nc:6|nw:2|space:no"
 
     def _against_one(self, pairs: Pairs) -> np.ndarray:

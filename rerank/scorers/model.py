@@ -1,6 +1,8 @@
 """A trained model."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
+from functools import cached_property
 from pathlib import Path
 from typing import Any
 
@@ -8,6 +10,7 @@ import numpy as np
 
 from rerank.errors import RerankError, listed
 from rerank.features.corpus_weights import CorpusWeights, Recomputer
+from rerank.features.recipe import NGRAM_PREFIX, added_labels
 from rerank.formats.files import FilePath, read_text, replacing
 from rerank.formats.moses_ini import MosesIni, is_ini
 from rerank.formats.weights_file import parse_weights
@@ -32,6 +35,19 @@ class Model:
     corpus: CorpusWeights | None = None
     about: dict[str, Any] = field(default_factory=dict)  # How it was trained
 
+    @classmethod
+    def of_features(cls, lists: Lists, labels: Sequence[str]) -> "Model":
+        """A model that ranks these lists by the sum of some added features."""
+        if any(label.startswith(NGRAM_PREFIX) for label in labels):
+            raise RerankError("ngrams rank nothing until they are trained")
+        zeros = {label: [0.0] * width for label, width in lists.layout.items()}
+        return cls(Weights(zeros | {label: [1.0] for label in labels}))
+
+    @cached_property
+    def added(self) -> list[str]:
+        """The labels of the features that rerank adds to a decoder's."""
+        return added_labels(self.weights.names)
+
     def linear_weights(self) -> Weights:
         return self.distilled or self.weights
 
@@ -44,6 +60,7 @@ class Model:
 
         Under max-translation, each row gets the score of all the rows with its text together.
         """
+        lists = self._with_own_additions(lists)
         own = self.weights.for_lists(lists)
         if (
             lists.absent_is_zero
@@ -74,6 +91,13 @@ class Model:
             texts = first_equal(lists.text.hashes(), lists.offsets)
             return _log_sums(scores * self.sharpness, texts) / self.sharpness
         return scores
+
+    def _with_own_additions(self, lists: Lists) -> Lists:
+        """Features that were added for other models drop."""
+        present = added_labels([*lists.layout, *(lists.sparse.names if self.added else ())])
+        if missing := [label for label in self.added if label not in present]:
+            raise RerankError(f"the lists lack {listed(missing)}; annotate them first")
+        return lists.without(set(added_labels(lists.layout)).difference(self.added))
 
     def recomputed(self, lists: Lists, shares: np.ndarray | None = None) -> Lists:
         """The lists with the translation features that each sentence's corpus weights give."""

@@ -8,7 +8,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from rerank.errors import RerankError
+from rerank.devices import device_for
 from rerank.ragged import members, offsets_of
 from rerank.scorers.linear import SparseMatrix
 from rerank.settings import Settings
@@ -19,13 +19,6 @@ _MAX_CELLS_CUDA = 20_000_000
 _MINI_BATCH_LISTS = 32
 _MIN_STEPS = 32  # Per epoch: few lists make smaller batches.
 _MAX_WASTE = 10_000  # Padding rows that cost about as much as starting another batch.
-
-
-def device_for(settings: Settings) -> torch.device:
-    if settings.device == "cuda" and not torch.cuda.is_available():
-        raise RerankError("device: CUDA is not available here")
-    cuda = settings.device != "cpu" and torch.cuda.is_available()
-    return torch.device("cuda" if cuda else "cpu")
 
 
 @dataclass(frozen=True)

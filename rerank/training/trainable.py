@@ -6,12 +6,13 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
+from rerank.devices import device_for
 from rerank.parallel import thread_count
 from rerank.scorers.linear import Linear
 from rerank.scorers.mlp import Mlp
 from rerank.scorers.network import Network
 from rerank.settings import Plan
-from rerank.training.batches import Batch, device_for, whole_batches
+from rerank.training.batches import Batch, whole_batches
 from rerank.training.lbfgs import minimise
 from rerank.training.problem import Problem, Step
 

@@ -1,0 +1,102 @@
+"""Adding named features to lists."""
+
+from collections.abc import Callable, Iterable, Sequence
+from dataclasses import dataclass, replace
+from functools import partial
+
+import numpy as np
+
+from rerank.errors import RerankError, listed
+from rerank.features.cheap import COLUMNS
+from rerank.features.custom import Function, custom_column, load_function
+from rerank.features.recipe import (
+    NEED_SOURCE,
+    PRETRAINED,
+    Recipe,
+    added_labels,
+    recipe_of,
+    recipes_named,
+)
+from rerank.features.target_ngrams import target_ngrams
+from rerank.lists import Lists
+from rerank.metrics.tokenize import without_markup
+from rerank.settings import FeatureSettings
+from rerank.sparse import Sparse
+
+
+@dataclass
+class Annotator:
+    settings: FeatureSettings
+    recipes: dict[str, Recipe]  # By label
+    makers: dict[str, Callable[[Lists], np.ndarray | Sparse]]  # Each is set up when first needed.
+
+    @classmethod
+    def of(cls, settings: FeatureSettings, functions: Sequence[Function] = ()) -> "Annotator":
+        """For `settings.feature` and the caller's own functions."""
+        recipes = recipes_named(settings.feature)
+        own = [(r, load_function(r.argument)) for r in recipes if r.kind == "python"]
+        own += [(Recipe("python", getattr(f, "__name__", type(f).__name__)), f) for f in functions]
+        makers: dict = {r.label: partial(custom_column, f, str(r)) for r, f in own}
+        if len(makers) < len(own):
+            raise RerankError(f"each function needs its own name: {listed(r for r, _ in own)}")
+        return cls(settings, {r.label: r for r in [*recipes, *(r for r, _ in own)]}, makers)
+
+    def for_weights(self, names: Iterable[str]) -> "Annotator":
+        """For the added features among a model's, and no others."""
+        return replace(self, recipes={label: recipe_of(label) for label in added_labels(names)})
+
+    def including(self, names: Iterable[str]) -> "Annotator":
+        return replace(self, recipes=self.for_weights(names).recipes | self.recipes)
+
+    def __bool__(self) -> bool:
+        return bool(self.recipes)
+
+    @property
+    def needs_main_thread(self) -> bool:
+        """A user's function may not be safe in threads, and a model must stop at Ctrl-C."""
+        return any(recipe.kind in (*PRETRAINED, "python") for recipe in self.recipes.values())
+
+    def __call__(self, lists: Lists) -> Lists:
+        """The lists with all the features."""
+        added = self.missing(lists)
+        if not (added.layout or added.sparse.names):
+            return lists
+        return replace(
+            lists,
+            layout={**lists.layout, **added.layout},
+            dense=np.hstack([lists.dense, added.dense]),
+            sparse=lists.sparse.beside(added.sparse),
+        )
+
+    def missing(self, lists: Lists) -> Lists:
+        """The lists with only the features that they lack."""
+        present = added_labels([*lists.layout, *lists.sparse.names]) if self else []
+        wanted = {label: r for label, r in self.recipes.items() if label not in present}
+        if lists.inputs.source is None and (
+            needy := [recipe for recipe in wanted.values() if recipe.kind in NEED_SOURCE]
+        ):
+            raise RerankError(f"the source text (--source) is needed for {listed(needy)}")
+        columns, sparse = {}, Sparse.empty(lists.rows)
+        clean = without_markup(lists.text, self.settings.remove if wanted else ())
+        for label, recipe in wanted.items():
+            if label not in self.makers:
+                self.makers[label] = self._maker(recipe)
+            values = self.makers[label](replace(lists, text=clean))
+            if isinstance(values, Sparse):
+                sparse = sparse.beside(values)
+            else:
+                columns[label] = values
+        dense = np.column_stack([np.empty((lists.rows, 0)), *columns.values()])
+        return replace(lists, layout=dict.fromkeys(columns, 1), dense=dense, sparse=sparse)
+
+    def _maker(self, recipe: Recipe) -> Callable[[Lists], np.ndarray | Sparse]:
+        if recipe.kind in PRETRAINED:
+            from rerank.features.costly import CostlyColumn
+
+            return CostlyColumn(recipe, self.settings)
+        if recipe.kind == "ngrams":
+            return lambda lists: target_ngrams(lists.text, int(recipe.argument), recipe.label)
+        if recipe.kind == "python":
+            advice = f"name it, as in --feature python:FILE.py:{recipe.argument}"
+            raise RerankError(f"the model needs a function of yours, and runs no code; {advice}")
+        return COLUMNS[recipe.kind]

@@ -1,0 +1,40 @@
+"""A user's own feature: `function(texts, source)` gives a number for each text of one list."""
+
+import pkgutil
+import runpy
+from collections.abc import Callable, Sequence
+from itertools import pairwise
+
+import numpy as np
+
+from rerank.errors import RerankError
+from rerank.lists import MAX_MAGNITUDE, Lists
+
+Function = Callable[[list[str], str | None], Sequence[float]]
+
+
+def load_function(location: str) -> Function:
+    """`FILE.py:NAME` or `MODULE:NAME`."""
+    home, _, name = location.rpartition(":")
+    try:
+        if home.endswith(".py"):
+            return runpy.run_path(home)[name]
+        return pkgutil.resolve_name(location if home else f"__main__:{name}")
+    except Exception as error:  # The user's code may raise anything.
+        raise RerankError(f"cannot load the feature python:{location}: {error!r}") from error
+
+
+def custom_column(function: Function, name: str, lists: Lists) -> np.ndarray:
+    texts, source, column = lists.text.strings(), lists.inputs.source, np.empty(lists.rows)
+    for id_, (start, stop) in zip(lists.ids.tolist(), pairwise(lists.offsets), strict=True):
+        where = f"the feature {name}, on sentence {id_}"
+        try:
+            values = np.asarray(function(texts[start:stop], source and source[id_]), np.float64)
+        except Exception as error:
+            raise RerankError(f"{where}, failed: {error!r}") from error
+        if values.shape != (stop - start,) or not (np.abs(values) <= MAX_MAGNITUDE).all():
+            raise RerankError(
+                f"{where}, must give a finite number for each of {stop - start} texts"
+            )
+        column[start:stop] = values
+    return column

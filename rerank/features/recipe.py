@@ -1,0 +1,76 @@
+"""Names of added features. A column's label is its recipe, so any model that weighs the column
+says how to compute it, whether training added it or found it in the lists."""
+
+import re
+from collections.abc import Iterable
+from dataclasses import dataclass, field
+from pathlib import Path
+from urllib.parse import quote, unquote
+
+from rerank.errors import RerankError, listed, quoted
+
+PREFIX = "rerank:"
+NGRAM_PREFIX = PREFIX + "ngrams:"
+SIMPLE = ("length", "ratio", "repeats", "copied", "rank", "consensus-bleu", "consensus-chrf")
+PRETRAINED = ("lm", "forward", "reverse")
+NEED_SOURCE = ("ratio", "copied", "forward", "reverse")
+
+_ALIASES = {"consensus": ("consensus-bleu", "consensus-chrf"), "ngrams": ("ngrams:2",)}
+_OPTIONS = {"text": "natural|raw", "language": "[a-z]{2,3}", "prompt": ".*"}
+_FORMS = (*SIMPLE, "consensus", "ngrams:N", *(f"{k}:MODEL" for k in PRETRAINED), "python:FILE:NAME")
+
+
+@dataclass(frozen=True)
+class Recipe:
+    """`KIND[:ARGUMENT[,KEY=VALUE…]]`."""
+
+    kind: str
+    argument: str = ""
+    options: dict[str, str] = field(default_factory=dict)
+
+    @classmethod
+    def parse(cls, name: str) -> "Recipe":
+        kind, _, rest = name.partition(":")
+        if kind in PRETRAINED and rest:
+            model, *pairs = re.split(r",(?=\w+=)", rest)
+            options = dict(sorted(pair.split("=", 1) for pair in pairs))
+            for key, value in options.items():
+                valid = key in _OPTIONS and (kind, key) != ("lm", "prompt")
+                if not (valid and re.fullmatch(_OPTIONS[key], value)):
+                    choices = "text=raw, language=CODE and, for forward and reverse, prompt=TEXT"
+                    raise RerankError(f"feature {quoted(name)}: the options are {choices}")
+            return cls(kind, str(Path(model).resolve()) if Path(model).is_dir() else model, options)
+        if name in SIMPLE or re.fullmatch(r"ngrams:[1-4]|python:.+", name):
+            return cls(kind, rest)
+        raise RerankError(f"unknown feature {quoted(name)}; choose from {listed(_FORMS, 20)}")
+
+    def __str__(self) -> str:
+        options = "".join(f",{key}={value}" for key, value in self.options.items())
+        return self.kind + f":{self.argument}" * bool(self.argument) + options
+
+    @property
+    def label(self) -> str:
+        # A model names a user's function, but never says where to load it from.
+        name = f"python:{self.argument.rpartition(':')[2]}" if self.kind == "python" else str(self)
+        return PREFIX + escaped(name)
+
+
+def escaped(text: str) -> str:
+    """Fit to stand in a label of an n-best file."""
+    return re.sub(r"[\s%|~]", lambda found: quote(found[0]).replace("~", "%7E"), text)
+
+
+def recipes_named(names: Iterable[str]) -> list[Recipe]:
+    return [Recipe.parse(own) for name in names for own in _ALIASES.get(name, (name,))]
+
+
+def added_labels(names: Iterable[str]) -> list[str]:
+    """The labels of the added features among these dense or sparse names."""
+    added = (name for name in names if name.startswith(PREFIX))
+    return list(
+        dict.fromkeys(n.partition("_")[0] if n.startswith(NGRAM_PREFIX) else n for n in added)
+    )
+
+
+def recipe_of(label: str) -> Recipe:
+    return Recipe.parse(unquote(label.removeprefix(PREFIX)))
