@@ -20,6 +20,7 @@ if TYPE_CHECKING:
     from rerank.api.reporting import report
     from rerank.api.result import TrainResult
     from rerank.api.routing import merge, route, split, tag
+    from rerank.api.storing import store
     from rerank.api.training import Validation, train
     from rerank.api.tuning import TuneResult, tune
     from rerank.evaluation.scores import Evaluation
@@ -48,6 +49,7 @@ _HOMES = {
     "export": "api.exporting",
     "read_lists": "api.inputs",
     "report": "api.reporting",
+    "store": "api.storing",
     "train": "api.training",
     "write_reranked": "api.applying",
 }
@@ -74,6 +76,7 @@ __all__ = [
     "report",
     "route",
     "split",
+    "store",
     "tag",
     "train",
     "tune",

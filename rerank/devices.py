@@ -13,6 +13,11 @@ def device_for(settings: FeatureSettings) -> torch.device:
     return torch.device("cuda" if cuda else "cpu")
 
 
+def free_memory(settings: FeatureSettings) -> float:
+    """Bytes on the GPU; the CPU sets no limit of its own."""
+    return torch.cuda.mem_get_info()[0] if device_for(settings).type == "cuda" else torch.inf
+
+
 def has_fast_bfloat16(device: torch.device) -> bool:
     """Elsewhere it is emulated, and slower than float32."""
     if device.type == "cuda":

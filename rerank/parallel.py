@@ -28,9 +28,11 @@ def limited_to(threads: int | None) -> Iterator[None]:
         _limit.reset(token)
 
 
-def threaded_map(function: Callable[[Item], Result], items: Iterable[Item]) -> Iterator[Result]:
+def threaded_map(
+    function: Callable[[Item], Result], items: Iterable[Item], threads: int | None = None
+) -> Iterator[Result]:
     """Like `map`, in order, reading only a few items ahead so that memory stays bounded."""
-    threads = thread_count()
+    threads = threads or thread_count()
     if threads == 1:
         yield from map(function, items)
         return

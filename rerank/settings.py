@@ -127,6 +127,10 @@ class Settings(MetricSettings, kw_only=True, frozen=True):
     method: Annotated[MethodName, doc("how to fit the scorer")] = "expected-gain"
     scorer: Annotated[Literal["linear", "mlp"], doc("mlp adds a network to the weights")] = "linear"
     hidden: Annotated[Count, doc("mlp: hidden units")] = 16
+    memory: Annotated[
+        NonNegative | None,
+        doc("GB for lists that stay ready between passes; by default half the machine's"),
+    ] = None
     seed: Annotated[Whole, doc("the same seed gives the same model")] = 0
     seeds: Annotated[Count, doc("average the weights of this many seeds")] = 1
 

@@ -29,7 +29,9 @@ class Sparse:
     @classmethod
     def gather(cls, parts: Sequence["Sparse"], selection: Selection) -> "Sparse":
         names, columns = parts[0].names, [parts[0].columns]
-        if len(parts) > 1:
+        if all(part.names is names for part in parts):
+            columns = [part.columns for part in parts]
+        else:
             names, numbers = _numbered(list(chain.from_iterable(part.names for part in parts)))
             starts = offsets_of([len(part.names) for part in parts])
             columns = [numbers[starts[i] :][part.columns] for i, part in enumerate(parts)]
@@ -65,14 +67,9 @@ class Sparse:
                 copy_runs(source, part.offsets[:-1], np.diff(part.offsets), target, places)
         return Sparse(offsets, columns, values, [*self.names, *other.names])
 
-    def commonest(self, share: float, most: int | None) -> list[str]:
-        """The names that are on at least this share of the rows."""
-        counts = np.bincount(self.columns, minlength=len(self.names))
-        top = np.sort(np.argsort(-counts, kind="stable")[:most])
-        return [
-            self.names[column]
-            for column in top[counts[top] >= share * (len(self.offsets) - 1)].tolist()
-        ]
+    def counts(self) -> np.ndarray:
+        """Each column's entries."""
+        return np.bincount(self.columns, minlength=len(self.names))
 
     def split_off(self, names: Sequence[str]) -> tuple[np.ndarray, "Sparse"]:
         """The named columns as a dense matrix, and the other columns."""

@@ -27,6 +27,12 @@ def moses():
     return Path(os.environ["MOSES_DIR"])
 
 
+@pytest.fixture(autouse=True)
+def own_cache(tmp_path, monkeypatch):
+    """Scores never come from the user's cache, or from another test."""
+    monkeypatch.setattr("platformdirs.user_cache_path", lambda name: tmp_path / "cache")
+
+
 @pytest.fixture
 def write(tmp_path):
     def write(name, content):

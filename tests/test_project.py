@@ -14,6 +14,7 @@ LAYERS = [
     "formats",
     "metrics",
     "features",
+    "stores",
     "losses",
     "scorers",
     "training",

@@ -6,6 +6,8 @@ from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from typing import Any, TypeVar
 
+import numpy as np
+
 from rerank.errors import RerankError, listed
 from rerank.features.annotator import Annotator
 from rerank.formats import reading
@@ -49,7 +51,7 @@ def read_lists(
     settings = as_settings(ReadSettings, settings, options)
     if not isinstance(nbest, Lists):
         return reading.read_lists(
-            _several(nbest, "n-best file"), settings, distinct=distinct, verbatim=verbatim
+            several(nbest, "n-best file"), settings, distinct=distinct, verbatim=verbatim
         )
     if settings.scores or settings.gains:
         raise RerankError(
@@ -72,7 +74,7 @@ def read_annotated(
         lists = read_lists(nbest, settings=settings, **how)
         return annotator(with_sentences(lists, inputs, whole=whole))
     return reading.read_lists(
-        _several(nbest, "n-best file"),
+        several(nbest, "n-best file"),
         settings,
         extend=lambda own: annotator(with_sentences(own, inputs, whole=whole)),
         **how,
@@ -135,13 +137,33 @@ def with_sentences(lists: Lists, inputs: Sentences, *, whole: bool = True) -> Li
         source = inputs.source and in_order_of(keys, inputs.source, inputs.source_file)
         labels = inputs.labels and in_order_of(keys, inputs.labels, inputs.labels_file)
         return replace(lists, inputs=replace(inputs, source=source, labels=labels, keys=keys))
-    for column, name in ((inputs.source, inputs.source_file), (inputs.labels, inputs.labels_file)):
-        if column is not None and (whole or lists.ids[-1] >= len(column)):
-            check_count(int(lists.ids[-1]), len(as_aligned_lines(column, lists.ids[-1] + 1)), name)
+    if whole or lists.ids[-1] >= (inputs.count or 0):
+        require_lines(int(lists.ids[-1]), inputs)
     return lists if inputs.count is None else replace(lists, inputs=inputs)
 
 
+def require_lines(last: int, inputs: Sentences) -> None:
+    for column, name in ((inputs.source, inputs.source_file), (inputs.labels, inputs.labels_file)):
+        if column is not None:
+            check_count(last, len(as_aligned_lines(column, last + 1)), name)
+
+
+class NamedLines(list[str]):
+    """Lines that have been read, and still know from where."""
+
+    def __init__(self, lines: Lines, fallback: str) -> None:
+        super().__init__(as_lines(lines))
+        self.name = name_of(lines, fallback)
+
+
+def read_references(references: ReferencesLike) -> list[NamedLines]:
+    sources = enumerate(several(references, "reference"), start=1)
+    return [NamedLines(source, f"reference {number}") for number, source in sources]
+
+
 def name_of(lines: object, fallback: str) -> str:
+    if isinstance(lines, NamedLines):
+        return lines.name
     return display_name(lines) if isinstance(lines, str | os.PathLike) else fallback
 
 
@@ -149,8 +171,8 @@ def as_references(
     references: ReferencesLike, inputs: int, keys: Sequence[str] | None = None
 ) -> tuple[list[Texts], str]:
     """References of equal length, and a name for them."""
-    sources = _several(references, "reference")
-    names = [name_of(source, f"reference {number}") for number, source in enumerate(sources, 1)]
+    sources = read_references(references)
+    names = [source.name for source in sources]
     lines = [as_aligned_lines(source, inputs) for source in sources]
     if keys is not None:
         lines = [in_order_of(keys, own, name) for name, own in zip(names, lines, strict=True)]
@@ -164,24 +186,26 @@ def judge(lists: Lists, references: ReferencesLike | None, metric: Metric) -> Ju
     """Score every row, once it is clear that the references belong to the lists."""
     if metric.needs_references != bool(references):
         cause = "needs references (--ref)" if metric.needs_references else "takes no references"
-        hint = "; for the rows' own gains, choose --metric gain or ndcg@K" * (
-            "gain" in lists.extras and not references
+        hint = "; for the rows' own gains, choose --metric gain or ndcg@K"
+        raise RerankError(
+            f"{metric.name} {cause}{hint * ('gain' in lists.extras and not references)}"
         )
-        raise RerankError(f"{metric.name} {cause}{hint}")
     if not references:
         return Judged.of(lists, [], metric)
-    texts, name = as_references(references, lists.ids[-1] + 1, lists.inputs.keys)
+    return Judged.of(lists, references_for(lists.ids, references, lists.inputs.keys), metric)
+
+
+def references_for(
+    ids: np.ndarray, references: ReferencesLike, keys: Sequence[str] | None = None
+) -> list[Texts]:
+    texts, name = as_references(references, ids[-1] + 1, keys)
     count = len(texts[0])
-    check_count(int(lists.ids[-1]), count, name)
-    if count > len(lists):
-        missing = sorted(set(range(count)).difference(lists.ids.tolist()))
-        log.warning(
-            "%d of %d inputs have no list, and count as empty output: ids %s",
-            len(missing),
-            count,
-            listed(missing),
-        )
-    return Judged.of(lists, texts, metric)
+    check_count(int(ids[-1]), count, name)
+    if count > len(ids):
+        missing = np.setdiff1d(np.arange(count), ids)
+        message = "%d of %d inputs have no list, and count as empty output: ids %s"
+        log.warning(message, len(missing), count, listed(missing))
+    return texts
 
 
 def check_count(last: int, count: int, name: str) -> None:
@@ -189,7 +213,7 @@ def check_count(last: int, count: int, name: str) -> None:
         raise RerankError(f"{name} has {count} lines, but the lists' ids run from 0 to {last}")
 
 
-def _several(given: Any, what: str) -> list[Any]:
+def several(given: Any, what: str) -> list[Any]:
     items = [given] if isinstance(given, str | os.PathLike) else list(given)
     if not items:
         raise RerankError(f"no {what} was given")

@@ -1,14 +1,17 @@
 """Checks and choices before training starts."""
 
 import logging
+from dataclasses import replace
 
 import numpy as np
 
 from rerank.errors import NoSignal, RerankError, listed
 from rerank.features.recipe import NGRAM_PREFIX, PREFIX
-from rerank.lists import MAX_COLUMNS, Lists, require_same_features
+from rerank.lists import MAX_COLUMNS, require_same_features
+from rerank.metrics.judged import Judged
+from rerank.parts import Parts
 from rerank.settings import Settings
-from rerank.training.problem import Method, Problem
+from rerank.training.problem import Corpus, Method
 from rerank.training.scaling import Scaling
 from rerank.weights import Weights
 
@@ -17,14 +20,19 @@ log = logging.getLogger("rerank")
 _COMMON_SHARE, _MOST_PROMOTED = 0.02, 512
 
 
-def with_start(lists: Lists, given: Weights | None) -> tuple[Lists, Weights]:
+def with_start(parts: Parts[Judged], given: Weights | None) -> tuple[Parts[Judged], Weights]:
     """Settle which features are dense, and give each of those a start weight."""
+    lists = parts.any().lists
     start = (given or Weights({})).for_lists(lists)
     # A name with an underscore reads as sparse, but one that is on every row is a dense feature.
     # Where all features are written as sparse, the common ones are.
     share, most = (_COMMON_SHARE, _MOST_PROMOTED) if lists.absent_is_zero else (1, None)
-    common = [n for n in lists.sparse.commonest(share, most) if not n.startswith(NGRAM_PREFIX)]
-    lists = lists.with_dense([*start.dense, *common])
+    counts = parts.summed(lambda part: part.lists.sparse.counts())
+    top = np.sort(np.argsort(-counts, kind="stable")[:most])
+    common = (lists.sparse.names[c] for c in top[counts[top] >= share * parts.offsets[-1]].tolist())
+    names = [*start.dense, *(name for name in common if not name.startswith(NGRAM_PREFIX))]
+    parts = parts.map(lambda part: replace(part, lists=part.lists.with_dense(names)), keep=False)
+    lists = parts.any().lists
     if lists.dense.shape[1] > MAX_COLUMNS:
         raise RerankError(f"there are more than the limit of {MAX_COLUMNS:,} dense features")
     start = start.named_for(lists.layout)
@@ -35,7 +43,7 @@ def with_start(lists: Lists, given: Weights | None) -> tuple[Lists, Weights]:
     if given and (unexpected := [label for label in new if not label.startswith(PREFIX)]):
         log.warning("features without a start weight start from 0: %s", listed(unexpected))
     dense = {label: start.dense.get(label, [0.0] * width) for label, width in lists.layout.items()}
-    return lists, Weights(dense, start.sparse)
+    return parts, Weights(dense, start.sparse)
 
 
 def hold_out(lists: int, settings: Settings) -> tuple[np.ndarray, np.ndarray]:
@@ -47,20 +55,17 @@ def hold_out(lists: int, settings: Settings) -> tuple[np.ndarray, np.ndarray]:
     return np.sort(kept), np.sort(held)
 
 
-def require_signal(problem: Problem, scaling: Scaling) -> None:
+def require_signal(problem: Corpus, scaling: Scaling, oracle: np.ndarray) -> None:
+    """`oracle` holds the outcomes of the best rows."""
+    metric = problem.metric
     if problem.sizes.max() == 1:
         raise NoSignal("every list has one distinct row")
     if not scaling.deviation.any():
         raise NoSignal("no feature varies within any list")
-    if (
-        problem.metric.sign > 0
-        and problem.metric.needs_references
-        and problem.judged.score(problem.judged.oracle) == 0
-    ):
-        cause = f"even the best rows have {problem.metric.name} 0; are these the right references?"
-        raise NoSignal(cause)
-    if not problem.gains.any():
-        raise NoSignal(f"each list's rows all have the same {problem.metric.name}")
+    if metric.sign > 0 and metric.needs_references and metric.score(oracle.sum(axis=0)) == 0:
+        raise NoSignal(f"even the best rows have {metric.name} 0; are these the right references?")
+    if not problem.parts.summed(lambda part: int(part.gains.any())):
+        raise NoSignal(f"each list's rows all have the same {metric.name}")
 
 
 def require_support(method: Method, scaling: Scaling, settings: Settings) -> None:

@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import ExitStack
 from dataclasses import replace
 from typing import Any, NamedTuple
 
@@ -28,8 +29,10 @@ from rerank.api.preparing import (
     require_domain_inputs,
 )
 from rerank.api.result import TrainResult
+from rerank.api.sourcing import need_for_all_lists, training_lists
 from rerank.domains.training import Resources
 from rerank.errors import RerankError
+from rerank.evaluation.survey import Survey
 from rerank.features.corpus_weights import CountTables
 from rerank.formats.alignments import aligned_sentences
 from rerank.formats.count_tables import CountFiles
@@ -41,6 +44,7 @@ from rerank.metrics.mismatch import require_matching_references
 from rerank.parallel import limited_to
 from rerank.scorers.model import Model
 from rerank.settings import Settings
+from rerank.team import Team, joined_team
 from rerank.training.methods import method_named
 
 
@@ -66,13 +70,14 @@ def train(
     corpora: Sequence[Lines] = (),
     counts: FilePath | None = None,
     alignment: Lines | None = None,
+    distributed: bool = False,
     settings: Settings | None = None,
     **options: Any,
 ) -> TrainResult:
     """Fit a scorer, so that the rows that it ranks first score well.
 
     Args:
-        nbest: `Lists`, or n-best files to pool.
+        nbest: `Lists`, n-best files to pool, or the folder of a `store`.
         references: a file, or for each reference a file or a list of lines.
         init: start weights: a moses.ini, a weights file, a model or a dictionary.
         validation: other lists and their references, to stop early by.
@@ -81,6 +86,8 @@ def train(
         corpora: source text of each component corpus, to cluster by cross-entropies.
         counts: a moses.ini with count tables, to fit corpus weights.
         alignment: word links between the source and the first reference.
+        distributed: share the work with the other processes that torchrun started. All must make
+            this call, and all get the result.
         options: fields of `Settings`, such as `method="mira"`. They override `settings`.
     """
     settings, annotator = with_annotator(Settings, settings, options)
@@ -100,12 +107,18 @@ def train(
         raise RerankError("an MLP takes no domains")
     annotator = annotator.including(given.added if given else ())
     segmented = counts is not None or bool(settings.extend and given and given.corpus)
-    with limited_to(settings.threads), ThreadPoolExecutor(1) as background:
+    need = need_for_all_lists(settings, domains is not None or segmented)
+    if distributed and need:
+        raise RerankError(f"{need} needs all the lists in one process, so it cannot be distributed")
+    with ExitStack() as stack:
+        team = stack.enter_context(joined_team()) if distributed else Team()
+        stack.enter_context(limited_to(settings.threads))
         # Importing torch takes as long as reading the lists, so the two overlap.
-        background.submit(method_named, settings.method)
-        sentences = as_sentences(source, domains)
-        lists = read_annotated(nbest, sentences, annotator, settings, verbatim=segmented)
-        judged, held = judge(lists, references, metric), None
+        stack.enter_context(ThreadPoolExecutor(1)).submit(method_named, settings.method)
+        own = structs.replace(settings, quiet=True) if team.rank else settings
+        reading = nbest, references, as_sentences(source, domains), annotator, own, team
+        parts = stack.enter_context(training_lists(*reading, whole=bool(need), verbatim=segmented))
+        survey, judged, held = Survey.of(parts), parts.any(), None
         if validation:
             valid = Validation(*validation)
             grouped = domains is not None or settings.clusters
@@ -115,15 +128,15 @@ def train(
             lists = read_annotated(
                 valid.nbest,
                 as_sentences(valid.source, valid.domains),
-                annotator,
+                annotator.including([*judged.lists.layout, *judged.lists.sparse.names]),
                 as_settings(Settings, settings, files),
                 verbatim=segmented,
             )
             held = judge(lists, valid.references, metric)
-        for own in filter(None, (judged, held) if settings.check_references else ()):
-            require_matching_references(own)
+        for checked in filter(None, (survey.best, held) if settings.check_references else ()):
+            require_matching_references(checked)
         resources = _resources(judged, corpora, counts, alignment)
-        result = fit_lists(judged, given, settings, held, resources)
+        result = fit_lists(survey, given, own, held, resources)
         if not settings.cross_validate:
             return result
 

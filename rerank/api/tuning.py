@@ -45,7 +45,7 @@ from rerank.tuning.task import Task
 log = logging.getLogger("rerank")
 
 # A run may resume with other values of these.
-_INCIDENTAL = ("threads", "quiet", "timeout", "rounds", "passes")
+_INCIDENTAL = ("threads", "quiet", "timeout", "rounds", "passes", "memory")
 
 
 @dataclass(frozen=True)

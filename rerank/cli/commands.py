@@ -2,6 +2,7 @@
 
 import json
 import logging
+import os
 import sys
 from contextlib import AbstractContextManager, nullcontext
 from pathlib import Path
@@ -20,6 +21,7 @@ from rerank.cli.options import (
     Mertdir,
     Report,
     Route,
+    Store,
     Train,
     Tune,
 )
@@ -33,6 +35,7 @@ def train(options: Train) -> None:
     from dataclasses import replace
 
     from rerank.api.result import require_free
+    from rerank.team import started_by_torchrun
 
     valid = [
         getattr(options, f"valid_{name}")
@@ -40,19 +43,30 @@ def train(options: Train) -> None:
     ]
     if any(valid) and not options.valid_nbest:
         raise RerankError("the --valid options need --valid-nbest")
-    require_free(options.out, options.overwrite)
+    distributed = started_by_torchrun()
+    leads = not distributed or os.environ["RANK"] == "0"
+    if leads:
+        require_free(options.out, options.overwrite)
     result = rerank.train(
         options.nbest,
         options.ref,
         validation=rerank.Validation(*valid) if options.valid_nbest else None,
+        distributed=distributed,
         settings=options,
         **_some(options, "init", "source", "domains", "corpora", "counts", "alignment"),
     )
+    if not leads:
+        return
     # The saved config names the files too, so that it repeats the run.
     resolved = with_absolute_paths(options, overwrite=False)
     replace(result, settings=resolved).save(options.out, overwrite=options.overwrite)
     print(result)
     log.info("saved the model in %s", options.out)
+
+
+def store(options: Store) -> None:
+    extras = _some(options, "out", "source", "overwrite")
+    print(rerank.store(options.nbest, options.ref, settings=options, **extras))
 
 
 def apply(options: Apply) -> None:

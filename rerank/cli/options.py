@@ -12,6 +12,7 @@ from rerank.settings import (
     FeatureSettings,
     File,
     Folder,
+    MetricSettings,
     NamedFile,
     Settings,
     TuneSettings,
@@ -60,14 +61,22 @@ class Train(Settings, kw_only=True, frozen=True):
     overwrite: Annotated[bool, doc("replace an earlier run in the folder")] = False
 
 
+class Store(MetricSettings, kw_only=True, frozen=True):
+    """Convert lists and references once, to a folder that train opens at once."""
+
+    nbest: Nbests
+    ref: Refs = ()
+    out: Annotated[Folder, doc("the store, which train takes as --nbest")]
+    source: Source = None
+    overwrite: Annotated[bool, doc("replace an earlier store in the folder")] = False
+
+
 class Apply(ApplySettings, kw_only=True, frozen=True):
     """Rerank n-best lists, and print the best text for each sentence id."""
 
     model: Annotated[
         ModelPath | None,
-        doc(
-            "a folder that train wrote, a moses.ini or a weights file; without one, --feature ranks"
-        ),
+        doc("a trained model, moses.ini or weights file; without one, --feature ranks"),
     ] = None
     nbest: Nbests
     source: Source = None
@@ -168,6 +177,7 @@ COMMANDS: dict[str, type[Common]] = {
     "train": Train,
     "apply": Apply,
     "annotate": Annotate,
+    "store": Store,
     "export": Export,
     "evaluate": Evaluate,
     "report": Report,

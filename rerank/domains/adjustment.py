@@ -21,9 +21,7 @@ class Adjustment(nn.Module):
         super().__init__()
         self.problem, self.settings = problem, settings
         scores = problem.scores(Step(base))
-        self.unit = (
-            problem.deviation(scores) or 1.0
-        )  # Changes are in deviations of the base scores.
+        self.unit = problem.spread(Step(base)) or 1.0  # Changes are in these units.
         self.batches = whole_batches(problem, settings)
         self.device = self.batches[0].device
         self.base_scores = [
@@ -42,9 +40,8 @@ class Adjustment(nn.Module):
     def fit(self, penalty: float) -> None:
         self.to(self.device)
         plan = Plan.of(self.settings, expected_gain.METHOD.epochs, penalty)
-        deque(
-            expected_gain.anneal(
-                self.scores, list(self.parameters()), self.problem, self.batches, plan
-            ),
-            maxlen=0,
+        batches = self.problem.parts.map(lambda _: self.batches)
+        stages = expected_gain.anneal(
+            lambda _: self.scores(), list(self.parameters()), self.problem, batches, plan
         )
+        deque(stages, maxlen=0)

@@ -12,7 +12,7 @@ from rerank.features.corpus_weights import CountTables, Recomputer
 from rerank.scorers.linear import sparse_product
 from rerank.settings import Settings
 from rerank.training.batches import whole_batches
-from rerank.training.length import length_direction, with_best_length
+from rerank.training.length import length_corrector
 from rerank.training.problem import Problem, Step
 from rerank.training.scaling import Scaling
 
@@ -75,7 +75,5 @@ def train_jointly(
     joint.fit(_PENALTY)
     weights, lambdas = weights.copy(), joint.lambdas().numpy(force=True)
     weights[: problem.width] += joint.unit * joint.dense.double().numpy(force=True)
-    final = under(lambdas)
-    return with_best_length(
-        final, Step(weights), length_direction(final)
-    ).weights, lambdas / lambdas[:, :1]
+    corrected = length_corrector(under(lambdas))(Step(weights))
+    return corrected.weights, lambdas / lambdas[:, :1]

@@ -12,7 +12,6 @@ from rerank.domains.clustering import TermCounts
 from rerank.domains.vectors import with_common_length
 from rerank.scorers.router import ANY_WORD, Router
 from rerank.settings import Settings
-from rerank.training.length import length_direction
 from rerank.training.problem import Problem, Step
 
 _PENALTY = 20.0
@@ -66,9 +65,7 @@ def fit_mixture(
     scores = sum(
         share * problem.scores(Step(v)) for share, v in zip(shares.T, vectors[1:], strict=True)
     )
-    return with_common_length(
-        problem, vectors, np.asarray(scores), length_direction(problem)
-    ), router
+    return with_common_length(problem, vectors, np.asarray(scores)), router
 
 
 def _topic_router(source: Sequence[str]) -> Router:

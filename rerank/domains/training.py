@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
+from functools import cached_property
 from typing import TYPE_CHECKING
 
 import numpy as np
@@ -22,9 +23,9 @@ from rerank.ragged import argmax
 from rerank.scorers.domains import GLOBAL, Domains
 from rerank.scorers.model import Model
 from rerank.scorers.router import Router
+from rerank.sentences import Sentences
 from rerank.training.fit import Trainer
-from rerank.training.length import length_direction
-from rerank.training.problem import Problem, Step
+from rerank.training.problem import Corpus, Problem, Step
 from rerank.training.scaling import Scaling
 from rerank.weights import Weights
 
@@ -56,13 +57,14 @@ class Partition:
 
 @dataclass
 class DomainTrainer:
-    trainer: Trainer
+    trainer: Trainer[Problem]
     resources: Resources
     remarks: list[str] = field(default_factory=list)
 
-    def __post_init__(self) -> None:
+    @cached_property
+    def inputs(self) -> Sentences:
         lists = self.trainer.problem.judged.lists
-        self.inputs = lists.inputs.take(lists.ids)
+        return lists.inputs.take(lists.ids)
 
     def fit(self) -> Model:
         trainer, scaling, settings = self.trainer, self.trainer.scaling, self.trainer.settings
@@ -89,7 +91,7 @@ class DomainTrainer:
             vectors, problem = self._vectors(base, partition), trainer.problem
             if settings.fit_length and partition.groups.all():
                 scores = grouped_scores(problem, vectors, partition.groups)
-                vectors = with_common_length(problem, vectors, scores, length_direction(problem))
+                vectors = with_common_length(problem, vectors, scores)
         if corpus and settings.corpus_weights == "bleu":
             self._train_lambdas(vectors, partition, corpus)
 
@@ -249,10 +251,11 @@ class DomainTrainer:
     def _recompute(self, model: Model, labelled: bool = True) -> None:
         """Train from here on with the features that `model` would see."""
 
-        def recomputed(problem: Problem) -> Judged:
-            lists = problem.judged.lists
+        def recomputed(problem: Corpus) -> Judged:
+            judged = problem.parts.any().judged
+            lists = judged.lists
             return replace(
-                problem.judged,
+                judged,
                 lists=model.recomputed(lists if labelled else lists.without_labels()),
             )
 

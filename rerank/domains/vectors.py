@@ -8,6 +8,7 @@ import numpy as np
 from rerank.metrics import Metric
 from rerank.progress import progress
 from rerank.training.fit import Trainer
+from rerank.training.length import length_vector
 from rerank.training.line_search import Direction, line_search
 from rerank.training.problem import Problem, Step
 from rerank.training.selection import fold_numbers, split
@@ -29,7 +30,12 @@ class Vectors:
 
     @classmethod
     def fit(
-        cls, trainer: Trainer, problem: Problem, base: np.ndarray, groups: np.ndarray, count: int
+        cls,
+        trainer: Trainer[Problem],
+        problem: Problem,
+        base: np.ndarray,
+        groups: np.ndarray,
+        count: int,
     ) -> "Vectors":
         own, sizes = np.tile(base, (count + 1, 1)), np.bincount(groups, minlength=count + 1)
         for group in range(1, count + 1):
@@ -44,12 +50,12 @@ class Vectors:
         return self.base + (self.sizes / (self.sizes + prior))[:, None] * (self.own - self.base)
 
 
-def _fit_group(trainer: Trainer, problem: Problem, base: np.ndarray) -> np.ndarray:
+def _fit_group(trainer: Trainer[Problem], problem: Problem, base: np.ndarray) -> np.ndarray:
     if not problem.gains.any():
         return base
     own = trainer.refit(problem, base)
     # The two can be mixed only on one scale.
-    wanted, found = (problem.deviation(problem.scores(Step(weights))) for weights in (base, own))
+    wanted, found = (problem.spread(Step(weights)) for weights in (base, own))
     own = own * (wanted / found if wanted and found else 1)
     # A sparse feature that the group never sees has nothing to overrule its global weight.
     seen = np.bincount(problem.sparse.columns, minlength=len(base) - problem.width) > 0
@@ -64,11 +70,9 @@ def grouped_scores(problem: Problem, vectors: np.ndarray, groups: np.ndarray) ->
     return scores
 
 
-def with_common_length(
-    problem: Problem, vectors: np.ndarray, scores: np.ndarray, direction: Direction
-) -> np.ndarray:
+def with_common_length(problem: Problem, vectors: np.ndarray, scores: np.ndarray) -> np.ndarray:
     """Each group found its own best length. Move them all together to the whole corpus's."""
-    result = vectors.copy()
+    result, direction = vectors.copy(), Direction.of(problem, length_vector(problem))
     result[1:, : problem.width] += line_search(problem, scores, direction)[0] * direction.vector
     return result
 
@@ -84,7 +88,11 @@ class Trial:
 
 
 def cross_validate_groupings(
-    trainer: Trainer, base: np.ndarray, groupings: Mapping[int, Grouping], *, refit_base: bool
+    trainer: Trainer[Problem],
+    base: np.ndarray,
+    groupings: Mapping[int, Grouping],
+    *,
+    refit_base: bool,
 ) -> dict[int, Trial]:
     """Try each grouping, keyed by its number of groups."""
     problem, settings = trainer.problem, trainer.settings

@@ -45,25 +45,31 @@ class Evaluation:
         cls,
         judged: Judged,
         scores: Mapping[str, np.ndarray],
+        **options: Any,
+    ) -> "Evaluation":
+        """Score each system's ranking, and the oracle's."""
+        rankings = {**scores, ORACLE: judged.oracle}
+        outcomes = {name: judged.outcomes(own) for name, own in rankings.items()}
+        return cls.of_outcomes(judged, outcomes, **options)
+
+    @classmethod
+    def of_outcomes(
+        cls,
+        judged: Judged,
+        answered: Mapping[str, np.ndarray],
         *,
         samples: int = 0,
         seed: int = 0,
         baseline: str | None = None,
         by_domain: bool = False,
     ) -> "Evaluation":
-        """Score each system's ranking, and the oracle's. An input without a list counts as empty.
+        """An input without a list counts as empty output.
 
-        With bootstrap `samples`, compare each with the baseline, by default the first.
+        With bootstrap `samples`, compare each system with the baseline, by default the first.
         """
-        metric, unanswered, baseline = (
-            judged.metric,
-            judged.unanswered(),
-            baseline or next(iter(scores)),
-        )
-        outcomes = {
-            name: np.vstack([judged.outcomes(own), unanswered])
-            for name, own in {**scores, ORACLE: judged.oracle}.items()
-        }
+        metric, unanswered = judged.metric, judged.unanswered()
+        baseline = baseline or next(iter(answered))
+        outcomes = {name: np.vstack([own, unanswered]) for name, own in answered.items()}
         signature = judged.signature + (f"|bs:{samples}|seed:{seed}" if samples else "")
 
         def of_part(part: np.ndarray) -> "Evaluation":

@@ -56,6 +56,11 @@ class Annotator:
         """A user's function may not be safe in threads, and a model must stop at Ctrl-C."""
         return any(recipe.kind in (*PRETRAINED, "python") for recipe in self.recipes.values())
 
+    @property
+    def files(self) -> list[str]:
+        """The user's scripts that features come from."""
+        return [r.argument.rpartition(":")[0] for r in self.recipes.values() if r.kind == "python"]
+
     def __call__(self, lists: Lists) -> Lists:
         """The lists with all the features."""
         added = self.missing(lists)

@@ -84,5 +84,5 @@ def _count_list(units: np.ndarray, starts: np.ndarray, first: int, result: np.nd
             result[0, order, first + row] = own
             result[1, order, first + row] = (total - own) / max(1, rows - 1)
             result[2, order, first + row] = matches / max(1, rows - 1)
-        for slot in slots:
-            keys[slot] = holders[slot] = 0
+        for used in slots:
+            keys[used] = holders[used] = 0

@@ -29,7 +29,9 @@ def custom_column(function: Function, name: str, lists: Lists) -> np.ndarray:
     for id_, (start, stop) in zip(lists.ids.tolist(), pairwise(lists.offsets), strict=True):
         where = f"the feature {name}, on sentence {id_}"
         try:
-            values = np.asarray(function(texts[start:stop], source and source[id_]), np.float64)
+            values = np.asarray(
+                function(texts[start:stop], source[id_] if source else None), np.float64
+            )
         except Exception as error:
             raise RerankError(f"{where}, failed: {error!r}") from error
         if values.shape != (stop - start,) or not (np.abs(values) <= MAX_MAGNITUDE).all():

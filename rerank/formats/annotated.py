@@ -30,7 +30,7 @@ def annotated_lines(lists: Lists, added: Lists, in_place: bool) -> Texts:
 def _json_lines(lists: Lists, added: Lists) -> Texts:
     keys, ids = lists.inputs.keys, lists.row_ids
     own_ids = numerals(ids) if keys is None else json_values(list(keys)).take(ids)
-    pieces = [
+    pieces: list[Texts | str] = [
         '{"id": ',
         own_ids,
         ', "text": ',

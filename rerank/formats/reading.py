@@ -5,6 +5,7 @@ from collections.abc import Callable, Iterator, Sequence
 from dataclasses import replace
 from itertools import chain, groupby
 from operator import attrgetter
+from pathlib import Path
 from typing import TypeVar
 
 import numpy as np
@@ -79,6 +80,13 @@ def map_blocks(
     if is_streamed(name, settings):
         return parse_chunks(lambda part: function(pool([part])), pieces, DIALECTS[name], verbatim)
     return iter([function(_read(name, pieces, 1, settings, False, verbatim))])
+
+
+def are_streamed(paths: Sequence[FilePath], settings: ReadSettings) -> bool:
+    """The same before reading. A pipe cannot be looked at first, so its format must be given."""
+    if settings.format or not Path(paths[0]).is_file():
+        return is_streamed(settings.format or "", settings)
+    return is_streamed(_opened(paths[:1], settings, len)[0], settings)
 
 
 def _read(

@@ -69,10 +69,18 @@ class Judged:
     def unanswered_ids(self) -> np.ndarray:
         return np.setdiff1d(np.arange(self.inputs if self.references else 0), self.lists.ids)
 
+    @property
+    def offsets(self) -> np.ndarray:
+        return self.lists.offsets
+
+    def part(self, lists: np.ndarray) -> "Judged":
+        """The lists at the given positions."""
+        statistics = self.statistics[members(self.offsets, lists)]
+        return replace(self, lists=self.lists.select(lists), statistics=statistics)
+
     def select(self, lists: np.ndarray) -> "Judged":
-        """The lists at the given positions, as a corpus of their own."""
-        statistics = self.statistics[members(self.lists.offsets, lists)]
-        return replace(self, lists=self.lists.select(lists), statistics=statistics).renumbered()
+        """The same, as a corpus of their own."""
+        return self.part(lists).renumbered()
 
     def renumbered(self) -> "Judged":
         """Without the inputs that have no list."""

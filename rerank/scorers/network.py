@@ -23,16 +23,13 @@ class Anchors:
     whitening: np.ndarray  # [columns, columns], for the context
 
     @classmethod
-    def of(
-        cls, dense: np.ndarray, offsets: np.ndarray, weights: np.ndarray, transform: np.ndarray
-    ) -> "Anchors":
-        anchors = _best_rows(dense, offsets, weights)
+    def of(cls, anchors: np.ndarray, weights: np.ndarray, transform: np.ndarray) -> "Anchors":
         centre, deviation = anchors.mean(axis=0), (anchors - anchors[0]).std(axis=0)
         return cls(weights, transform, centre, whitening(anchors - centre, deviation, len(anchors)))
 
     def inputs(self, dense: np.ndarray, offsets: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         """Differences [rows, columns] and contexts [lists, columns]."""
-        anchors = _best_rows(dense, offsets, self.weights)
+        anchors = anchor_rows(dense, offsets, self.weights)
         differences = (dense - anchors[owners(offsets)]) @ self.transform
         contexts = ((anchors - self.centre) @ self.whitening).clip(-_MAX_CONTEXT, _MAX_CONTEXT)
         return differences.astype(np.float32), contexts.astype(np.float32)
@@ -71,5 +68,5 @@ class Network:
         return Mlp(self.parameters).score_rows(differences, contexts[owners(offsets)])
 
 
-def _best_rows(dense: np.ndarray, offsets: np.ndarray, weights: np.ndarray) -> np.ndarray:
+def anchor_rows(dense: np.ndarray, offsets: np.ndarray, weights: np.ndarray) -> np.ndarray:
     return dense[argmax(linear_scores(dense, weights), offsets)]

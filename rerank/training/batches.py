@@ -3,16 +3,18 @@
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from functools import cached_property
+from typing import NamedTuple
 
 import numpy as np
 import torch
 from torch import Tensor
 
 from rerank.devices import device_for
+from rerank.parts import Parts
 from rerank.ragged import members, offsets_of
 from rerank.scorers.linear import SparseMatrix
 from rerank.settings import Settings
-from rerank.training.problem import Problem
+from rerank.training.problem import Corpus, Problem
 
 _MAX_CELLS = 150_000  # Rows in a batch: what is computed from them stays in the CPU's cache.
 _MAX_CELLS_CUDA = 20_000_000
@@ -56,6 +58,10 @@ class Batch:
         return self.padded(self.problem.statistics)
 
     @cached_property
+    def gains(self) -> Tensor:
+        return self.padded(self.problem.gains)
+
+    @cached_property
     def contexts(self) -> Tensor | None:
         contexts = self.problem.contexts
         return (
@@ -82,6 +88,30 @@ def whole_batches(problem: Problem, settings: Settings) -> list[Batch]:
     cells = _MAX_CELLS_CUDA if device.type == "cuda" else _MAX_CELLS
     order = np.argsort(-problem.sizes, kind="stable")
     return [Batch(problem, lists, device) for lists in _groups(problem, order, cells, len(order))]
+
+
+class Target(NamedTuple):
+    batch: Batch
+    gains: Tensor  # [lists, rows]
+    stakes: Tensor  # [lists], how much each counts
+
+
+def with_gains(
+    corpus: Corpus,
+    settings: Settings,
+    gains_of: Callable[[Problem], np.ndarray],
+    stakes_of: Callable[[Problem], np.ndarray] = lambda part: np.ones(len(part)),
+) -> Parts[list[Target]]:
+    def targets(part: Problem) -> list[Target]:
+        gains, stakes = gains_of(part), stakes_of(part)
+        return [
+            Target(
+                b, b.padded(gains), torch.from_numpy(stakes[b.lists]).to(b.device, torch.float64)
+            )
+            for b in whole_batches(part, settings)
+        ]
+
+    return corpus.parts.map(targets)
 
 
 class MiniBatches:

@@ -3,20 +3,21 @@
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
 from itertools import islice
-from typing import Any
+from typing import Any, Generic, cast
 
 import numpy as np
 from msgspec.structs import replace
 
 from rerank.progress import progress
-from rerank.scorers.network import Anchors, Network
+from rerank.scorers.network import Anchors, Network, anchor_rows
 from rerank.settings import Plan, Settings
-from rerank.training.length import length_direction, with_best_length
+from rerank.training.length import length_corrector
 from rerank.training.methods import mert
-from rerank.training.problem import Method, Problem, Step
+from rerank.training.problem import Corpus, Method, Problem, Step
 from rerank.training.scaling import Scaling
 from rerank.training.selection import (
     Choice,
+    Kind,
     best_step,
     cross_validate,
     fold_numbers,
@@ -31,12 +32,12 @@ _FEWEST_PER_FOLD = 10
 
 
 @dataclass
-class Trainer:
+class Trainer(Generic[Kind]):
     """One training run. It selects by `validation` if there is any, and otherwise by `problem`."""
 
     method: Method
-    problem: Problem
-    validation: Problem | None
+    problem: Kind
+    validation: Corpus | None
     scaling: Scaling
     settings: Settings
     history: list[dict[str, Any]] = field(default_factory=list)
@@ -72,7 +73,7 @@ class Trainer:
             return replace(plan, penalty=self.choices["linear"].penalty)
         return plan
 
-    def refit(self, problem: Problem, start: np.ndarray) -> np.ndarray:
+    def refit(self, problem: Corpus, start: np.ndarray) -> np.ndarray:
         """Linear weights for some of the lists, trained as for all, but from a good start."""
         plan, choice = replace(self.plan_for(start), restarts=0), self.choices.get("linear")
         steps = run(self.method, problem, problem.softened(start), plan)
@@ -99,7 +100,7 @@ class Trainer:
         self.seed_scores = [self.score(step) for step in steps]
         mean = _average(steps, self.problem)
         if settings.fit_length:
-            mean = with_best_length(self.problem, mean, length_direction(self.problem))
+            mean = length_corrector(self.problem)(mean)
         return mean
 
     def _one_seed(
@@ -132,16 +133,19 @@ class Trainer:
                 yield step, scores.get("validation", scores["train"])
 
     def _polish(self, step: Step) -> Step:
-        directions = mert.search_directions(self.problem, self.settings)
-        polished = mert.climb(self.problem, step.weights, directions, mert.METHOD.epochs)
+        problem = cast(Problem, self.problem)
+        directions = mert.search_directions(problem, self.settings)
+        polished = mert.climb(problem, step.weights, directions, mert.METHOD.epochs)
         [(_, score)] = self._logged("polish", self.settings, iter([polished]), 1)
         return polished if score > self.score(step) else step
 
     def _add_network(self, linear: Step, start: np.ndarray, settings: Plan) -> Step:
         """Train a network on top of `linear`, and keep it only if held-out lists show a gain."""
-        lists, width = self.problem.judged.lists, self.problem.width
-        raw = self.scaling.unscaled(linear.weights)[:width]
-        anchors = Anchors.of(lists.dense, lists.offsets, raw, self.scaling.transform)
+        raw = self.scaling.unscaled(linear.weights)[: self.problem.width]
+        rows = self.problem.parts.joined(
+            lambda part: anchor_rows(part.judged.lists.dense, part.offsets, raw)
+        )
+        anchors = Anchors.of(rows, raw, self.scaling.transform)
         self.problem = self.problem.anchored(anchors)
         self.validation = self.validation and self.validation.anchored(anchors)
         choice = None
@@ -163,13 +167,13 @@ class Trainer:
         for fold in range(self.settings.folds):
             kept, held = split(self.problem.without_network(), numbers == fold)
             weights.append(kept.softened(self.refit(kept, start)))
-            totals.append(held.totals(held.scores(Step(weights[-1]))))
+            totals.append(held.totals_under(Step(weights[-1])))
         return weights, float(self.problem.metric.score(np.sum(totals, axis=0)))
 
 
-def _average(steps: Sequence[Step], problem: Problem) -> Step:
+def _average(steps: Sequence[Step], problem: Corpus) -> Step:
     """The mean of the scores, each first brought to the same deviation."""
-    deviations = np.array([problem.deviation(problem.scores(step)) or 1 for step in steps])
+    deviations = np.array([problem.spread(step) or 1 for step in steps])
     shares = deviations.mean() / deviations / len(steps)
     weights = shares @ np.stack([step.weights for step in steps])
     networks = [

@@ -4,32 +4,43 @@ A sentence's gain cannot know whether the corpus as a whole runs short, so metho
 sentences one by one miss the best length. One exact line search finds it.
 """
 
+from collections.abc import Callable
 from dataclasses import replace
 
 import numpy as np
 
-from rerank.ragged import spaced_sample
-from rerank.training.line_search import Direction, line_search
-from rerank.training.problem import Problem, Step
+from rerank.training.line_search import Direction, best_point, corners_along
+from rerank.training.problem import Corpus, Problem, Step
 
 _SAMPLE_ROWS = 50_000
 
 
-def length_direction(problem: Problem) -> Direction:
+def length_vector(corpus: Corpus) -> np.ndarray:
     """The unit vector of dense weights that best predicts length; for Moses, the word penalty."""
-    if problem.metric.length_column is None:
-        return Direction.of(problem, np.zeros(problem.width))
-    rows, lists = spaced_sample(problem.offsets, _SAMPLE_ROWS)
-    firsts = problem.offsets[lists]
-    lengths = problem.statistics[:, problem.metric.length_column]
-    features = (problem.dense[rows] - problem.dense[firsts]).astype(np.float64)
-    products = features.T @ (lengths[rows] - lengths[firsts])
-    vector = np.linalg.lstsq(features.T @ features, products, rcond=1e-9)[0]
-    return Direction.of(problem, vector / (np.linalg.norm(vector) or 1))
+    if (column := corpus.metric.length_column) is None:
+        return np.zeros(corpus.width)
+
+    def changes(part: Problem, rows: np.ndarray, lists: np.ndarray) -> np.ndarray:
+        firsts, lengths = part.offsets[lists], part.statistics[:, column]
+        return np.column_stack(
+            [part.dense[rows] - part.dense[firsts], lengths[rows] - lengths[firsts]]
+        )
+
+    sample = corpus.parts.sampled(changes, _SAMPLE_ROWS).astype(np.float64)
+    products = sample[:, :-1].T @ sample
+    vector = np.linalg.lstsq(products[:, :-1], products[:, -1], rcond=1e-9)[0]
+    return vector / (np.linalg.norm(vector) or 1)
 
 
-def with_best_length(problem: Problem, step: Step, direction: Direction) -> Step:
-    distance, _ = line_search(problem, problem.scores(step), direction)
-    weights = step.weights.copy()
-    weights[: problem.width] += distance * direction.vector
-    return replace(step, weights=weights)
+def length_corrector(corpus: Corpus) -> Callable[[Step], Step]:
+    """A function that moves a step to its best length."""
+    vector = length_vector(corpus)
+    parts = corpus.parts.map(lambda part: (part, Direction.of(part, vector)))
+
+    def corrected(step: Step) -> Step:
+        corners = parts.gathered(lambda own: corners_along(own[0], own[0].scores(step), own[1]))
+        weights = step.weights.copy()
+        weights[: corpus.width] += best_point(corpus.metric, corners)[0] * vector
+        return replace(step, weights=weights)
+
+    return corrected

@@ -4,11 +4,15 @@ Along w + x·d, each row's score is a line in x. A list's winner changes only at
 upper envelope of its lines, so the corpus score is constant between corners.
 """
 
+from collections.abc import Sequence
 from dataclasses import dataclass
+from functools import partial
+from typing import NamedTuple
 
 import numpy as np
 
 from rerank.compiled import helper, kernel
+from rerank.metrics import Metric
 from rerank.rows import linear_scores
 from rerank.training.problem import Problem
 
@@ -30,16 +34,36 @@ class Direction:
         return cls(vector, slopes, _sort_lists(slopes, problem.offsets))
 
 
+class Corners(NamedTuple):
+    """Where some lists' winners change along a direction."""
+
+    start: np.ndarray  # [statistics], summed at x = −∞
+    places: np.ndarray  # [corners]
+    changes: np.ndarray  # [corners, statistics]
+
+
 def line_search(problem: Problem, scores: np.ndarray, direction: Direction) -> tuple[float, float]:
-    """The best x, and the corpus score there. Of equally good intervals, the nearest wins."""
-    first, corners, before, after = _envelopes(
+    return best_point(problem.metric, [corners_along(problem, scores, direction)])
+
+
+def corners_along(problem: Problem, scores: np.ndarray, direction: Direction) -> Corners:
+    first, places, before, after = _envelopes(
         scores, direction.slopes, direction.order, problem.offsets
     )
+    rows = partial(problem.statistics.take, axis=0)
+    changes = np.subtract(rows(after), rows(before), dtype=np.float64)
+    return Corners(rows(first).sum(axis=0, dtype=np.float64), places.copy(), changes)
+
+
+def best_point(metric: Metric, parts: Sequence[Corners]) -> tuple[float, float]:
+    """The best x, and the corpus score there. Of equally good intervals, the nearest wins."""
+    starts, places, changes = zip(*parts, strict=True)
+    corners = np.concatenate(places)
     order = np.argsort(corners)
-    totals = _running_totals(problem.statistics, first, before[order], after[order])
+    totals = _running_totals(np.sum(starts, axis=0), np.concatenate(changes), order)
     corners = corners[order]
     edges = np.concatenate([[-_FARTHEST], corners.clip(-_FARTHEST, _FARTHEST), [_FARTHEST]])
-    values = np.where(np.diff(edges) > _NARROWEST, problem.metric.score(totals), -np.inf)
+    values = np.where(np.diff(edges) > _NARROWEST, metric.score(totals), -np.inf)
     tied = np.flatnonzero(values == values.max())
     # Go to an interval's middle, or just a little way into a wide one.
     lows, highs = edges[tied], edges[tied + 1]
@@ -126,18 +150,12 @@ def _envelope(
 
 
 @kernel
-def _running_totals(
-    statistics: np.ndarray, first: np.ndarray, before: np.ndarray, after: np.ndarray
-) -> np.ndarray:
+def _running_totals(start: np.ndarray, changes: np.ndarray, order: np.ndarray) -> np.ndarray:
     """[intervals, statistics], laid out so that each statistic is contiguous for the formula."""
-    totals = np.zeros((statistics.shape[1], len(before) + 1))
-    for row in first:
-        for column in range(len(totals)):
-            totals[column, 0] += statistics[row, column]
-    for corner in range(len(before)):
-        for column in range(len(totals)):
-            change = (
-                np.float64(statistics[after[corner], column]) - statistics[before[corner], column]
-            )
-            totals[column, corner + 1] = totals[column, corner] + change
+    totals = np.empty((len(start), len(order) + 1))
+    for column in range(len(start)):
+        totals[column, 0] = start[column]
+    for corner in range(len(order)):
+        for column in range(len(start)):
+            totals[column, corner + 1] = totals[column, corner] + changes[order[corner], column]
     return totals.T

@@ -16,16 +16,19 @@ def sample_pairs(problem: Problem, count: int, random: np.random.Generator) -> n
     Pairs are uniform among those whose gains differ enough. Keeping only the largest gaps, as the
     paper does, would teach the model to avoid freak rows instead (Nakov et al. 2013).
     """
-    return _sample(problem.gains, problem.offsets, count, int(random.integers(2**62)))
+    first_list = problem.place.first_list if problem.place else 0
+    return _sample(problem.gains, problem.offsets, first_list, count, int(random.integers(2**62)))
 
 
 @kernel
-def _sample(gains: np.ndarray, offsets: np.ndarray, count: int, seed: int) -> np.ndarray:
+def _sample(
+    gains: np.ndarray, offsets: np.ndarray, first_list: int, count: int, seed: int
+) -> np.ndarray:
     pairs = np.full((len(offsets) - 1, count, 2), -1)
     for index in range(len(pairs)):
         start, size, found = offsets[index], offsets[index + 1] - offsets[index], 0
         for draw in range(_DRAWS_PER_PAIR * count):
-            bits = combine(combine(combine(seed, index), draw), seed)
+            bits = combine(combine(combine(seed, first_list + index), draw), seed)
             first = start + ((bits & 0x7FFFFFFF) * size >> 31)
             second = start + ((bits >> 32 & 0x7FFFFFFF) * size >> 31)
             if abs(gains[first] - gains[second]) >= _LEAST_GAP:

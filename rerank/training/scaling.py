@@ -9,6 +9,7 @@ import numpy as np
 from rerank.compiled import kernel, vector_kernel
 from rerank.lists import Layout, Lists
 from rerank.parallel import over_ranges
+from rerank.parts import Parts
 from rerank.ragged import spaced_sample
 from rerank.scorers.whitening import whitening
 from rerank.sparse import Sparse
@@ -34,24 +35,24 @@ class Scaling:
     start_vector: np.ndarray  # [dense + sparse]
 
     @classmethod
-    def of(cls, lists: Lists, start: Weights) -> "Scaling":
-        means, variances = np.empty((2, len(lists), lists.dense.shape[1]))
-        over_ranges(
-            lambda i, j: _moments(lists.dense, lists.offsets[i:], means[i:j], variances[i:j]),
-            len(lists),
-            grain=500,
-        )
+    def of(cls, lists: Lists | Parts[Lists], start: Weights) -> "Scaling":
+        parts = lists if isinstance(lists, Parts) else Parts.whole(lists)
+        one = parts.any()
+        names, columns = list(one.sparse.names), len(one.sparse.names)
+        means, variances = np.split(parts.joined(_list_moments), 2, axis=1)
         dense = np.sqrt(variances.mean(axis=0))
-        rows, owners = spaced_sample(lists.offsets, _SAMPLE_ROWS)
-        transform = whitening(lists.dense[rows] - means[owners], dense, len(lists))
+        sample = parts.sampled(lambda part, rows, _: part.dense[rows], _SAMPLE_ROWS)
+        owners = spaced_sample(parts.offsets, _SAMPLE_ROWS)[1]
+        transform = whitening(sample - means[owners], dense, len(parts))
 
-        names = list(lists.sparse.names)
-        changes = _changes(lists, np.arange(len(names), dtype=np.int32), np.ones(len(names)), names)
-        squares = np.bincount(changes.columns, changes.values**2, len(names))
-        sparse = np.sqrt(squares / np.bincount(changes.columns, minlength=len(names)).clip(min=1))
-        return cls(
-            lists.layout, names, np.append(dense, sparse), transform, start, start.vector(lists)
-        )
+        def change_sums(part: Lists) -> np.ndarray:
+            changes = _changes(part, np.arange(columns, dtype=np.int32), np.ones(columns), names)
+            squares = np.bincount(changes.columns, changes.values**2, columns)
+            return np.stack([squares, changes.counts()])
+
+        squares, counts = parts.summed(change_sums)
+        deviation = np.append(dense, np.sqrt(squares / counts.clip(min=1)))
+        return cls(one.layout, names, deviation, transform, start, start.vector(one))
 
     @classmethod
     def for_streams(cls, lists: Lists, start: Weights) -> "Scaling":
@@ -124,6 +125,17 @@ def _changes(lists: Lists, columns: np.ndarray, factors: np.ndarray, names: list
     if not names or not len(lists.sparse.values):
         return Sparse(*Sparse.empty(lists.rows).arrays, names)
     return Sparse(*_sparse_shift(lists.sparse.arrays, lists.offsets, columns, factors), names)
+
+
+def _list_moments(lists: Lists) -> np.ndarray:
+    """[lists, 2 × columns]: means, then variances."""
+    means, variances = np.empty((2, len(lists), lists.dense.shape[1]))
+    over_ranges(
+        lambda i, j: _moments(lists.dense, lists.offsets[i:], means[i:j], variances[i:j]),
+        len(lists),
+        grain=500,
+    )
+    return np.hstack([means, variances])
 
 
 @vector_kernel

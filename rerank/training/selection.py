@@ -3,26 +3,28 @@
 from collections import deque
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
+from typing import TypeVar
 
 import numpy as np
 from msgspec.structs import replace
 
 from rerank.progress import progress
 from rerank.settings import Plan, Settings
-from rerank.training.length import length_direction, with_best_length
-from rerank.training.problem import Method, Problem, Step
+from rerank.training.length import length_corrector
+from rerank.training.problem import Corpus, Method, Step
+
+Kind = TypeVar("Kind", bound=Corpus)
 
 
-def run(method: Method, problem: Problem, start: np.ndarray, settings: Plan) -> Iterator[Step]:
+def run(method: Method, problem: Corpus, start: np.ndarray, settings: Plan) -> Iterator[Step]:
     """A method's steps, each with its length corrected if the method needs that."""
     steps = method.steps(problem, start, settings)
     if not (settings.fit_length and method.misses_length) or problem.metric.length_column is None:
         return steps
-    direction = length_direction(problem)
-    return (with_best_length(problem, step, direction) for step in steps)
+    return map(length_corrector(problem), steps)
 
 
-def split(problem: Problem, held: np.ndarray) -> tuple[Problem, Problem]:
+def split(problem: Kind, held: np.ndarray) -> tuple[Kind, Kind]:
     """The lists where `held` is false, and those where it is true."""
     return problem.select(np.flatnonzero(~held)), problem.select(np.flatnonzero(held))
 
@@ -41,7 +43,7 @@ class Choice:
 
 def cross_validate(
     method: Method,
-    problem: Problem,
+    problem: Corpus,
     starts: Sequence[np.ndarray],
     settings: Plan,
     penalties: Sequence[float],
@@ -54,7 +56,7 @@ def cross_validate(
             kept, held = split(problem, numbers == fold)
             for penalty in penalties:
                 steps = run(method, kept, start, replace(settings, penalty=penalty))
-                totals[penalty].append([held.totals(held.scores(step)) for step in steps])
+                totals[penalty].append([held.totals_under(step) for step in steps])
                 bar.update()
     curves = {
         penalty: [problem.metric.score(np.sum(own, axis=0)) for own in zip(*folds, strict=False)]

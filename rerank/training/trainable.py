@@ -8,13 +8,15 @@ from torch import Tensor, nn
 
 from rerank.devices import device_for
 from rerank.parallel import thread_count
+from rerank.parts import Parts
 from rerank.scorers.linear import Linear
 from rerank.scorers.mlp import Mlp
 from rerank.scorers.network import Network
 from rerank.settings import Plan
-from rerank.training.batches import Batch, whole_batches
+from rerank.training.batches import Batch, Target
 from rerank.training.lbfgs import minimise
-from rerank.training.problem import Problem, Step
+from rerank.training.problem import Corpus, Step
+from rerank.training.totals import total
 
 _ROUND_STEPS = 30
 _SMALL = 1_000_000  # Below this many values, threads spend more time waiting than working.
@@ -23,9 +25,9 @@ Loss = Callable[..., Tensor]  # (scores, gains, *, mask), as in `rerank.losses`
 
 
 class Trainable(nn.Module):
-    def __init__(self, problem: Problem, start: np.ndarray, settings: Plan) -> None:
+    def __init__(self, problem: Corpus, start: np.ndarray, settings: Plan) -> None:
         super().__init__()
-        torch.set_num_threads(thread_count() if problem.dense.size > _SMALL else 1)
+        torch.set_num_threads(thread_count() if problem.offsets[-1] * problem.width > _SMALL else 1)
         self.anchors = problem.anchors
         self.linear = Linear(start, problem.width)
         self.mlp = (
@@ -56,24 +58,18 @@ class Trainable(nn.Module):
 
 
 def with_gaussian_prior(
-    problem: Problem,
-    start: np.ndarray,
-    settings: Plan,
-    loss: Loss,
-    gains: np.ndarray,
-    stakes: np.ndarray | None = None,
+    problem: Corpus, start: np.ndarray, settings: Plan, loss: Loss, targets: Parts[list[Target]]
 ) -> Iterator[Step]:
     """Minimise Σ stakes · loss + penalty · ‖w‖² / 2 by L-BFGS, with a step after each round."""
     scorer = Trainable(problem, start, settings)
-    batches = [(batch, batch.padded(gains)) for batch in whole_batches(problem, settings)]
-    order = np.concatenate([batch.lists for batch, _ in batches])
-    weights = torch.from_numpy(np.ones(len(order)) if stakes is None else stakes[order])
-    weights = weights.to(device_for(settings), torch.float64)
+
+    def weighted(part: list[Target]) -> Tensor:
+        losses = [loss(scorer(batch), gains, mask=batch.mask) for batch, gains, _ in part]
+        return (torch.cat(losses).double() @ torch.cat([own.stakes for own in part]))[None]
 
     def objective() -> Tensor:
-        losses = [loss(scorer(batch), own, mask=batch.mask) for batch, own in batches]
-        total = torch.cat(losses).double() @ weights
-        return (total + settings.penalty * sum(scorer.squared_norms()) / 2) / len(problem)
+        prior = settings.penalty * sum(scorer.squared_norms()) / 2
+        return (total(targets, weighted, scorer.trained())[0] + prior) / len(problem)
 
     for _ in range(settings.epochs):
         yield scorer.step(

@@ -14,7 +14,7 @@ from rerank.lists import Lists, pool
 from rerank.parallel import thread_count
 from rerank.scorers.model import Model
 from rerank.settings import Plan, TuneSettings
-from rerank.training.length import length_direction, with_best_length
+from rerank.training.length import length_corrector
 from rerank.training.problem import LearnerType, Method, Problem
 from rerank.training.scaling import Scaling
 from rerank.tuning.decoders import Decoder
@@ -62,7 +62,7 @@ class Updater:
         problem, step = self.problem(lists), self.learner.step()
         self.learner.forget()
         if self.plan.fit_length:
-            step = with_best_length(problem, step, length_direction(problem))
+            step = length_corrector(problem)(step)
         return Model(*self.scaling.weights(step.weights))
 
 

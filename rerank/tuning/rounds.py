@@ -7,8 +7,8 @@ from pathlib import Path
 import msgspec
 
 from rerank.errors import RerankError
+from rerank.formats.arrays import load_lists, save_lists
 from rerank.formats.files import replacing
-from rerank.formats.store import load_lists, save_lists
 from rerank.lists import Lists
 from rerank.scorers.model import Model
 

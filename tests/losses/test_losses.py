@@ -97,3 +97,23 @@ def test_lists_without_gain_have_finite_gradients(name):
 def test_a_cutoff_avoids_all_pairs(name):
     scores = torch.linspace(0, 1, 500_000)  # All pairs would need a terabyte.
     assert LOSSES[name](scores, scores) < LOSSES[name](-scores, scores)
+
+
+@pytest.mark.parametrize("name", LOSSES)
+def test_a_loss_stays_on_its_device_and_never_waits_for_the_host(name):
+    """Meta tensors have no values, so reading one fails, as does mixing in a CPU tensor."""
+    scores, gains = torch.rand(2, 4, 6, device="meta", requires_grad=True)
+    value = LOSSES[name](scores, gains.detach(), mask=gains > 0.5)
+    assert torch.autograd.grad(value.sum(), scores)[0].is_meta
+
+
+@pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a CUDA GPU")
+@pytest.mark.parametrize("name", LOSSES)
+def test_cuda_agrees_with_the_cpu(name):
+    inputs = torch.rand(2, 4, 6, generator=torch.Generator().manual_seed(2))
+    mask, results = torch.arange(6) < torch.tensor([6, 4, 2, 1])[:, None], []
+    for device in ("cpu", "cuda"):
+        scores, gains = inputs[0].to(device).requires_grad_(), inputs[1].to(device)
+        value = LOSSES[name](scores, gains, mask=mask.to(device))
+        results.append([value.cpu(), torch.autograd.grad(value.sum(), scores)[0].cpu()])
+    torch.testing.assert_close(*results, rtol=1e-4, atol=1e-5)

@@ -5,11 +5,21 @@ import torch
 import rerank
 from helpers import made_up, problem_of, telling_sparse
 from rerank import Settings
+from rerank.scorers.mlp import Mlp
 from rerank.training.batches import whole_batches
 from rerank.training.problem import Step
 from rerank.training.trainable import Trainable
+from second_device import DEVICE, SecondDevice
 
 needs_cuda = pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a CUDA GPU")
+
+
+@pytest.fixture
+def watch(monkeypatch):
+    for module in ("batches", "trainable"):
+        monkeypatch.setattr(f"rerank.training.{module}.device_for", lambda settings: DEVICE)
+    with SecondDevice() as mode:
+        yield mode
 
 
 @pytest.mark.parametrize("device", ["cpu", pytest.param("cuda", marks=needs_cuda)])
@@ -37,6 +47,44 @@ def test_one_long_list_does_not_pad_the_others():
     assert sum(
         batch.dense[..., 0].numel() for batch in whole_batches(problem, Settings())
     ) < 3 * len(rows)
+
+
+@pytest.mark.parametrize("method", ["expected-gain", "perceptron", "ndcg", "likelihood", "pro"])
+@pytest.mark.parametrize("scorer", ["linear", "mlp"])
+def test_no_tensor_is_made_without_naming_its_device(method, scorer, watch):
+    data, options = (
+        made_up(lists=20, rows=(2, 9), sparse=telling_sparse),
+        {"penalty": 1, "epochs": 1},
+    )
+    rerank.train(*data, method=method, scorer=scorer, device="cpu", **options)
+    assert watch.operations > 100
+
+
+@pytest.mark.parametrize("sharded", [False, True])
+def test_domains_and_shards_keep_to_the_device_too(sharded, watch):
+    source = [f"{'ab'[number % 2]} c" for number in range(40)]
+    options = {"memory": 0} if sharded else {"source": source, "clusters": 2, "mixture": True}
+    rerank.train(*made_up(lists=40), device="cpu", penalty=1, epochs=1, **options)
+    assert watch.operations > 100
+
+
+def test_the_second_device_catches_a_stray_tensor():
+    with SecondDevice():
+        moved = torch.ones(2).to(DEVICE)
+        with pytest.raises(AssertionError, match="two devices"):
+            moved + torch.ones(2)
+        with pytest.raises(AssertionError, match="numpy"):
+            moved.numpy()
+
+
+@needs_cuda
+def test_the_network_agrees_with_the_cpu():
+    generator = torch.Generator().manual_seed(0)
+    inputs = torch.randn(2, 5, 7, 3, generator=generator)
+    network = Mlp.random(3, 4, 0)
+    network.output.data += 1
+    expected = network(*inputs)
+    torch.testing.assert_close(network.cuda()(*inputs.cuda()).cpu(), expected)
 
 
 @needs_cuda

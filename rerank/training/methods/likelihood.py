@@ -12,19 +12,26 @@ import numpy as np
 from rerank.losses import likelihood_loss
 from rerank.ragged import first_equal, owners
 from rerank.settings import Plan
-from rerank.training.problem import Method, Problem, Step
+from rerank.training.batches import with_gains
+from rerank.training.problem import Corpus, Method, Problem, Step
 from rerank.training.trainable import with_gaussian_prior
 
 
-def steps(problem: Problem, start: np.ndarray, settings: Plan) -> Iterator[Step]:
-    best = np.maximum.reduceat(problem.gains, problem.offsets[:-1])
-    targets = problem.gains == best[owners(problem.offsets)]
-    if settings.derivations == "single":  # The decoder's favourite derivation of each text
-        firsts = first_equal(problem.judged.strings[problem.rows], problem.offsets)
-        targets &= firsts == np.arange(len(targets))
-    stakes = best.clip(min=0) / (best.mean() or 1)  # Gains are centred on each list's mean.
-    gains = targets.astype(np.float32)
-    yield from with_gaussian_prior(problem, start, settings, likelihood_loss, gains, stakes)
+def steps(problem: Corpus, start: np.ndarray, settings: Plan) -> Iterator[Step]:
+    def targets(part: Problem) -> np.ndarray:
+        chosen = part.gains == _best(part)[owners(part.offsets)]
+        if settings.derivations == "single":  # The decoder's favourite derivation of each text
+            firsts = first_equal(part.judged.strings[part.rows], part.offsets)
+            chosen &= firsts == np.arange(len(chosen))
+        return chosen.astype(np.float32)
+
+    mean = problem.parts.joined(_best).mean() or 1  # Gains are centred on each list's mean.
+    batches = with_gains(problem, settings, targets, lambda part: _best(part).clip(min=0) / mean)
+    return with_gaussian_prior(problem, start, settings, likelihood_loss, batches)
+
+
+def _best(part: Problem) -> np.ndarray:
+    return np.maximum.reduceat(part.gains, part.offsets[:-1])
 
 
 METHOD = Method(steps, epochs=3, penalty=1, penalties=(30, 10, 3, 1), network_penalties=(10, 1))

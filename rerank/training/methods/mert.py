@@ -7,7 +7,7 @@ import numpy as np
 
 from rerank.parallel import threaded_map
 from rerank.settings import Plan, Settings
-from rerank.training.length import length_direction
+from rerank.training.length import length_vector
 from rerank.training.line_search import Direction, line_search
 from rerank.training.problem import Method, Problem, Step
 
@@ -45,7 +45,7 @@ def search_directions(problem: Problem, settings: Settings) -> list[Direction]:
     """
     varying = problem.dense.any(axis=0)
     axes = np.eye(problem.width)[:, varying]
-    length = length_direction(problem).vector[varying]
+    length = length_vector(problem)[varying]
     basis, _ = np.linalg.qr(np.column_stack([length, np.eye(len(length))]))
     random = np.random.default_rng([settings.seed, 1])
     extra = random.normal(size=(len(length), settings.random_directions)) / np.sqrt(

@@ -1,0 +1,150 @@
+"""`store`: convert lists once, so that training opens them at once."""
+
+import os
+from collections.abc import Iterator
+from dataclasses import dataclass
+from pathlib import Path
+from shutil import rmtree
+from tempfile import TemporaryDirectory
+from typing import Any
+
+import numpy as np
+
+from rerank.api.inputs import (
+    Lines,
+    ListsLike,
+    NamedLines,
+    ReferencesLike,
+    as_sentences,
+    judge,
+    read_annotated,
+    read_references,
+    references_for,
+    require_lines,
+    several,
+    with_annotator,
+    with_sentences,
+)
+from rerank.errors import RerankError
+from rerank.features.annotator import Annotator
+from rerank.formats.files import FilePath
+from rerank.formats.merging import OutOfOrder, merged_blocks
+from rerank.formats.reading import are_streamed
+from rerank.lists import Lists, pool
+from rerank.metrics import TextMetric, metric_of
+from rerank.metrics.judged import Judged
+from rerank.parallel import limited_to, thread_count, threaded_map
+from rerank.sentences import Sentences
+from rerank.settings import MetricSettings, split_name
+from rerank.stores import writing
+from rerank.stores.sources import Source
+from rerank.stores.store import Store, is_store
+from rerank.team import Team
+from rerank.texts import Texts
+
+_MOST_WORKERS = 4  # Each holds a few shards.
+
+
+def store(
+    nbest: ListsLike,
+    references: ReferencesLike | None = None,
+    *,
+    out: FilePath,
+    source: Lines | None = None,
+    overwrite: bool = False,
+    settings: MetricSettings | None = None,
+    **options: Any,
+) -> Store:
+    """Pool, annotate and judge lists into the folder `out`, which `train` takes in their place.
+
+    `options` are fields of `MetricSettings`.
+    """
+    settings, annotator = with_annotator(MetricSettings, settings, options)
+    folder = Path(out).resolve()
+    if folder.exists() and not is_store(folder) and (folder.is_file() or any(folder.iterdir())):
+        raise RerankError(f"{out} holds something other than a store; choose another folder")
+    if is_store(folder) and not overwrite:
+        raise RerankError(f"{out} already holds a store; choose another folder, or --overwrite")
+    named = [*annotator.files, *(split_name(own)[1] for own in settings.scores)]
+    given = nbest, references, source, named, settings.gains, settings.groups, settings.run
+    sources = list(map(Source.of, _files([*given, settings.qrels])))
+    folder.parent.mkdir(parents=True, exist_ok=True)
+    # The store appears whole or not at all.
+    with limited_to(settings.threads), TemporaryDirectory(".tmp", ".", folder.parent) as scratch:
+        draft = Path(scratch, "new")
+        Conversion(nbest, references, as_sentences(source, None), annotator, settings).write(
+            draft, sources, Team()
+        )
+        folder.mkdir(exist_ok=True)
+        for old in writing.entries(folder):
+            old.rename(Path(scratch, old.name))
+        for new in reversed(writing.entries(draft)):
+            new.rename(folder / new.name)
+    return Store.open(out, metric_of(settings))
+
+
+@dataclass(frozen=True)
+class Conversion:
+    nbest: ListsLike
+    references: ReferencesLike | None
+    inputs: Sentences
+    annotator: Annotator
+    settings: MetricSettings
+
+    def write(self, folder: Path, sources: list[Source], team: Team) -> None:
+        """Keep only this process's share of each shard."""
+        metric = metric_of(self.settings)
+        references = read_references(self.references) if self.references else []
+        of_text = all(isinstance(part, TextMetric) for _, part, _ in metric.terms())
+        if references and of_text and not isinstance(self.nbest, Lists):
+            paths = several(self.nbest, "n-best file")
+            if are_streamed(paths, self.settings):
+                try:
+                    shards = self._streamed(paths, references, team)
+                    return writing.write_store(folder, shards, sources, self.settings)
+                except OutOfOrder:
+                    if not all(Path(path).is_file() for path in paths):  # A pipe is read once.
+                        raise
+                    rmtree(folder)
+        lists = read_annotated(self.nbest, self.inputs, self.annotator, self.settings)
+        whole = writing.cut(judge(lists, references, metric))
+        shares = (shard.part(team.share(len(shard.lists))) for shard in whole)
+        return writing.write_store(folder, shares, sources, self.settings)
+
+    def _streamed(
+        self, paths: list[FilePath], references: list[NamedLines], team: Team
+    ) -> Iterator[Judged]:
+        # Until the last id is known, blank lines at the end may or may not be references.
+        count = max(map(len, references))
+        texts = [Texts.of([*own, *[""] * (count - len(own))]) for own in references]
+        metric, ids, layouts = metric_of(self.settings), [], []
+
+        def annotated() -> Iterator[tuple[list[Lists], list[Lists]]]:
+            for blocks in merged_blocks(paths, self.settings, writing.SHARD_BYTES):
+                ids.append(np.unique(np.concatenate([block.ids for block in blocks])))
+                if ids[-1][-1] >= count:
+                    cause = f"has {count} lines, but the lists' ids reach {ids[-1][-1]}"
+                    raise RerankError(f"{references[0].name} {cause}")
+                known = (with_sentences(block, self.inputs, whole=False) for block in blocks)
+                extended = list(map(self.annotator, known))
+                layouts.append(extended[0].layout)
+                yield blocks, extended
+
+        def judged(pair: tuple[list[Lists], list[Lists]]) -> Judged:
+            lists = pool(pair[1], list(map(Lists.row_hashes, pair[0])))
+            lists = lists.in_layout(layouts[0], "the first lists")
+            if team.size > 1:
+                lists = lists.select(team.share(len(lists)))
+            return Judged.of(lists, texts, metric)
+
+        yield from threaded_map(judged, annotated(), min(thread_count(), _MOST_WORKERS))
+        require_lines(int(ids[-1][-1]), self.inputs)
+        texts[:] = references_for(np.concatenate(ids), references)
+
+
+def _files(given: Any) -> Iterator[FilePath]:
+    """The regular files among paths, lists of paths, and things that are neither."""
+    for item in given:
+        for own in item if isinstance(item, list | tuple) else [item]:
+            if isinstance(own, str | os.PathLike) and os.path.isfile(own):  # noqa: PTH113
+                yield own

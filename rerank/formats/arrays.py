@@ -1,0 +1,45 @@
+"""`Lists` as NumPy arrays, which load without parsing or running code."""
+
+import json
+from collections.abc import Sequence
+
+import numpy as np
+
+from rerank.formats.files import FilePath, replacing
+from rerank.lists import Layout, Lists
+from rerank.sparse import Sparse
+from rerank.texts import Texts
+
+FORMAT_VERSION = 1
+ARRAY_NAMES = (
+    *("ids", "offsets", "text-offsets", "text", "dense"),
+    *("sparse-offsets", "sparse-columns", "sparse-values"),
+)
+
+
+def arrays_of(lists: Lists) -> tuple[np.ndarray, ...]:
+    text = lists.text
+    return lists.ids, lists.offsets, text.offsets, text.data, lists.dense, *lists.sparse.arrays
+
+
+def lists_of(arrays: Sequence[np.ndarray], layout: Layout, names: Sequence[str]) -> Lists:
+    ids, offsets, text_offsets, text, dense, starts, columns, values = arrays
+    sparse = Sparse(starts, columns, values, names)
+    return Lists(ids, offsets, Texts(text_offsets, text), layout, dense, sparse)
+
+
+def bytes_of(lists: Lists) -> int:
+    return sum(array.nbytes for array in arrays_of(lists))
+
+
+def save_lists(lists: Lists, path: FilePath) -> None:
+    names = json.dumps([FORMAT_VERSION, dict(lists.layout), list(lists.sparse.names)]).encode()
+    with replacing(path) as file:
+        np.savez(file, np.frombuffer(names, np.uint8), *arrays_of(lists))
+
+
+def load_lists(path: FilePath) -> Lists:
+    with np.load(path) as file:
+        header, *arrays = file.values()
+    _, layout, names = json.loads(header.tobytes())
+    return lists_of(arrays, layout, names)
