@@ -2,15 +2,15 @@
 
 python scripts/benchmark.py --data DATA --moses MOSES [--only SECTION...]
 
-DATA holds `deen/` and `moses-regression/`. MOSES is a checkout of mosesdecoder with its programs in
-`bin/`. docs/benchmark.md describes both. Run nothing else meanwhile.
+DATA holds `deen/`, `librispeech/` and `moses-regression/`. MOSES is a checkout of mosesdecoder with
+its programs in `bin/`. docs/benchmark.md describes both. Run nothing else meanwhile.
 """
 
 import argparse
 from pathlib import Path
 from tempfile import TemporaryDirectory
 
-from benchmarks import domains, main_job, methods, metrics, tuning
+from benchmarks import breadth, domains, features, main_job, methods, metrics, scale, tuning
 from benchmarks.harness import Bench
 
 SECTIONS = {
@@ -20,7 +20,14 @@ SECTIONS = {
     "claims": methods.claims,
     "domains": domains.run,
     "corpus-weights": domains.corpus_weights,
+    "features": features.ablation,
+    "speech": features.speech,
+    "feature-speed": features.speed,
     "metrics": metrics.run,
+    "large": scale.large,
+    "awkward": scale.awkward,
+    "breadth": breadth.jobs,
+    "formats": breadth.formats,
     "online": tuning.online,
     "tuning": tuning.loops,
 }
@@ -36,7 +43,7 @@ def main() -> None:
     parser.add_argument(
         "--repeats", type=int, default=3, help="times are medians of this many runs"
     )
-    parser.add_argument("--device", default="auto")
+    parser.add_argument("--device", choices=("auto", "cpu", "cuda"), default="auto")
     options = parser.parse_args()
     with TemporaryDirectory() as work:
         bench = Bench(

@@ -19,6 +19,7 @@ from rerank.metrics.judged import Judged
 from rerank.scorers.model import Model
 from rerank.sentences import Sentences
 from rerank.settings import FeatureSettings, Options, ReadSettings, validated
+from rerank.stores.store import is_store, stored_lists
 from rerank.texts import Texts
 from rerank.weights import Weights
 
@@ -48,7 +49,7 @@ def read_lists(
     If `distinct`, rows that repeat text and features drop. `verbatim` keeps each row's line, so
     that the lists can be written out again.
     """
-    settings = as_settings(ReadSettings, settings, options)
+    settings, nbest = as_settings(ReadSettings, settings, options), _unstored(nbest)
     if not isinstance(nbest, Lists):
         return reading.read_lists(
             several(nbest, "n-best file"), settings, distinct=distinct, verbatim=verbatim
@@ -70,6 +71,7 @@ def read_annotated(
     **how: bool,
 ) -> Lists:
     """The lists with their sentences and added features. `how` is as for `read_lists`."""
+    nbest = _unstored(nbest)
     if isinstance(nbest, Lists) or not annotator:
         lists = read_lists(nbest, settings=settings, **how)
         return annotator(with_sentences(lists, inputs, whole=whole))
@@ -79,6 +81,17 @@ def read_annotated(
         extend=lambda own: annotator(with_sentences(own, inputs, whole=whole)),
         **how,
     )
+
+
+def store_among(nbest: ListsLike) -> FilePath | None:
+    paths = [] if isinstance(nbest, Lists) else several(nbest, "n-best file")
+    if len(paths) > 1 and any(map(is_store, paths)):
+        raise RerankError("a store cannot be pooled with other lists; store them together")
+    return next(filter(is_store, paths), None)
+
+
+def _unstored(nbest: ListsLike) -> ListsLike:
+    return stored_lists(folder) if (folder := store_among(nbest)) else nbest
 
 
 def as_model(model: ModelLike) -> Model:

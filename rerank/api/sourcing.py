@@ -1,6 +1,5 @@
 """Where training gets its lists: from memory, or in parts from a store."""
 
-import logging
 import os
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -17,6 +16,7 @@ from rerank.api.inputs import (
     judge,
     read_annotated,
     several,
+    store_among,
     with_sentences,
 )
 from rerank.api.storing import Conversion
@@ -31,10 +31,8 @@ from rerank.metrics.judged import Judged
 from rerank.parts import Parts
 from rerank.sentences import Sentences
 from rerank.settings import Settings
-from rerank.stores.store import Store, is_store, outdated
+from rerank.stores.store import Store, outdated
 from rerank.team import Team, neighbours
-
-log = logging.getLogger("rerank")
 
 BATCH_METHODS = ("expected-gain", "likelihood", "pro")
 _LARGE_BYTES = 1e9  # Of text. Larger lists go through a temporary store.
@@ -66,10 +64,10 @@ def training_lists(
 ) -> Iterator[Parts[Judged]]:
     """The judged lists; with `whole`, as one part in memory."""
     paths = [] if isinstance(nbest, Lists) else several(nbest, "n-best file")
-    if any(map(is_store, paths)):
-        if len(paths) > 1 or verbatim or settings.scores or settings.gains:
-            raise RerankError("a store cannot be joined by other lists, scores, gains or counts")
-        store = Store.open(paths[0], metric_of(settings))
+    if folder := store_among(nbest):
+        if verbatim or settings.scores or settings.gains:
+            raise RerankError("a store cannot be joined by scores, gains or counts")
+        store = Store.open(folder, metric_of(settings))
         _require_fit(store, references, annotator)
         if whole:
             judged = store.whole()

@@ -22,6 +22,7 @@ from rerank.api.inputs import (
     references_for,
     require_lines,
     several,
+    store_among,
     with_annotator,
     with_sentences,
 )
@@ -96,7 +97,11 @@ class Conversion:
         metric = metric_of(self.settings)
         references = read_references(self.references) if self.references else []
         of_text = all(isinstance(part, TextMetric) for _, part, _ in metric.terms())
-        if references and of_text and not isinstance(self.nbest, Lists):
+        if (
+            references
+            and of_text
+            and not (isinstance(self.nbest, Lists) or store_among(self.nbest))
+        ):
             paths = several(self.nbest, "n-best file")
             if are_streamed(paths, self.settings):
                 try:

@@ -10,7 +10,7 @@ from typing import IO
 
 import numpy as np
 
-from rerank.api.inputs import ListsLike, read_annotated, with_sentences
+from rerank.api.inputs import ListsLike, read_annotated, store_among, with_sentences
 from rerank.features.annotator import Annotator
 from rerank.formats.files import FilePath
 from rerank.formats.merging import OutOfOrder, in_order
@@ -50,7 +50,7 @@ def write_blocks(
 
     with limited_to(settings.threads), SpooledTemporaryFile(_SPOOL_BYTES) as spool:
         count = None
-        if isinstance(nbest, str | os.PathLike):
+        if isinstance(nbest, str | os.PathLike) and not store_among(nbest):
             try:
                 count = _spool(in_order(streamed(nbest), nbest, itemgetter(0)), spool, filler)
             except OutOfOrder:

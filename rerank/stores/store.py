@@ -11,7 +11,7 @@ import numpy as np
 from rerank.errors import RerankError, listed
 from rerank.formats.arrays import ARRAY_NAMES, lists_of
 from rerank.formats.files import FilePath, read_text
-from rerank.lists import concatenate
+from rerank.lists import Lists, concatenate
 from rerank.metrics import Metric, References
 from rerank.metrics.judged import Judged
 from rerank.parts import Parts, Slot
@@ -22,7 +22,7 @@ from rerank.texts import Texts
 
 FORMAT_VERSION = 1
 MANIFEST_FILE = "store.json"
-SHARD_ARRAYS = (*ARRAY_NAMES, "statistics", "sparse-names")
+SHARD_ARRAYS = (*ARRAY_NAMES, "sparse-names", "statistics")
 TEXT_ARRAYS = ("offsets", "text")
 
 
@@ -52,16 +52,7 @@ class Store:
     @classmethod
     def open(cls, folder: FilePath, metric: Metric) -> "Store":
         """Refuses a store that was made for another metric, or from files that have changed."""
-        text = read_text(Path(folder, MANIFEST_FILE))
-        try:
-            version = msgspec.json.decode(text, type=_Version).format_version
-            if version != FORMAT_VERSION:
-                raise RerankError(f"{folder} is a store of format {version}; upgrade rerank")
-            manifest = msgspec.json.decode(text, type=Manifest)
-        except msgspec.DecodeError as error:
-            raise _damaged(folder, error) from None
-        if changed := [source.path for source in manifest.sources if source.has_changed()]:
-            raise outdated(folder, f"{listed(changed)} changed after it was made")
+        manifest = _manifest(folder)
         if (wanted := metric_key(metric, manifest.references)) != manifest.metric:
             raise outdated(folder, f"it holds {manifest.metric}, not {wanted}")
         places = (reference_folder(Path(folder), own) for own in range(manifest.references))
@@ -73,15 +64,8 @@ class Store:
         return f"{lists:,} lists with {rows:,} distinct rows, in {self.folder}"
 
     def shard(self, number: int) -> Judged:
-        manifest = self.manifest
-        *arrays, statistics, names = _mapped(shard_folder(self.folder, number), SHARD_ARRAYS)
-        lists = lists_of(arrays, manifest.layout, manifest.names)
-        lists = replace(
-            lists,
-            sparse=replace(lists.sparse, columns=names[lists.sparse.columns]),
-            inputs=Sentences(keys=manifest.keys),
-            absent_is_zero=manifest.absent_is_zero,
-        )
+        lists = _shard_lists(self.folder, self.manifest, number)
+        [statistics] = _mapped(shard_folder(self.folder, number), ["statistics"])
         return Judged(lists, self.references, self.metric, statistics)
 
     def whole(self) -> Judged:
@@ -111,6 +95,38 @@ class Store:
         if not all(team.gather(bool(parts.slots))):
             raise RerankError(f"{len(parts)} lists are too few for {team.size} processes")
         return parts
+
+
+def stored_lists(folder: FilePath) -> Lists:
+    """All of a store's lists, in memory and without their statistics."""
+    manifest = _manifest(folder)
+    numbers = range(len(manifest.shards))
+    return concatenate([_shard_lists(Path(folder), manifest, number) for number in numbers])
+
+
+def _manifest(folder: FilePath) -> Manifest:
+    text = read_text(Path(folder, MANIFEST_FILE))
+    try:
+        version = msgspec.json.decode(text, type=_Version).format_version
+        if version != FORMAT_VERSION:
+            raise RerankError(f"{folder} is a store of format {version}; upgrade rerank")
+        manifest = msgspec.json.decode(text, type=Manifest)
+    except msgspec.DecodeError as error:
+        raise _damaged(folder, error) from None
+    if changed := [source.path for source in manifest.sources if source.has_changed()]:
+        raise outdated(folder, f"{listed(changed)} changed after it was made")
+    return manifest
+
+
+def _shard_lists(folder: Path, manifest: Manifest, number: int) -> Lists:
+    *arrays, names = _mapped(shard_folder(folder, number), SHARD_ARRAYS[:-1])
+    lists = lists_of(arrays, manifest.layout, manifest.names)
+    return replace(
+        lists,
+        sparse=replace(lists.sparse, columns=names[lists.sparse.columns]),
+        inputs=Sentences(keys=manifest.keys),
+        absent_is_zero=manifest.absent_is_zero,
+    )
 
 
 def is_store(path: object) -> bool:

@@ -39,7 +39,7 @@ def write_store(
         for number, shard in enumerate(shards):
             lists = shard.lists
             indices = np.array([names.setdefault(n, len(names)) for n in lists.sparse.names], "i4")
-            arrays = *arrays_of(lists), shard.statistics, indices
+            arrays = *arrays_of(lists), indices, shard.statistics
             save_arrays(shard_folder(folder, number), SHARD_ARRAYS, arrays)
             sizes.append((len(lists), lists.rows, len(lists.sparse.values)))
             bar.update(lists.rows)

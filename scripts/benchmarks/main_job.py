@@ -1,8 +1,6 @@
 """From lists to weights to moses.ini, and reranking."""
 
 import gzip
-import shlex
-import sys
 from collections.abc import Iterator
 from pathlib import Path
 
@@ -55,10 +53,7 @@ def _training(bench: Bench) -> Iterator[tuple]:
 def _applying(bench: Bench) -> Iterator[tuple]:
     lists, ini = bench.folder("plain") / "test.nbest", bench.deen / "tuned.ini"
     lists.write_bytes(gzip.decompress((bench.deen / "test.best100.out.gz").read_bytes()))
-    scripts = bench.moses / "scripts/nbest-rescore"
-    stages = (sys.executable, scripts / "rescore.py", ini), (sys.executable, scripts / "topbest.py")
-    pipeline = " | ".join(shlex.join(map(str, stage)) for stage in stages)
-    peer = bench.timed("sh", "-c", pipeline, stdin=lists)
+    peer = peers.rescore(bench, lists)
     own = bench.timed(*RERANK, "apply", "--model", ini, "--nbest", lists)
     for name, result in (("`rescore.py`, `topbest.py`", peer), ("`rerank apply`", own)):
         yield name, *speed_cells(result, peer), bench.score(result.lines)

@@ -2,6 +2,8 @@
 
 import gzip
 import re
+import shlex
+import sys
 from collections.abc import Sequence
 from pathlib import Path
 
@@ -16,6 +18,14 @@ def tune(bench: Bench, tuner: str, nbest: Sequence[Path], init: str) -> tuple[Ru
     if key not in bench.peers:
         bench.peers[key] = _tune(bench, tuner, nbest, init)
     return bench.peers[key]
+
+
+def rescore(bench: Bench, nbest: Path) -> Run:
+    """Rerank with `tuned.ini`."""
+    scripts, ini = bench.moses / "scripts/nbest-rescore", bench.deen / "tuned.ini"
+    stages = (sys.executable, scripts / "rescore.py", ini), (sys.executable, scripts / "topbest.py")
+    pipeline = " | ".join(shlex.join(map(str, stage)) for stage in stages)
+    return bench.timed("sh", "-c", pipeline, stdin=nbest)
 
 
 def _tune(bench: Bench, tuner: str, nbest: Sequence[Path], init: str) -> tuple[Run, Path]:

@@ -8,6 +8,8 @@ import yaml
 
 from helpers import DEV, INI, ROOT, TEST
 from rerank.cli.parsing import parse
+from rerank.features.cheap import length
+from rerank.features.costly import CostlyColumn
 
 RERANK = sys.executable, "-m", "rerank"
 TRAIN = "train", "--nbest", DEV[0], "--ref", DEV[1], "--init", INI, "--penalty", 1
@@ -85,7 +87,9 @@ def test_mistakes_are_one_line(cli, write, tmp_path, config, flags, message):
 @pytest.mark.parametrize(
     "config", sorted((ROOT / "configs").glob("*.yaml")), ids=lambda path: path.stem
 )
-def test_shipped_configs_run(cli, config, tmp_path):
+def test_shipped_configs_run(cli, config, tmp_path, monkeypatch):
+    # Pretrained models have their own tests, and would take minutes here.
+    monkeypatch.setattr(CostlyColumn, "__call__", lambda self, lists: length(lists))
     assert "rose by" in cli("train", "--config", config, "--out", tmp_path)
 
 

@@ -80,6 +80,12 @@ def test_large_lists_go_by_parts_with_sparse_features_folds_and_a_network(monkey
         assert np.corrcoef(parts.model.scores(lists), whole.model.scores(lists))[0, 1] > 0.999
 
 
+def test_other_commands_take_a_store(tmp_path):
+    store = rerank.store(*TEST, out=tmp_path / "store").folder
+    assert rerank.apply(INI, store) == rerank.apply(INI, TEST[0])
+    assert rerank.evaluate(store, TEST[1], INI) == rerank.evaluate(*TEST, INI)
+
+
 def test_lists_with_gains_and_keys(write, tmp_path):
     rows = "".join(f"{grade} qid:q{q} 1:{grade + q} 2:{q}\n" for q in range(9) for grade in (0, 2))
     rerank.store(write("ltr", rows), metric="ndcg", out=tmp_path / "store")
