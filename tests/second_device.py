@@ -20,8 +20,6 @@ class SecondDevice(TorchFunctionMode):
         if name == "__get__" and function.__self__.__name__ == "device":
             return DEVICE if _is_away(args[0]) else torch.device("cpu")
         result = function(*args, **kwargs)
-        if name == "__get__" and function.__self__.__name__ == "grad" and result is not None:
-            _place(result, _is_away(args[0]))
         if name in ("__get__", "__set__", "_parse_to", "_has_compatible_shallow_copy_type"):
             return result
         leaves = tree_leaves((args, kwargs))

@@ -3,6 +3,8 @@
 import re
 from collections.abc import Iterable
 from dataclasses import dataclass, replace
+from functools import reduce
+from operator import or_
 
 import numpy as np
 
@@ -68,7 +70,7 @@ class Column:
     ) -> tuple["Column", "Column"]:
         """What is before and after the first, or last, separator. Without one, all is before."""
         starts, stops = self.text.offsets[:-1], self.text.offsets[1:] - 1
-        places = np.flatnonzero(np.isin(self.text.data, np.frombuffer(separators, np.uint8)))
+        places = np.flatnonzero(reduce(or_, (self.text.data == byte for byte in separators)))
         places = np.concatenate([[-1], places, [len(self.text.data)]])
         found = places[
             np.searchsorted(places, stops) - 1 if last else np.searchsorted(places, starts)

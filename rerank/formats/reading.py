@@ -62,8 +62,20 @@ def read_lists(
     return pool(list(map(extend, parts)), list(map(Lists.row_hashes, parts)) if distinct else None)
 
 
+def _whole_lists(blocks: Iterator[Lists]) -> Iterator[Lists]:
+    """Hold back each block's last list, which the next block may continue."""
+    waiting = next(blocks)
+    if waiting.inputs.keys is not None:  # Files that go by key can be matched only to all keys.
+        waiting = concatenate([waiting, *blocks])
+    for block in blocks:
+        if len(waiting) > 1:
+            yield waiting.select(np.arange(len(waiting) - 1))
+        waiting = concatenate([waiting.select(np.array([len(waiting) - 1])), block])
+    yield waiting
+
+
 def is_streamed(name: str, settings: ReadSettings) -> bool:
-    """Whether a piece of a file can be read without the rest."""
+    """Whether files can be read and pooled piece by piece."""
     return name in DIALECTS and not (settings.scores or settings.gains)
 
 
@@ -79,6 +91,8 @@ def map_blocks(
     name, pieces = _opened([path], settings, last_list_start)
     if is_streamed(name, settings):
         return parse_chunks(lambda part: function(pool([part])), pieces, DIALECTS[name], verbatim)
+    if name == "jsonl" and not (settings.scores or settings.gains):
+        return (function(pool([block])) for block in _whole_lists(read_jsonl(pieces)))
     return iter([function(_read(name, pieces, 1, settings, False, verbatim))])
 
 
@@ -114,6 +128,8 @@ def _read(
         raise RerankError(
             f"only lists with ||| fields can be pooled; join the {name} files into one"
         )
+    elif name == "jsonl":
+        lists = concatenate(list(read_jsonl(pieces)))
     else:
         first = next(pieces)
         lists = _read_whole(name, Column.of(chain([first], pieces), first.file), settings)
@@ -130,7 +146,6 @@ def _read_whole(name: str, lines: Column, settings: ReadSettings) -> Lists:
     readers = {
         "kaldi": read_kaldi,
         "fairseq": read_fairseq,
-        "jsonl": read_jsonl,
         "sockeye": read_sockeye,
     }
     return readers[name](lines)

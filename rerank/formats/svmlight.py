@@ -43,7 +43,7 @@ def read_svmlight(lines: Column, groups: FilePath | None) -> Lists:
 
 
 def _entries(entries: Column) -> Sparse:
-    data, starts = entries.text.data, entries.text.offsets[:-1]
+    data, lines = entries.text.data, entries.text.offsets
     is_colon = data == COLON
     # With colons as spaces, indices and values are one run of numbers.
     spaced = Texts(entries.text.offsets, np.where(is_colon, np.uint8(SPACE), data))
@@ -51,8 +51,11 @@ def _entries(entries: Column) -> Sparse:
     # Each token needs exactly one colon: colons and ends of tokens must alternate.
     is_end = (data <= SPACE) & (np.roll(data, 1) > SPACE)
     balance = np.cumsum(is_colon.view(np.int8) - is_end.view(np.int8), dtype=np.int8)
-    paired = ~np.logical_or.reduceat((balance < 0) | (balance > 1), starts)
-    paired &= np.diff(offsets) == 2 * np.add.reduceat(is_colon, starts, dtype=np.int64)
+    unpaired, colons = (
+        np.diff(np.searchsorted(np.flatnonzero(places), lines))
+        for places in ((balance < 0) | (balance > 1), is_colon)
+    )
+    paired = (unpaired == 0) & (np.diff(offsets) == 2 * colons)
     entries.require(paired, "expected index:value pairs")
     indices, values = numbers[::2], numbers[1::2].copy()
     rows = np.repeat(np.arange(len(entries)), np.diff(offsets) // 2)

@@ -13,8 +13,8 @@ from rerank.parallel import threaded_map
 from rerank.ragged import copy_runs, offsets_of
 from rerank.texts import NEWLINE, Texts
 
-# The others look past a word: at its neighbours, or at whether it starts or ends the line.
-_WORD_BY_WORD = ("none", "13a", "char")
+# These see of a word's surroundings only whether it starts or ends the line.
+_WORD_BY_WORD = ("13a", "intl", "char", "zh")
 _BLOCK_LINES = 20_000
 # What `--remove` deletes, in this order.
 _MARKUP = {
@@ -49,18 +49,28 @@ def tokenized(text: Texts, name: str, lowercase: bool) -> Texts:
         numbers, firsts = number_keys(text.hashes())
         lines = map(str.rstrip, text.take(firsts).strings())
         return Texts.of(map(tokenizer, lines)).take(numbers.astype(np.int64))
-    tokenizer = cache(tokenizer)
+
+    @cache
+    def in_context(word: str, edges: int) -> str:
+        before, after = "x " * (not edges & 1), " x" * (not edges & 2)
+        result = tokenizer(before + word + after)
+        return result[len(before) : len(result) - len(after)]
+
     blocks = (text.offsets[i : i + _BLOCK_LINES + 1] for i in range(0, len(text), _BLOCK_LINES))
     return Texts.from_lines(
-        b"".join(threaded_map(lambda block: _by_word(text.data, block, tokenizer), blocks))
+        b"".join(threaded_map(lambda block: _by_word(text.data, block, in_context), blocks))
     )
 
 
-def _by_word(data: np.ndarray, offsets: np.ndarray, tokenizer: Callable[[str], str]) -> bytes:
+def _by_word(data: np.ndarray, offsets: np.ndarray, tokenizer: Callable[[str, int], str]) -> bytes:
     word_offsets, (starts, ends, hashes) = find_words(data, offsets)
-    numbers, firsts = number_keys(hashes)
+    edges = np.zeros(len(hashes), np.int64)  # 1 for the start of a line, 2 for its end
+    filled = np.flatnonzero(np.diff(word_offsets))
+    edges[word_offsets[filled]] += starts[word_offsets[filled]] == offsets[filled]
+    edges[word_offsets[filled + 1] - 1] += 2
+    numbers, firsts = number_keys(hashes + edges)
     words = Texts.from_spans(data, starts[firsts], ends[firsts]).strings()
-    vocabulary = Texts.of(map(tokenizer, words))
+    vocabulary = Texts.of(map(tokenizer, words, edges[firsts].tolist()))
     # Each word brings the newline that ends it in the vocabulary, as a space.
     spaced = np.where(vocabulary.data == NEWLINE, np.uint8(ord(" ")), vocabulary.data)
     lengths = np.diff(vocabulary.offsets)[numbers]

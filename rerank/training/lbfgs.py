@@ -29,7 +29,7 @@ def minimise(
 
     point = parameters_to_vector(parameters).detach()
     value, gradient = evaluate(point)
-    history: deque[tuple[Tensor, Tensor]] = deque(maxlen=_MEMORY)
+    history: deque[tuple[Tensor, Tensor, Tensor]] = deque(maxlen=_MEMORY)
     values = deque([value], maxlen=_WINDOW + 1)
     for _ in range(steps):
         direction = -_inverse_hessian_times(gradient, history, point)
@@ -46,8 +46,8 @@ def minimise(
         else:
             break
         move, change = size * direction, new_gradient - gradient
-        if move @ change > 0:
-            history.append((move, change))
+        if (curvature := move @ change) > 0:
+            history.append((move, change, curvature))
         point, value, gradient = point + move, new_value, new_gradient
         values.append(value)
         if len(values) > _WINDOW and values[0] - value < tolerance:
@@ -57,18 +57,17 @@ def minimise(
 
 
 def _inverse_hessian_times(
-    gradient: Tensor, history: deque[tuple[Tensor, Tensor]], point: Tensor
+    gradient: Tensor, history: deque[tuple[Tensor, Tensor, Tensor]], point: Tensor
 ) -> Tensor:
-    if (
-        not history
-    ):  # Nothing is known of the curvature: try a step that is modest beside the point.
+    # While nothing is known of the curvature, try a step that is modest beside the point.
+    if not history:
         return gradient * (0.1 * point.norm()).clamp(min=0.5) / gradient.norm().clamp(min=1e-30)
     result, shares = gradient.clone(), []
-    for move, change in reversed(history):
-        shares.append((move @ result) / (move @ change))
+    for move, change, curvature in reversed(history):
+        shares.append((move @ result) / curvature)
         result -= shares[-1] * change
-    move, change = history[-1]
-    result *= (move @ change) / (change @ change)
-    for move, change in history:
-        result += (shares.pop() - (change @ result) / (move @ change)) * move
+    _, change, curvature = history[-1]
+    result *= curvature / (change @ change)
+    for move, change, curvature in history:
+        result += (shares.pop() - (change @ result) / curvature) * move
     return result

@@ -216,3 +216,18 @@ def test_real_fairseq_and_kaldi(data):
     kaldi = read_lists(acoustic, scores=others)
     assert (kaldi.inputs.keys, kaldi.rows) == (["F05_440C0202_BUS_SIMU"], 20)
     assert kaldi.dense[1].tolist() == [-21107.58, 111.73, 67.05318]
+
+
+@pytest.mark.parametrize("key", [lambda number: number, "u{}".format], ids=["ids", "keys"])
+@pytest.mark.parametrize("numbers", [range(9), [0, 1, 5, 6, 7, 2, 3, 4, 1]], ids=str)
+def test_json_lines_read_alike_in_any_pieces(key, numbers, write, monkeypatch):
+    rows = [
+        {"id": key(number), "text": f"{place}.{row}", "features": {'a"b': row * 3 % 7, "c": 0}}
+        for place, number in enumerate(numbers)
+        for row in range(place + 1)
+    ]
+    path, weights = write("rows", "\n".join(map(json.dumps, rows))), {'a"b': 1, "c": 0}
+    whole = rerank.apply(weights, path, output="jsonl")
+    monkeypatch.setattr("rerank.formats.files.CHUNK_BYTES", 150)
+    assert rerank.apply(weights, path, output="jsonl") == whole
+    assert len(whole) == len(rows)

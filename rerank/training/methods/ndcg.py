@@ -1,9 +1,11 @@
 """Listwise training for NDCG over the rows' gains, by Adam."""
 
 from collections.abc import Callable, Iterator
+from typing import Any
 
 import numpy as np
 import torch
+from torch.optim.adam import adam
 
 from rerank.losses import approx_ndcg_loss, lambda_loss
 from rerank.metrics.graded import Ndcg
@@ -44,7 +46,7 @@ def steps(problem: Problem, start: np.ndarray, settings: Plan) -> Iterator[Step]
     loss_of, rate, factor = _LOSSES[settings.ndcg_loss]
     # Adam moves every weight by about the rate, which with many of them is a leap.
     rate *= _FEW_COLUMNS / max(problem.width, _FEW_COLUMNS)
-    optimiser = torch.optim.Adam(scorer.trained(), settings.learning_rate or rate)
+    descend = _adam(scorer.trained(), settings.learning_rate or rate)
     random = np.random.default_rng(settings.seed)
     for _ in range(settings.epochs):
         losses = []
@@ -54,11 +56,24 @@ def steps(problem: Problem, start: np.ndarray, settings: Plan) -> Iterator[Step]
                 @ gains[:, 0, 1]
             )
             decay = settings.penalty / factor * len(batch.lists) / len(problem)
-            optimiser.zero_grad()
-            (loss + decay * scorer.squared_norms()[1] / 2).backward()
-            optimiser.step()
+            descend(loss + decay * scorer.squared_norms()[1] / 2)
             losses.append(loss.detach())
         yield scorer.step(loss=torch.stack(losses).sum().item() / len(problem))
+
+
+def _adam(parameters: list[torch.Tensor], rate: float) -> Callable[[torch.Tensor], None]:
+    """Building `torch.optim.Adam` imports torch's compiler, which takes as long as training."""
+    means, squares = ([torch.zeros_like(own) for own in parameters] for _ in range(2))
+    counts = [torch.zeros(()) for _ in parameters]
+    rule: dict[str, Any] = {"lr": rate, "beta1": 0.9, "beta2": 0.999, "eps": 1e-8}
+    rule |= {"weight_decay": 0, "amsgrad": False, "maximize": False}
+
+    def descend(loss: torch.Tensor) -> None:
+        gradients = list(torch.autograd.grad(loss, parameters, materialize_grads=True))
+        with torch.no_grad():
+            adam(parameters, gradients, means, squares, [], counts, **rule)
+
+    return descend
 
 
 METHOD = Method(
