@@ -2,6 +2,7 @@
 
 import ast
 import re
+import runpy
 import shlex
 import shutil
 
@@ -38,6 +39,11 @@ def test_examples_run_and_links_resolve(page, cli, tmp_path, monkeypatch):
             cli(*shlex.split(command))
     for link in re.findall(r"\]\((?!http|#)([^)#]+)", text):
         assert (page.parent / link).exists()
+
+
+def test_the_page_of_options_is_current():
+    page = runpy.run_path(str(ROOT / "scripts/options_page.py"))["page"]()
+    assert (ROOT / "docs/options.md").read_text() == page, "run scripts/options_page.py"
 
 
 def test_imports_point_one_way():

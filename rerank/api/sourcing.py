@@ -5,7 +5,8 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import replace
 from pathlib import Path
-from tempfile import TemporaryDirectory
+from shutil import disk_usage
+from tempfile import TemporaryDirectory, gettempdir
 
 import numpy as np
 
@@ -108,7 +109,8 @@ def _is_large(nbest: ListsLike, paths: list, settings: Settings) -> bool:
         for file in files
     )
     size = bytes_of(nbest) if isinstance(nbest, Lists) else size
-    return size > min(_LARGE_BYTES, _host_memory(settings) / 2)
+    # A store is about as large as the text. Without room for one, memory is the only chance.
+    return min(_LARGE_BYTES, _host_memory(settings) / 2) < size < disk_usage(gettempdir()).free / 2
 
 
 def _host_memory(settings: Settings) -> float:

@@ -31,6 +31,7 @@ from rerank.features.annotator import Annotator
 from rerank.formats.files import FilePath
 from rerank.formats.merging import OutOfOrder, merged_blocks
 from rerank.formats.reading import are_streamed
+from rerank.formats.svmlight import sizes_file
 from rerank.lists import Lists, pool
 from rerank.metrics import TextMetric, metric_of
 from rerank.metrics.judged import Judged
@@ -66,9 +67,7 @@ def store(
         raise RerankError(f"{out} holds something other than a store; choose another folder")
     if is_store(folder) and not overwrite:
         raise RerankError(f"{out} already holds a store; choose another folder, or --overwrite")
-    named = [*annotator.files, *(split_name(own)[1] for own in settings.scores)]
-    given = nbest, references, source, named, settings.gains, settings.groups, settings.run
-    sources = list(map(Source.of, _files([*given, settings.qrels])))
+    sources = list(map(Source.of, _files(nbest, references, source, annotator, settings)))
     folder.parent.mkdir(parents=True, exist_ok=True)
     # The store appears whole or not at all.
     with limited_to(settings.threads), TemporaryDirectory(".tmp", ".", folder.parent) as scratch:
@@ -147,9 +146,21 @@ class Conversion:
         texts[:] = references_for(np.concatenate(ids), references)
 
 
-def _files(given: Any) -> Iterator[FilePath]:
-    """The regular files among paths, lists of paths, and things that are neither."""
-    for item in given:
-        for own in item if isinstance(item, list | tuple) else [item]:
-            if isinstance(own, str | os.PathLike) and os.path.isfile(own):  # noqa: PTH113
-                yield own
+def _files(
+    nbest: ListsLike,
+    references: ReferencesLike | None,
+    source: Lines | None,
+    annotator: Annotator,
+    settings: MetricSettings,
+) -> list[FilePath]:
+    """Every regular file that the store's contents depend on."""
+    lists = [] if isinstance(nbest, Lists) else several(nbest, "n-best file")
+    given = [
+        *lists,
+        *(several(references, "reference") if references else ()),
+        *(split_name(own)[1] for own in settings.scores),
+        *([settings.groups] if settings.groups else map(sizes_file, filter(os.path.isfile, lists))),
+        *annotator.files,
+        *(source, settings.gains, settings.run, settings.qrels),
+    ]
+    return [own for own in given if isinstance(own, str | os.PathLike) and Path(own).is_file()]

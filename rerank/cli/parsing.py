@@ -44,13 +44,13 @@ def parse(arguments: Sequence[str]) -> tuple[str, Common]:
         command.add_argument(
             "--config", metavar="FILE", help="YAML with any of these options as keys"
         )
-        for field in _fields(kind).values():
+        for field in option_fields(kind).values():
             _add_flag(command, field)
 
     namespace, unknown = parser.parse_known_args(arguments)
     flags = vars(namespace)
     name = flags.pop("verb")
-    fields = _fields(COMMANDS[name])
+    fields = option_fields(COMMANDS[name])
     if unknown:
         suggestion = nearest(unknown[0], map(_flag, [*fields, "config"]))
         raise RerankError(f"unknown argument {unknown[0]}; did you mean {suggestion}?")
@@ -66,7 +66,7 @@ def parse(arguments: Sequence[str]) -> tuple[str, Common]:
     return name, validated(COMMANDS[name], values)
 
 
-def _fields(kind: type[Common]) -> dict[str, inspect.Field]:
+def option_fields(kind: type[Common]) -> dict[str, inspect.Field]:
     """A command's own options first, then the settings that it inherits."""
     fields = {field.name: field for field in inspect.type_info(kind).fields}  # type: ignore[attr-defined]
     order = (name for base in kind.__mro__ for name in vars(base).get("__annotations__", ()))
@@ -118,7 +118,7 @@ def _read_config(path: Path, kind: type[Common]) -> dict[str, Any]:
             return str(yaml.safe_load(node.value))
         return None if node.tag.endswith(":null") else node.value
 
-    fields, config = _fields(kind), {}
+    fields, config = option_fields(kind), {}
     for key_node, value_node in root.value if root else ():
         key, line = str(key_node.value).replace("-", "_"), key_node.start_mark.line + 1
         if key not in fields:
@@ -155,6 +155,6 @@ def _paths(value: Any, field: inspect.Field, folder: Path) -> Any:
 
 def with_absolute_paths(options: Common, **changes: Any) -> Any:
     """The same options, valid from any folder."""
-    fields = _fields(type(options))
+    fields = option_fields(type(options))
     values = {key: _paths(getattr(options, key), fields[key], Path.cwd()) for key in fields}
     return validated(type(options), values | changes)

@@ -28,6 +28,7 @@ class CostlyColumn:
         self.recipe, self.settings, self.device = recipe, settings, device_for(settings)
         automatic = settings.precision == "auto" and has_fast_bfloat16(self.device)
         self.reduced = automatic or settings.precision == "bfloat16"
+        self.scored = 0
 
     def __call__(self, lists: Lists) -> np.ndarray:
         columns = [lists.text]
@@ -37,11 +38,15 @@ class CostlyColumn:
         numbers, firsts = number_keys(hashes)
         scores = self._cache.get(hashes[firsts])
         missing = np.flatnonzero(np.isnan(scores))
-        for start in range(0, len(missing), _ROWS_PER_SAVE):
-            some = missing[start : start + _ROWS_PER_SAVE]
-            scores[some] = self._scores(*(column.take(firsts[some]) for column in columns))
-            self._cache.put(hashes[firsts[some]], scores[some])
-            self._bar.update(len(some))
+        if len(missing):
+            # A streamed file comes block by block, so the total grows.
+            done, self.scored = self.scored, self.scored + len(missing)
+            counts = {"initial": done, "total": self.scored, "unit": " rows"}
+            with progress(self.settings, str(self.recipe), **counts) as bar:
+                for some in np.split(missing, range(_ROWS_PER_SAVE, len(missing), _ROWS_PER_SAVE)):
+                    scores[some] = self._scores(*(column.take(firsts[some]) for column in columns))
+                    self._cache.put(hashes[firsts[some]], scores[some])
+                    bar.update(len(some))
         return scores[numbers]
 
     def _scores(self, text: Texts, source: Texts | None = None) -> np.ndarray:
@@ -63,10 +68,6 @@ class CostlyColumn:
 
         raw = self.recipe.options.get("text") == "raw"
         return text.strings() if raw else natural(text.strings(), language)
-
-    @cached_property
-    def _bar(self) -> Any:
-        return progress(self.settings, str(self.recipe), unit=" rows")
 
     @cached_property
     def _model(self) -> Any:

@@ -10,7 +10,7 @@ from rerank.errors import RerankError
 from rerank.features.prefix_tree import Window, windows
 from rerank.features.pretrained import Pretrained, log_probabilities
 
-_WINDOW, _WINDOW_CUDA = 256, 2048  # Nodes
+_WINDOW, _WINDOW_CUDA = 256, 1024  # Nodes
 
 
 class LanguageModel(Pretrained):

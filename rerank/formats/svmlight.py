@@ -78,8 +78,12 @@ def _documents(comments: Column) -> Texts:
     return comments.partition()[0].text
 
 
+def sizes_file(file: FilePath) -> Path:
+    return Path(file).with_name(uncompressed_name(file) + ".query")
+
+
 def _ids_from_sizes(file: str, groups: FilePath | None, rows: int) -> np.ndarray:
-    groups = groups or Path(file).with_name(uncompressed_name(file) + ".query")
+    groups = groups or sizes_file(file)
     if not Path(groups).exists():
         raise RerankError(
             f"{file} has no qid:, and there is no {groups}; give the lists' sizes with --groups"
