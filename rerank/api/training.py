@@ -33,6 +33,7 @@ from rerank.api.sourcing import need_for_all_lists, training_lists
 from rerank.domains.training import Resources
 from rerank.errors import RerankError
 from rerank.evaluation.survey import Survey
+from rerank.features.annotator import Annotator
 from rerank.features.corpus_weights import CountTables
 from rerank.formats.alignments import aligned_sentences
 from rerank.formats.count_tables import CountFiles
@@ -102,7 +103,8 @@ def train(
         "alignment": alignment,
     }
     require_domain_inputs(settings, **{name: value is not None for name, value in inputs.items()})
-    given, metric = None if init is None else as_model(init), metric_of(settings)
+    given = None if init is None else as_model(init)
+    metric_of(settings)  # A misspelt metric should not wait for the lists to be read.
     if settings.extend and given and given.network:
         raise RerankError("an MLP takes no domains")
     annotator = annotator.including(given.added if given else ())
@@ -120,19 +122,8 @@ def train(
         parts = stack.enter_context(training_lists(*reading, whole=bool(need), verbatim=segmented))
         survey, judged, held = Survey.of(parts), parts.any(), None
         if validation:
-            valid = Validation(*validation)
-            grouped = domains is not None or settings.clusters
-            if grouped and valid.source is None and valid.domains is None:
-                raise RerankError("with domains, validation lists need their source or labels too")
-            files = {"scores": valid.scores, "gains": valid.gains, "groups": None}
-            lists = read_annotated(
-                valid.nbest,
-                as_sentences(valid.source, valid.domains),
-                annotator.including([*judged.lists.layout, *judged.lists.sparse.names]),
-                as_settings(Settings, settings, files),
-                verbatim=segmented,
-            )
-            held = judge(lists, valid.references, metric)
+            grouped = bool(domains is not None or settings.clusters)
+            held = _judged(Validation(*validation), judged, annotator, settings, grouped, segmented)
         for checked in filter(None, (survey.best, held) if settings.check_references else ()):
             require_matching_references(checked)
         resources = _resources(judged, corpora, counts, alignment)
@@ -151,6 +142,27 @@ def train(
             ).model
 
         return replace(result, estimate=cross_validated(judged, Model(result.start), fit, settings))
+
+
+def _judged(
+    valid: Validation,
+    training: Judged,
+    annotator: Annotator,
+    settings: Settings,
+    grouped: bool,
+    verbatim: bool,
+) -> Judged:
+    if grouped and valid.source is None and valid.domains is None:
+        raise RerankError("with domains, validation lists need their source or labels too")
+    files = {"scores": valid.scores, "gains": valid.gains, "groups": None}
+    lists = read_annotated(
+        valid.nbest,
+        as_sentences(valid.source, valid.domains),
+        annotator.including([*training.lists.layout, *training.lists.sparse.names]),
+        as_settings(Settings, settings, files),
+        verbatim=verbatim,
+    )
+    return judge(lists, valid.references, training.metric)
 
 
 def _resources(

@@ -26,6 +26,15 @@ def test_a_line_keeps_all_that_it_had(line, expected, cli, write):
     assert cli("annotate", "--nbest", write("again", out), "--feature", "length") == out
 
 
+@pytest.mark.parametrize("features", ["f= 1", "F0= 1", "f=1"])
+def test_any_word_survives_in_the_name_of_an_ngram(features, cli, write):
+    path = write("in", f"0 ||| = a=1 : x: || ~ % 5 _ ü ||| {features} ||| 0\n")
+    written = rerank.read_lists(
+        write("out", cli("annotate", "--nbest", path, "--feature", "ngrams"))
+    )
+    assert written.row_hashes() == rerank.annotate(path, feature="ngrams").row_hashes()
+
+
 def test_formats_without_names_become_json_lines(cli, write):
     files = "--nbest", write("text", 'u-2 A "B"\nu-1 A\n'), "--scores", write("am", "-2\n-1\n")
     out = cli("annotate", *files, "--feature", "length", "ngrams:1")
