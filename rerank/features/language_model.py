@@ -9,6 +9,7 @@ from transformers import AutoModelForCausalLM
 from rerank.errors import RerankError
 from rerank.features.prefix_tree import Window, windows
 from rerank.features.pretrained import Pretrained, log_probabilities
+from rerank.parallel import threaded_map
 
 _WINDOW, _WINDOW_CUDA = 256, 1024  # Nodes
 
@@ -33,10 +34,15 @@ class LanguageModel(Pretrained):
 
     def _scores(self, sequences: Sequence[list[int]], size: int) -> np.ndarray:
         """With `size` 0, each sequence is run alone, in the ordinary way."""
+
+        def scored(window: Window) -> tuple[np.ndarray, torch.Tensor]:
+            with self.running():
+                return window.sequences, self._steps(window, size > 0)
+
+        # A window for each core is quicker than all the cores on each window.
+        threads = 1 if self.device.type == "cuda" else None
         with self.running():
-            steps = [
-                (own.sequences, self._steps(own, size > 0)) for own in windows(sequences, size)
-            ]
+            steps = list(threaded_map(scored, windows(sequences, size), threads))
         owners, values = zip(*steps, strict=True)
         return np.bincount(np.concatenate(owners), torch.cat(values).numpy(force=True))
 

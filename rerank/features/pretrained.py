@@ -42,10 +42,14 @@ class Pretrained:
 
     @contextmanager
     def running(self) -> Iterator[None]:
+        before = torch.get_num_threads()
         torch.set_num_threads(thread_count())
         autocast = torch.autocast(self.device.type, torch.bfloat16, enabled=self.reduced)
-        with torch.inference_mode(), autocast:
-            yield
+        try:
+            with torch.inference_mode(), autocast:
+                yield
+        finally:
+            torch.set_num_threads(before)
 
     def tensor(self, values: Any) -> Tensor:
         return torch.as_tensor(values, device=self.device)

@@ -84,7 +84,7 @@ def _speech(bench: Bench) -> Iterator[tuple]:
     errors = np.array([own.substitutions + own.deletions + own.insertions for own in counts])
     grid = np.array(list(product([1], np.linspace(-2, 2, 41), np.linspace(0, 1, 21))))
     best = min(grid, key=lambda weights: errors[argmax(dev.dense @ weights, dev.offsets)].sum())
-    model = rerank.train(dev, folders[0] / "ref.gz", **options, device=bench.device).model
+    model = rerank.train(dev, folders[0] / "ref.gz", **options, quiet=True).model
     yield "First-best", *error_rates(lambda lists: np.zeros(lists.rows))
     yield f"A grid of {len(grid)} points", *error_rates(lambda lists: lists.dense @ best)
     yield "`rerank train`", *error_rates(model.scores)
