@@ -237,21 +237,21 @@ def _plain(value: Any) -> Any:
 
 
 def validated(kind: type[Options], values: Mapping[str, Any]) -> Options:
-    """Check names, types and ranges. Numbers may be given as text."""
-    for key in values:
-        if key not in kind.__struct_fields__:
-            suggestion = nearest(str(key), kind.__struct_fields__)
-            raise RerankError(f"unknown option {key!r}; did you mean {suggestion!r}?")
+    """Check names, types and ranges. Numbers may be text, and one value may stand for several."""
+    types = {own.name: own.type for own in inspect.type_info(kind).fields}  # type: ignore[attr-defined]
+    plain = {key: _plain(value) for key, value in values.items()}
+    for key, value in plain.items():
+        if key not in types:
+            raise RerankError(f"unknown option {key!r}; did you mean {nearest(str(key), types)!r}?")
+        if isinstance(value, str) and bare_type(types[key])[1].get("several"):
+            plain[key] = [value]
     try:
-        return msgspec.convert(
-            {key: _plain(value) for key, value in values.items()}, kind, strict=False
-        )
+        return msgspec.convert(plain, kind, strict=False)
     except msgspec.ValidationError as error:
         cause, _, key = str(error).partition(" - at `$.")
         key = key.rstrip("`")
         if cause.startswith("Invalid enum value"):
-            fields = inspect.type_info(kind).fields  # type: ignore[attr-defined]
             key = key.partition("[")[0]
-            choices, _ = bare_type(next(field.type for field in fields if field.name == key))
+            choices, _ = bare_type(types[key])
             cause = f"choose from {', '.join(choices.values)}, not {values[key]!r}"
         raise RerankError(f"{key}: {cause}" if key else cause) from None

@@ -132,10 +132,8 @@ def _read_config(path: Path, kind: type[Common]) -> dict[str, Any]:
 
 
 def _paths(value: Any, field: inspect.Field, folder: Path) -> Any:
-    """Resolve paths from `folder`, and allow one value where several may stand."""
+    """Resolve paths from `folder`."""
     _, about = bare_type(field.type)
-    if about.get("several") and isinstance(value, str):
-        value = [value]
     if about.get("title") not in PATH_TITLES:
         return value
 

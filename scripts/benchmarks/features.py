@@ -18,6 +18,7 @@ from rerank.ragged import argmax, owners
 from rerank.settings import validated
 
 _CONFIGS = Path(__file__).parents[2] / "configs"
+_SIMPLE = "length", "ratio", "copied", "repeats", "rank"
 _SMALL_MODEL = "distilbert/distilgpt2"
 _PADDED_ROWS = 16, 64  # The baseline takes the quicker.
 
@@ -44,10 +45,14 @@ def _ablation(bench: Bench) -> Iterator[tuple]:
     clusters = "--clusters", "auto"
     trials = {
         "The decoder's features": (),
+        "With the five simple columns": ("--feature", *_SIMPLE),
+        "With consensus": ("--feature", "consensus"),
+        "With the MLP": ("--scorer", "mlp"),
         "With n-grams": ("--feature", ngrams),
         "With clusters": clusters,
         "`best.yaml`: n-grams and clusters": ("--config", _CONFIGS / "best.yaml"),
         "With the language model": ("--feature", model),
+        "With it and the MLP": ("--feature", model, "--scorer", "mlp"),
         "With it and n-grams": ("--feature", ngrams, model),
         "With it and clusters": ("--feature", model, *clusters),
         "`best-lm.yaml`: all three": ("--config", _CONFIGS / "best-lm.yaml"),

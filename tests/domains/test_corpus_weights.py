@@ -104,6 +104,8 @@ def test_each_domain_leans_to_its_corpus(counts, write, tmp_path, how):
     model = Model.load(tmp_path / "model")
     assert model.corpus.of("it")[2, 1] < 1 < model.corpus.of("legal")[2, 1]
     assert rerank.apply(model, lists, **inputs) == [f"{FILLER} Zeile", f"{FILLER} Reihe"] * 40
+    marked = write("marked", "".join(rows).replace("a b", "a@@ b"))
+    assert rerank.apply(model, marked, remove="bpe", **inputs)[0] == "ab c d Zeile"
     rerank.export(model, template=counts, format="moses-domains", out=tmp_path / "inis")
     written = MosesIni.read(tmp_path / "inis/legal.ini").features["TM"].options["lambda"]
     assert [float(x) for x in written.split(",")] == model.corpus.of("legal").ravel().tolist()
