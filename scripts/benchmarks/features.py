@@ -42,7 +42,7 @@ def speed(bench: Bench) -> None:
 
 def _ablation(bench: Bench) -> Iterator[tuple]:
     ngrams, model = yaml.safe_load((_CONFIGS / "best-lm.yaml").read_text())["feature"]
-    clusters = "--clusters", "auto"
+    clusters, best = ("--clusters", "auto"), ("--config", _CONFIGS / "best.yaml")
     trials = {
         "The decoder's features": (),
         "With the five simple columns": ("--feature", *_SIMPLE),
@@ -50,22 +50,28 @@ def _ablation(bench: Bench) -> Iterator[tuple]:
         "With the MLP": ("--scorer", "mlp"),
         "With n-grams": ("--feature", ngrams),
         "With clusters": clusters,
-        "`best.yaml`: n-grams and clusters": ("--config", _CONFIGS / "best.yaml"),
-        "With the language model": ("--feature", model),
+        "`best.yaml`: n-grams and clusters": best,
+        "With GPT-2": ("--feature", model),
         "With it and the MLP": ("--feature", model, "--scorer", "mlp"),
         "With it and n-grams": ("--feature", ngrams, model),
         "With it and clusters": ("--feature", model, *clusters),
         "`best-lm.yaml`: all three": ("--config", _CONFIGS / "best-lm.yaml"),
     }
     for name, flags in trials.items():
-        dev = "--source", bench.deen / "dev.de", "--cross-validate", 4
-        run, out = bench.train(*dev, *flags, nbest=bench.runs[-1:], init="tuned.ini", timed=False)
-        estimate = run.output.partition("Cross-validated")[2].partition("trained")[2].split()[0]
-        nbest, source = bench.deen / "test.best100.out.gz", ("--source", bench.deen / "test.de")
-        files = "--nbest", nbest, "--ref", bench.deen / "test.en", *source, "--model", out
-        systems = json.loads(execute(*RERANK, "evaluate", *files, "--json").output)["systems"]
-        test, p = bench.test(out, flags=source), systems[str(out)]["p_value"]
-        yield name, estimate, test, f"{test.bleu - systems['first-best']['score']:+.2f}", f"{p:.3f}"
+        yield name, *_trial(bench, flags, bench.runs[-1:])
+        if flags == best:
+            yield "`best.yaml` on all five rounds", *_trial(bench, flags, bench.runs)
+
+
+def _trial(bench: Bench, flags: tuple, rounds: tuple[Path, ...]) -> tuple:
+    dev = "--source", bench.deen / "dev.de", "--cross-validate", 4
+    run, out = bench.train(*dev, *flags, nbest=rounds, init="tuned.ini", timed=False)
+    estimate = run.output.partition("Cross-validated")[2].partition("trained")[2].split()[0]
+    nbest, source = bench.deen / "test.best100.out.gz", ("--source", bench.deen / "test.de")
+    files = "--nbest", nbest, "--ref", bench.deen / "test.en", *source, "--model", out
+    systems = json.loads(execute(*RERANK, "evaluate", *files, "--json").output)["systems"]
+    test, p = bench.test(out, flags=source), systems[str(out)]["p_value"]
+    return estimate, test, f"{test.bleu - systems['first-best']['score']:+.2f}", f"{p:.3f}"
 
 
 def _speech(bench: Bench) -> Iterator[tuple]:
