@@ -6,7 +6,7 @@ from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import Future, ThreadPoolExecutor
 from contextlib import contextmanager
 from contextvars import ContextVar
-from typing import TypeVar
+from typing import Any, TypeVar
 
 Item = TypeVar("Item")
 Result = TypeVar("Result")
@@ -55,3 +55,14 @@ def over_ranges(work: Callable[[int, int], object], count: int, grain: int) -> N
         return
     ranges = ((count * part // parts, count * (part + 1) // parts) for part in range(parts))
     deque(threaded_map(lambda bounds: work(*bounds), ranges), maxlen=0)
+
+
+def over_shares(work: Callable[[int, int], object], offsets: Any, grain: int) -> None:
+    """The same for items of uneven size, so that each range has an equal share of `offsets`."""
+
+    def share(low: int, high: int) -> None:
+        start, stop = offsets[:-1].searchsorted([low, high]).tolist()
+        if start < stop:
+            work(start, stop)
+
+    over_ranges(share, int(offsets[-1]) + 1, grain)

@@ -4,7 +4,7 @@ import pytest
 from helpers import made_up, telling_sparse
 from rerank import Lists, RerankError
 from rerank.lists import pool
-from rerank.parallel import limited_to, threaded_map
+from rerank.parallel import limited_to, over_shares, threaded_map
 from rerank.ragged import argmax, descending, first_equal, offsets_of
 from rerank.texts import Texts, paste
 
@@ -53,6 +53,14 @@ def test_ragged_operations_match_python(seed):
 
 def test_paste():
     assert paste("<", Texts.of(["ä", ""]), Texts.of(["b", "cd"])).strings() == ["<äb", "<cd"]
+
+
+def test_shares_cover_each_item_once_and_go_by_size():
+    sizes, ranges = np.array([0, *[1] * 100, 100, 100, 0, 100, 0]), []
+    with limited_to(2):
+        over_shares(lambda *own: ranges.append(own), np.append(0, sizes.cumsum()), grain=10)
+    assert [i for own in sorted(ranges) for i in range(*own)] == list(range(len(sizes)))
+    assert [sizes[start:stop].sum() for start, stop in ranges] == [100] * 4
 
 
 def test_threaded_map_keeps_order():

@@ -13,7 +13,7 @@ from rerank.lists import Lists
 from rerank.metrics.bleu import ORDERS, bleu
 from rerank.metrics.chrf import CHARACTER_ORDERS, f_score
 from rerank.metrics.words import LETTERS, WORDS, hash_units
-from rerank.parallel import over_ranges
+from rerank.parallel import over_shares
 
 
 def consensus_bleu(lists: Lists) -> np.ndarray:
@@ -31,10 +31,10 @@ def consensus_chrf(lists: Lists) -> np.ndarray:
 def _mean_statistics(lists: Lists, unit: int, orders: int) -> np.ndarray:
     """[3, orders, rows]: a row's n-grams, the other rows' mean, and its mean matches with them."""
     text, result = lists.text, np.zeros((3, orders, lists.rows))
-    over_ranges(
+    over_shares(
         lambda i, j: _count_lists(text.data, text.offsets, lists.offsets[i : j + 1], unit, result),
-        len(lists),
-        grain=20,
+        text.offsets[lists.offsets],
+        grain=50_000,
     )
     return result
 

@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 
 from rerank.compiled import kernel
-from rerank.parallel import over_ranges
+from rerank.parallel import over_shares
 from rerank.texts import Texts
 
 
@@ -36,9 +36,8 @@ def for_lists(work: Callable[..., None], pairs: Pairs, *arguments: Any) -> None:
         references.offsets,
         pairs.count,
     )
-    over_ranges(
-        lambda start, stop: work(arrays, start, stop, *arguments), len(pairs.offsets) - 1, grain=50
-    )
+    starts = text.offsets[pairs.offsets]  # Of each list, in bytes
+    over_shares(lambda start, stop: work(arrays, start, stop, *arguments), starts, grain=50_000)
 
 
 @kernel
