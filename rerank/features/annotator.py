@@ -96,9 +96,9 @@ class Annotator:
 
     def _maker(self, recipe: Recipe) -> Callable[[Lists], np.ndarray | Sparse]:
         if recipe.kind in PRETRAINED:
-            from rerank.features.costly import CostlyColumn
+            from rerank.features.pretrained.column import PretrainedColumn
 
-            return CostlyColumn(recipe, self.settings)
+            return PretrainedColumn(recipe, self.settings)
         if recipe.kind == "ngrams":
             return lambda lists: target_ngrams(lists.text, int(recipe.argument), recipe.label)
         if recipe.kind == "python":

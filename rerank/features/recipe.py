@@ -12,11 +12,23 @@ from rerank.errors import RerankError, listed, quoted
 PREFIX = "rerank:"
 NGRAM_PREFIX = PREFIX + "ngrams:"
 SIMPLE = ("length", "ratio", "repeats", "copied", "rank", "consensus-bleu", "consensus-chrf")
-PRETRAINED = ("lm", "forward", "reverse")
-NEED_SOURCE = ("ratio", "copied", "forward", "reverse")
+PRETRAINED = ("lm", "forward", "reverse", "cross-encoder")
+NEED_SOURCE = ("ratio", "copied", "forward", "reverse", "cross-encoder")
 
 _ALIASES = {"consensus": ("consensus-bleu", "consensus-chrf"), "ngrams": ("ngrams:2",)}
-_OPTIONS = {"text": "natural|raw", "language": "[a-z]{2,3}", "prompt": ".*"}
+_LANGUAGE, _COUNT = "[a-z]{2,3}(_[A-Za-z]+)?", "[1-9][0-9]{0,8}"
+# For each option: how its value is shown, the value's pattern, and the features that take it.
+_OPTIONS = {
+    "text": ("natural|raw", "natural|raw", PRETRAINED),
+    "language": ("CODE", _LANGUAGE, PRETRAINED),
+    "source-language": ("CODE", _LANGUAGE, ("forward", "reverse")),
+    "prompt": ("TEXT", ".*", ("forward", "reverse")),
+    "chat": ("yes|no", "yes|no", ("forward", "reverse", "cross-encoder")),
+    "end": ("TEXT", ".+", ("lm", "forward", "reverse")),
+    "merge": ("N", _COUNT, ("lm", "forward")),
+    "vocabulary": ("N", _COUNT, ("lm", "forward")),
+    "label": ("CLASS", ".+", ("cross-encoder",)),
+}
 _FORMS = (*SIMPLE, "consensus", "ngrams:N", *(f"{k}:MODEL" for k in PRETRAINED), "python:FILE:NAME")
 
 
@@ -32,13 +44,8 @@ class Recipe:
     def parse(cls, name: str) -> "Recipe":
         kind, _, rest = name.partition(":")
         if kind in PRETRAINED and rest:
-            model, *pairs = re.split(r",(?=\w+=)", rest)
-            options = dict(sorted(pair.split("=", 1) for pair in pairs))
-            for key, value in options.items():
-                valid = key in _OPTIONS and (kind, key) != ("lm", "prompt")
-                if not (valid and re.fullmatch(_OPTIONS[key], value)):
-                    choices = "text=raw, language=CODE and, for forward and reverse, prompt=TEXT"
-                    raise RerankError(f"feature {quoted(name)}: the options are {choices}")
+            model, *pairs = re.split(r",(?=[\w-]+=)", rest)
+            options = _options(name, kind, pairs)
             return cls(kind, str(Path(model).resolve()) if Path(model).is_dir() else model, options)
         if name in SIMPLE or re.fullmatch(r"ngrams:[1-4]|python:.+", name):
             return cls(kind, rest)
@@ -53,6 +60,18 @@ class Recipe:
         # A model names a user's function, but never says where to load it from.
         name = f"python:{self.argument.rpartition(':')[2]}" if self.kind == "python" else str(self)
         return PREFIX + escaped(name)
+
+
+def _options(name: str, kind: str, pairs: list[str]) -> dict[str, str]:
+    options = dict(sorted(pair.split("=", 1) for pair in pairs))
+    if len(options) < len(pairs):
+        raise RerankError(f"feature {quoted(name)}: an option is given twice")
+    known = {key: option for key, option in _OPTIONS.items() if kind in option[2]}
+    for key, value in options.items():
+        if key not in known or not re.fullmatch(known[key][1], value, re.DOTALL):
+            choices = ", ".join(f"{key}={option[0]}" for key, option in known.items())
+            raise RerankError(f"feature {quoted(name)}: the options are {choices}")
+    return options
 
 
 def escaped(text: str) -> str:

@@ -103,10 +103,10 @@ def _speech(bench: Bench) -> Iterator[tuple]:
 
 def _language_model(bench: Bench) -> Iterator[tuple]:
     import torch
+    from rerank.features.pretrained.language_model import LanguageModel
+    from rerank.features.pretrained.natural import natural
 
     from rerank.devices import device_for
-    from rerank.features.language_model import LanguageModel
-    from rerank.features.natural import natural
 
     lists = rerank.read_lists(bench.deen / "test.best100.out.gz").select(np.arange(0, 2660, 133))
     texts, exact = natural(lists.text.strings(), "en"), None

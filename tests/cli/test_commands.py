@@ -9,7 +9,7 @@ import yaml
 from helpers import DEV, INI, ROOT, TEST
 from rerank.cli.parsing import parse
 from rerank.features.cheap import length
-from rerank.features.costly import CostlyColumn
+from rerank.features.pretrained.column import PretrainedColumn
 
 RERANK = sys.executable, "-m", "rerank"
 TRAIN = "train", "--nbest", DEV[0], "--ref", DEV[1], "--init", INI, "--penalty", 1
@@ -89,7 +89,7 @@ def test_mistakes_are_one_line(cli, write, tmp_path, config, flags, message):
 )
 def test_shipped_configs_run(cli, config, tmp_path, monkeypatch):
     # Pretrained models have their own tests, and would take minutes here.
-    monkeypatch.setattr(CostlyColumn, "__call__", lambda self, lists: length(lists))
+    monkeypatch.setattr(PretrainedColumn, "__call__", lambda self, lists: length(lists))
     assert "rose by" in cli("train", "--config", config, "--out", tmp_path)
 
 

@@ -1,14 +1,29 @@
+"""Scores from pretrained models, against plain forward passes."""
+
+import re
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import nullcontext
+from functools import cache
+from itertools import count
+from threading import Barrier, local
+from types import SimpleNamespace
+
 import numpy as np
 import pytest
 import torch
 import transformers
 from huggingface_hub import hf_hub_download
+from sacremoses import MosesDetokenizer
 
 import rerank
 from helpers import TEST
-from rerank.features import costly
-from rerank.features.language_model import LanguageModel
-from rerank.features.prefix_tree import windows
+from rerank.features.pretrained import column as column_module
+from rerank.features.pretrained import decoder, language_model, seq2seq
+from rerank.features.pretrained.loading import load
+from rerank.features.pretrained.natural import natural
+from rerank.features.pretrained.torch_state import torch_defaults
+from rerank.features.recipe import Recipe, recipe_of
+from tiny_models import CAUSAL, CHAT, SEQ2SEQ, causal_score, loaded, save_model, seq2seq_score
 
 DEVICES = [
     "cpu",
@@ -16,11 +31,15 @@ DEVICES = [
         "cuda", marks=pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a CUDA GPU")
     ),
 ]
-SMALL = {"hidden_size": 16, "num_hidden_layers": 2, "initializer_range": 0.5}
-ARCHITECTURES = {
-    "llama": (True, {"intermediate_size": 16, "num_attention_heads": 2}),
-    "bloom": (False, {"n_head": 2}),
-    "mamba": (False, {}),
+# Only the second list is longer than the tiny models' sliding windows.
+TEXTS = [["a cat", "a car", "", "a dog", "a cat"], ["the cat sat on it", "the cat ran", "no"]]
+SOURCE = ["ei", "eine Katze"]
+PAIRS = [(line, text) for line, texts in zip(SOURCE, TEXTS, strict=True) for text in texts]
+LANGUAGES = {
+    "mbart": ("de", "de_DE", "en_XX"),
+    "mbart50": ("de_DE", "de_DE", "en_XX"),
+    "m2m_100": ("de", "de", "en"),
+    "nllb": ("deu", "deu_Latn", "eng_Latn"),
 }
 
 
@@ -33,127 +52,369 @@ def from_hub(name):
 
 
 @pytest.fixture(scope="module")
-def gpt():
-    return from_hub("distilbert/distilgpt2")
+def tiny(tmp_path_factory):
+    @cache
+    def tiny(family="llama", **options):
+        return save_model(tmp_path_factory.mktemp(family), family, **options)
+
+    return tiny
 
 
 @pytest.fixture(scope="module")
 def lists():
-    return rerank.read_lists(TEST[0]).select(np.arange(3))
+    return rerank.read_lists(TEST[0]).select(np.arange(4))
 
 
 @pytest.fixture
-def small_model(gpt, tmp_path):
-    def small_model(kind="llama", seed=0):
-        torch.manual_seed(seed)
-        options = SMALL | ARCHITECTURES[kind][1]
-        config = transformers.AutoConfig.for_model(kind, vocab_size=50257, **options)
-        transformers.AutoModelForCausalLM.from_config(config).save_pretrained(tmp_path / "my_lm")
-        transformers.AutoTokenizer.from_pretrained(gpt).save_pretrained(tmp_path / "my_lm")
-        return str(tmp_path / "my_lm")
+def scored(monkeypatch):
+    """How many rows each call of a language model scored."""
+    sizes, scores = [], decoder.Decoder.scores
 
-    return small_model
+    def counting(self, rows):
+        sizes.append(len(rows.sequences))
+        return scores(self, rows)
+
+    monkeypatch.setattr(decoder.Decoder, "scores", counting)
+    return sizes
 
 
-def one_by_one(name, texts):
+def as_lists(texts):
+    return rerank.Lists.from_candidates(texts, [[[0]] * len(rows) for rows in texts])
+
+
+def column(feature, lists=None, precision="float32", **options):
+    if lists is None:
+        lists, options = as_lists(TEXTS), {"source": SOURCE} | options
+    return rerank.annotate(lists, feature=feature, precision=precision, **options).dense[:, -1]
+
+
+def prepared(feature, reduced=False):
+    return load(Recipe.parse(feature), torch.device("cpu"), reduced)
+
+
+def close(expected):
+    return pytest.approx(expected, abs=1e-3)
+
+
+def letters(tokenizer, text):
+    return tokenizer(text, add_special_tokens=False).input_ids
+
+
+@pytest.mark.parametrize("family", CAUSAL)
+def test_causal_models_match_a_plain_pass(family, tiny, monkeypatch):
+    monkeypatch.setattr(decoder, "_WINDOW", 7)
+    name = tiny(family)
+    tokenizer, model = loaded(name)
+
+    def score(prompt, text):
+        return causal_score(model, [0, *letters(tokenizer, prompt)], [*letters(tokenizer, text), 2])
+
+    alone = [score("", text) for _, text in PAIRS]
+    assert column(f"lm:{name},text=raw") == close(alone)
+    assert column(f"lm:{name},text=raw", precision="bfloat16") == pytest.approx(alone, rel=0.03)
+    forward = f"forward:{name},text=raw"
+    assert column(forward) == close([score(f"{line}\n", text) for line, text in PAIRS])
+    assert column(f"reverse:{name},text=raw,prompt={{input}}: ") == close(
+        [score(f"{text}:", f" {line}") for line, text in PAIRS]
+    )
+    assert prepared(forward).takes_trees == (family not in ("bloom", "mamba"))
+
+
+def test_a_chat_template_frames_the_prompt_and_closes_the_row(tiny):
+    name = tiny(chat=CHAT)
+    tokenizer, model = loaded(name)
+
+    def scores(prompt, end):
+        return [
+            causal_score(model, letters(tokenizer, prompt % line), letters(tokenizer, text + end))
+            for line, text in PAIRS
+        ]
+
+    feature = f"forward:{name},text=raw,prompt=Say:"
+    assert column(feature) == close(scores("<s>user: Say: %s<turn>\n<s>assistant:\n", "<turn>"))
+    assert column(f"{feature},chat=no,end=.\n") == close(scores("<s>Say: %s\n", ".\n"))
+
+
+@pytest.mark.parametrize("family", SEQ2SEQ)
+def test_sequence_to_sequence_models_match_a_plain_pass(family, tiny, monkeypatch):
+    monkeypatch.setattr(decoder, "_WINDOW", 9)
+    name, (code, *tags) = tiny(family), LANGUAGES.get(family, [None])
+    options = ",text=raw,prompt=Say:" + f",source-language={code}" * bool(code)
+    for kind, step in (("forward", 1), ("reverse", -1)):
+        plain = loaded(name, **dict(zip(("src_lang", "tgt_lang"), tags[::step], strict=False)))
+        pairs = (pair[::step] for pair in PAIRS)
+        expected = [seq2seq_score(*plain, f"Say: {given}", text) for given, text in pairs]
+        assert column(f"{kind}:{name}{options}") == close(expected)
+    model = prepared(f"forward:{name}{options}")
+    assert (model.takes_trees, model.pads) == (family != "fsmt", True)
+
+
+@pytest.mark.parametrize("family", ["llama", "t5"])
+def test_the_source_is_read_once_for_a_list(family, tiny, monkeypatch):
+    monkeypatch.setattr(decoder, "_WINDOW", 7)
+    model, passes = prepared(f"forward:{tiny(family)}"), []
+    for module in model.model.modules():
+        if isinstance(module, torch.nn.Embedding):
+            module.register_forward_pre_hook(lambda _, inputs: passes.append(inputs[0]))
+    model.scores(model.encode(["ZZ"], TEXTS[1]))
+    (source,) = letters(model.tokenizer, "Z")
+    assert len(passes) > 2
+    assert sum((tokens == source).sum() for tokens in passes) == 2
+
+
+def test_a_fast_path_that_is_wrong_is_not_used(tiny, monkeypatch):
+    feature = f"forward:{tiny('bart')}"
+    expected = column(feature)
+    monkeypatch.setattr(seq2seq, "_place_by_depth", lambda decoder: None)
+    assert not prepared(feature).takes_trees
+    logits = seq2seq.Seq2Seq.batch_logits
+    monkeypatch.setattr(
+        seq2seq.Seq2Seq, "batch_logits", lambda self, rows: logits(self, rows) * len(rows.sequences)
+    )
+    assert column(f"{feature},language=en") == close(expected)
+
+
+@pytest.mark.parametrize("family", ["gpt2", "bloom", "marian"])
+def test_a_shortlist_holds_the_first_tokens_and_the_lists_own(family, tiny):
+    name = tiny(family)
+    tokenizer, model = loaded(name)
+    feature = f"{'forward' if family in SEQ2SEQ else 'lm'}:{name},text=raw,vocabulary=10"
+    expected = []
+    for line, texts in zip(SOURCE, TEXTS, strict=True):
+        kept = sorted({*range(10), *letters(tokenizer, "".join(texts))})
+        expected += [
+            seq2seq_score(tokenizer, model, line, text, kept)
+            if family in SEQ2SEQ
+            else causal_score(model, [0], tokenizer(text).input_ids, kept)
+            for text in texts
+        ]
+    assert column(feature) == close(expected)
+    assert prepared(feature).takes_shortlists == (family != "bloom")
+
+
+def test_merged_rows_continue_from_the_first_history(tiny):
+    name = tiny()
+    tokenizer, model = loaded(name)
+
+    def score(history, text):
+        return causal_score(model, [0, *letters(tokenizer, history)], letters(tokenizer, text))
+
+    merged = column(f"lm:{name},text=raw,merge=2", as_lists([["abcde", "xbcdf"]]))
+    assert merged == close([score("", "abcde</s>"), score("", "xbc") + score("abc", "df</s>")])
+
+
+@pytest.mark.parametrize(
+    ("family", "classes", "label"),
+    [("bert", "a", ""), ("roberta", "ab", ""), ("bert", "abc", "b"), ("llama", "a", "")],
+)
+def test_classifiers_match_a_plain_pass(family, classes, label, tiny):
+    chat = CHAT if family == "llama" else None
+    limit = {} if chat else {"max_position_embeddings": 24}
+    name = tiny(family, classes=classes, chat=chat, **limit)
     tokenizer = transformers.AutoTokenizer.from_pretrained(name)
-    model, end = transformers.AutoModelForCausalLM.from_pretrained(name), tokenizer.eos_token_id
-    rows = (torch.tensor([[end, *tokenizer(text).input_ids, end]]) for text in texts)
-    with torch.no_grad():
-        return [-model(row, labels=row).loss.item() * (row.shape[1] - 1) for row in rows]
-
-
-def column(lists, feature, **options):
-    return rerank.annotate(lists, feature=feature, **options).dense[:, -1]
-
-
-@pytest.mark.parametrize("size", [0, 5, 1000])
-def test_each_step_of_a_window_sees_exactly_its_prefix(size):
-    random = np.random.default_rng(size)
-    sequences = [[9, *random.integers(3, size=random.integers(1, 7)).tolist()] for _ in range(60)]
-    rebuilt, nodes = [[9] for _ in sequences], 0
-    for window in windows(sequences, size):
-        visible, nodes = window.visible(), nodes + len(window.tokens)
-        for own, node, target in zip(window.sequences, window.nodes, window.targets, strict=True):
-            assert window.tokens[visible[node]].tolist() == rebuilt[own]
-            assert window.depths[node] == len(rebuilt[own]) - 1
-            rebuilt[own].append(target)
-    assert rebuilt == sequences
-    prefixes = {tuple(own[:n]) for own in sequences for n in range(1, len(own))}
-    assert nodes == len(prefixes) or size < 1000
+    model, expected = transformers.AutoModelForSequenceClassification.from_pretrained(name), []
+    for line, text in PAIRS:
+        room = 22 if family == "roberta" else 24
+        inputs = tokenizer([line], [text], truncation=True, max_length=room, return_tensors="pt")
+        if chat:
+            turns = f"<s>user: {line}<turn>\n<s>assistant: {text}<turn>\n"
+            inputs = {"input_ids": torch.tensor([letters(tokenizer, turns)])}
+        logits = model(**inputs).logits[0]
+        expected.append((logits[0] if classes == "a" else logits.log_softmax(0)[1]).item())
+    assert column(f"cross-encoder:{name}" + f",label={label}" * bool(label)) == close(expected)
 
 
 @pytest.mark.parametrize("device", DEVICES)
-def test_the_tree_gives_the_scores_of_single_rows(gpt, lists, device):
-    lists = lists.take(np.arange(0, lists.rows, 4))
-    feature, expected = f"lm:{gpt},text=raw", one_by_one(gpt, lists.text.strings())
+@pytest.mark.parametrize("kind", ["lm", "forward", "cross-encoder"])
+def test_published_models_match_their_own_outputs(kind, device):
+    texts, line = ["A cat sat.", "A big cat sat."], "Eine Katze saß."
+    if kind == "cross-encoder":
+        name = from_hub("cross-encoder/ms-marco-MiniLM-L6-v2")
+        tokenizer = transformers.AutoTokenizer.from_pretrained(name)
+        model = transformers.AutoModelForSequenceClassification.from_pretrained(name)
+        expected = [model(**tokenizer(line, t, return_tensors="pt")).logits.item() for t in texts]
+    else:
+        name = from_hub("distilbert/distilgpt2" if kind == "lm" else "google-t5/t5-small")
+        (tokenizer, model), expected = loaded(name), []
+        for text in texts:
+            if kind == "lm":
+                tokens = tokenizer(f"<|endoftext|>{text}<|endoftext|>", return_tensors="pt")
+                loss = model(**tokens, labels=tokens.input_ids).loss
+                expected.append(-loss.item() * (tokens.input_ids.shape[1] - 1))
+            else:
+                tokens = tokenizer(line, text_target=text, return_tensors="pt")
+                expected.append(-model(**tokens).loss.item() * tokens.labels.shape[1])
     exact, reduced = (
-        column(lists, feature, precision=own, device=device) for own in ("float32", "bfloat16")
+        column(f"{kind}:{name}", as_lists([texts]), precision, source=[line], device=device)
+        for precision in ("float32", "bfloat16")
     )
-    assert exact == pytest.approx(expected, abs=1e-3)
-    assert reduced == pytest.approx(expected, abs=0.5)
+    assert exact == close(expected)
+    assert reduced == pytest.approx(expected, abs=0.3)
     assert (reduced != exact).any()
 
 
-@pytest.mark.parametrize("kind", ARCHITECTURES)
-def test_other_architectures_are_right_with_or_without_the_tree(kind, small_model):
-    folder, texts = small_model(kind), ["a cat sat", "a cat ran off", "a dog sat", "", "a cat"]
-    model = LanguageModel(folder, torch.device("cpu"))
-    assert (model.window > 0) == ARCHITECTURES[kind][0]
-    assert model.scores(texts) == pytest.approx(one_by_one(folder, texts), abs=1e-3)
+@pytest.mark.parametrize("options", ["", ",merge=2,vocabulary=20"])
+def test_scores_repeat_whatever_the_cache_holds(options, tiny, lists, tmp_path):
+    feature = f"lm:{tiny()}{options}"
+    fresh = column(feature, lists, "bfloat16", cache=tmp_path / "other", threads=1)
+    column(feature, lists.take(np.arange(0, lists.rows, 3)), "bfloat16")
+    column(feature, lists.select(np.array([1, 3])), "bfloat16")
+    assert column(feature, lists, "bfloat16", threads=2).tolist() == fresh.tolist()
 
 
-def test_a_stopped_run_resumes_and_a_changed_model_does_not(small_model, lists, monkeypatch):
-    feature, score, seen = f"lm:{small_model()}", LanguageModel.scores, []
+def test_a_stopped_run_resumes_and_a_changed_model_does_not(lists, tmp_path, scored, monkeypatch):
+    feature, calls = f"lm:{save_model(tmp_path / 'lm', 'llama')}", count()
+    encode = language_model.LanguageModel.encode
 
-    def stopping(self, texts):
-        seen.append(len(texts))
-        if len(seen) == 3:
+    def stopping(*arguments):
+        if next(calls) == 2:
             raise KeyboardInterrupt
-        return score(self, texts)
+        return encode(*arguments)
 
-    monkeypatch.setattr(costly, "_ROWS_PER_SAVE", 10)
-    monkeypatch.setattr(LanguageModel, "scores", stopping)
+    monkeypatch.setattr(column_module, "_ROWS_PER_SAVE", 1)
+    monkeypatch.setattr(language_model.LanguageModel, "encode", stopping)
     with pytest.raises(KeyboardInterrupt):
-        column(lists, feature)
-    first = column(lists, feature)
+        column(feature, lists, threads=1)
+    first = column(feature, lists)
     backwards = lists.take(np.arange(lists.rows)[::-1].copy())
-    assert column(backwards, feature)[::-1].tolist() == first.tolist()
-    assert sum(seen) == len(set(lists.text.strings())) + 10
-    assert (column(lists, f"lm:{small_model(seed=1)}") != first).all()
+    assert column(feature, backwards)[::-1].tolist() == first.tolist()
+    assert len(scored) == len(lists)
+    save_model(tmp_path / "lm", "llama", seed=1)
+    assert (column(feature, lists) != first).all()
 
 
-def test_a_model_in_a_folder_goes_through_files_and_training(small_model, cli, write, tmp_path):
+def test_the_callers_torch_state_neither_matters_nor_changes(tiny, tmp_path):
+    feature = f"forward:{tiny('m2m_100')},source-language=de"
+    expected, threads = column(feature, cache=tmp_path / "other"), torch.get_num_threads()
+    random = torch.get_rng_state()
+    torch.set_default_dtype(torch.float64)
+    torch.set_num_threads(3)
+    try:
+        with torch.autocast("cpu"):
+            assert column(feature, threads=1).tolist() == expected.tolist()
+            assert torch.is_autocast_enabled("cpu")
+        assert (torch.get_default_dtype(), torch.get_num_threads()) == (torch.float64, 3)
+        assert torch.get_rng_state().equal(random)
+    finally:
+        torch.set_default_dtype(torch.float32)
+        torch.set_num_threads(threads)
+
+
+def test_matrices_reach_the_device_in_reduced_precision(tiny, monkeypatch):
+    moved = []
+
+    def to(model, device):
+        moved.extend(m.weight.dtype for m in model.modules() if isinstance(m, torch.nn.Linear))
+
+    monkeypatch.setattr(transformers.LlamaForCausalLM, "to", to)
+    prepared(f"lm:{tiny()}", reduced=True)
+    assert set(moved) == {torch.bfloat16}
+
+
+def test_a_batch_holds_a_bounded_number_of_logits(tiny, monkeypatch):
+    monkeypatch.setattr(decoder, "_MOST_LOGITS", 2000)
+    model, sizes = prepared(f"lm:{tiny('bloom')}"), []
+    model.model.lm_head.register_forward_hook(lambda *call: sizes.append(call[2].numel()))
+    model.scores(model.encode([], TEXTS[0] * 9))
+    assert 1000 < max(sizes) <= 2000
+
+
+def test_the_processes_of_a_job_share_the_lists(tiny, lists, tmp_path, scored, monkeypatch):
+    """Threads stand in for the processes, and only the first has scores in its cache."""
+    feature = f"lm:{tiny()}"
+    expected = column(feature, lists, cache=tmp_path / "alone")
+    column(feature, lists.select(np.arange(2)), cache=tmp_path / "0")
+    model, barrier, slots, here = prepared(feature), Barrier(2, timeout=60), [None] * 2, local()
+
+    def all_gather_object(values, value):
+        slots[here.rank] = value
+        barrier.wait()
+        values[:] = slots
+        barrier.wait()
+
+    def process(rank, given):
+        here.rank = rank
+        return column(feature, given, cache=tmp_path / str(rank)).tolist()
+
+    monkeypatch.setattr(column_module.PretrainedColumn, "_model", model)
+    monkeypatch.setattr(column_module, "torch_defaults", nullcontext)
+    monkeypatch.setattr(torch.distributed, "is_initialized", lambda: True)
+    monkeypatch.setattr(torch.distributed, "get_world_size", lambda: 2)
+    monkeypatch.setattr(torch.distributed, "get_rank", lambda: here.rank)
+    monkeypatch.setattr(torch.distributed, "all_gather_object", all_gather_object)
+    scored.clear()
+    with torch_defaults(1), ThreadPoolExecutor(2) as pool:
+        assert list(pool.map(process, (0, 1), [lists] * 2)) == [expected.tolist()] * 2
+        assert len(scored) == len(lists) - 1
+        halves = pool.map(process, (0, 1), map(lists.select, np.arange(4).reshape(2, 2)))
+        assert np.concatenate(list(halves)).tolist() == expected.tolist()
+
+
+def test_long_work_starts_with_an_estimate(tiny, lists, monkeypatch, capsys):
+    minutes = SimpleNamespace(monotonic=count(0, 60).__next__)  # Each list takes one.
+    monkeypatch.setattr(column_module, "time", minutes)
+    column(f"lm:{tiny()}", as_lists([[letter] for letter in "abcdefg"]))
+    assert re.findall(r": (\d+) rows will take about (\d+) min", capsys.readouterr().err) == [
+        ("7", "7")
+    ]
+    column(f"lm:{tiny()}", lists, quiet=True)
+    assert "will take" not in capsys.readouterr().err
+
+
+def test_a_model_in_a_folder_goes_through_files_and_training(tiny, cli, write, tmp_path):
     rows = "".join(f"{i} ||| a b c {w} ||| f= 0 ||| 0\n" for i in range(3) for w in "xdy")
     raw, references = write("raw", rows), write("ref", "a b c d\n" * 3)
-    feature = "--feature", f"lm:{small_model()}", "ngrams:1"
-    annotated = write("annotated", cli("annotate", "--nbest", raw, *feature))
+    source = "--source", write("source", "e\n" * 3)
+    features = f"lm:{tiny()},merge=2", f"forward:{tiny()},prompt=A, b: {{input}}\nC:", "ngrams:1"
+    annotated = write("annotated", cli("annotate", "--nbest", raw, *source, "--feature", *features))
     cli("train", "--nbest", annotated, "--ref", references, "--out", tmp_path / "model")
-    assert cli("apply", "--model", tmp_path / "model", "--nbest", raw) == references.read_text()
+    best = cli("apply", "--model", tmp_path / "model", "--nbest", raw, *source)
+    assert best == references.read_text()
+    assert recipe_of(Recipe.parse(features[1]).label).options == {"prompt": "A, b: {input}\nC:"}
 
 
-@pytest.mark.parametrize("device", DEVICES)
-@pytest.mark.parametrize("kind", ["forward", "reverse"])
-def test_sequence_to_sequence_scores_match_the_models_loss(kind, device):
-    name, prompt = from_hub("google-t5/t5-small"), "translate English to German:"
-    texts, source = [["A cat.", "A big old cat."], ["Yes."]], ["Eine Katze.", "Ja, gerne doch."]
-    lists = rerank.Lists.from_candidates(texts, [[[0]] * 2, [[0]]])
-    tokenizer = transformers.AutoTokenizer.from_pretrained(name)
-    model, expected = transformers.AutoModelForSeq2SeqLM.from_pretrained(name), []
-    for own, line in zip(texts, source, strict=True):
-        for text in own:
-            given, target = (line, text) if kind == "forward" else (text, line)
-            inputs = tokenizer(f"{prompt} {given}", text_target=target, return_tensors="pt")
-            expected.append(-model(**inputs).loss.item() * inputs.labels.shape[1])
-    options = {"feature": f"{kind}:{name},prompt={prompt}", "source": source, "device": device}
-    assert column(lists, precision="float32", **options) == pytest.approx(expected, abs=1e-3)
-    assert column(lists, precision="bfloat16", **options) == pytest.approx(expected, rel=0.05)
+def test_natural_text_is_what_sacremoses_gives(lists):
+    odd = ["The dogs ' bowls ( a b ) don 't cost $ 5 , \" a b \" x @-@ y z", "A  b\tc d \ue000 e"]
+    lines = odd + [f"A {line}" for line in lists.text.strings()]
+    assert natural(lines, "en") == [MosesDetokenizer().detokenize(line.split()) for line in lines]
+    assert natural(["L' eau"], "fra_Latn") == ["L'eau"]
 
 
-def test_faults_are_one_line(gpt, lists, tmp_path, write):
+@pytest.mark.parametrize(
+    ("feature", "family", "cause"),
+    [
+        ("lm:%s,merge=0", "llama", "the options are .* merge=N"),
+        ("reverse:%s,merge=2", "t5", "the options are"),
+        ("lm:%s,merge=2,merge=3", "llama", "given twice"),
+        ("lm:%s,merge=2", "mamba", "merge= needs"),
+        ("lm:%s,vocabulary=999", "llama", "vocabulary= must be less"),
+        ("forward:%s,chat=yes", "llama", "no chat template"),
+        ("forward:%s,chat=no", "t5", "chat= does not apply"),
+        ("forward:%s,source-language=de", "t5", "no language tags"),
+        ("forward:%s", "mbart50", "set source-language= to"),
+        ("forward:%s,source-language=es", "nllb", "languages: est_Latn"),
+        ("cross-encoder:%s", "llama", "another kind of model"),
+        ("lm:%s", "t5", "cannot load the model"),
+    ],
+)
+def test_what_a_model_cannot_do_is_refused(feature, family, cause, tiny):
+    with pytest.raises(rerank.RerankError, match=cause):
+        column(feature % tiny(family))
+
+
+def test_faults_are_one_line(tiny, write, monkeypatch):
+    feature = f"lm:{tiny('gpt2')}"
     with pytest.raises(rerank.RerankError, match="cannot load the model"):
-        column(lists, f"lm:{write('empty/file', '').parent}")
+        column(f"lm:{write('empty/file', '').parent}")
     with pytest.raises(rerank.RerankError, match="cannot use the cache"):
-        column(lists, f"lm:{gpt}", cache=write("file", ""))
+        column(feature, cache=write("file", ""))
     with pytest.raises(rerank.RerankError, match="takes 1024 tokens"):
-        column(rerank.Lists.from_candidates([["a " * 2000]], [[[0]]]), f"lm:{gpt}")
+        column(feature, as_lists([["a " * 2000]]))
+
+    def exhausted(*arguments):
+        raise torch.OutOfMemoryError("CUDA out of memory.\nTried to allocate")
+
+    for owner, step in ((decoder.Decoder, "scores"), (transformers.GPT2LMHeadModel, "to")):
+        monkeypatch.setattr(owner, step, exhausted)
+        with pytest.raises(rerank.RerankError, match="out of memory; try --precision bfloat16"):
+            column(feature)

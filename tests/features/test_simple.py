@@ -6,7 +6,7 @@ import pytest
 from sacrebleu.metrics import BLEU, CHRF
 
 import rerank
-from rerank.features.natural import natural
+from rerank.features.pretrained.natural import natural
 
 
 def annotated(texts, *features, source=None):

@@ -1,0 +1,1 @@
+"""Columns from Hugging Face models. Only `column` may be imported without the `lm` extra."""

@@ -1,0 +1,162 @@
+"""A column from a pretrained model.
+
+Rounding depends on what else is in a pass, and so do the approximations. A list is therefore
+scored and cached whole and on its own: its scores never depend on other lists, on what the cache
+holds, or on how many threads or processes share the work.
+"""
+
+import sys
+import time
+from collections.abc import Iterator
+from contextlib import closing, contextmanager
+from functools import cached_property
+from hashlib import sha256
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import torch
+
+from rerank.devices import device_for, has_fast_bfloat16
+from rerank.errors import RerankError
+from rerank.features.pretrained.cache import Cache
+from rerank.features.pretrained.distinct import DistinctRows
+from rerank.features.pretrained.torch_state import torch_defaults
+from rerank.features.recipe import NEED_SOURCE, Recipe
+from rerank.hashing import number_keys
+from rerank.lists import Lists
+from rerank.parallel import thread_count, threaded_map
+from rerank.progress import progress
+from rerank.ragged import members, owners
+from rerank.settings import FeatureSettings
+from rerank.team import Team
+
+_VERSION = 2  # Raise it when scores change, so that cached ones are not used.
+_ROWS_PER_SAVE = 2000
+_SAMPLE_SECONDS, _LONG_SECONDS = 5.0, 60.0  # Work is timed for the first, and long beyond the other
+
+
+class PretrainedColumn:
+    def __init__(self, recipe: Recipe, settings: FeatureSettings) -> None:
+        self.recipe, self.settings, self.device = recipe, settings, device_for(settings)
+        automatic = settings.precision == "auto" and has_fast_bfloat16(self.device)
+        self.reduced = automatic or settings.precision == "bfloat16"
+        self.scored = 0
+        usual = "raw" if recipe.kind == "cross-encoder" else "natural"
+        self.raw = recipe.options.get("text", usual) == "raw"
+        if self.raw and recipe.kind == "cross-encoder" and "language" in recipe.options:
+            raise RerankError(f"feature {recipe}: language= needs text=natural")
+
+    def __call__(self, lists: Lists) -> np.ndarray:
+        if not lists.rows:
+            return np.empty(0)
+        with_source, in_order = self.recipe.kind in NEED_SOURCE, "merge" in self.recipe.options
+        rows = DistinctRows.of(lists, with_source=with_source, in_order=in_order)
+        numbers, firsts = number_keys(rows.keys)
+        team, owner = _team(rows), owners(rows.offsets)
+        # Shares go by position, since each process may have another cache.
+        mine = firsts[owner[firsts] % team.size == team.rank]
+        scores = np.zeros(len(rows.keys))
+        scores[mine] = self._cache.get(rows.keys[mine])
+        if len(missing := np.unique(owner[np.isnan(scores)])):
+            # In the order of their hashes, the first lists are a fair sample for timing the rest.
+            self._fill(scores, rows, missing[np.argsort(rows.keys[rows.offsets[missing]])])
+        return np.sum(team.gather(scores), axis=0)[firsts][numbers][rows.of_rows]
+
+    def _fill(self, scores: np.ndarray, rows: DistinctRows, missing: np.ndarray) -> None:
+        """Score the `missing` lists, and save them as they come."""
+        model, spans = self._model, list(map(rows.span, missing))
+        letters = np.cumsum(np.diff(rows.text.offsets[rows.offsets])[missing] + 1)
+        # A streamed file comes block by block, so the total grows.
+        done, self.scored = self.scored, self.scored + sum(map(len, spans))
+        counts = {"initial": done, "total": self.scored, "unit": " rows"}
+        started, estimated, saved, unsaved = time.monotonic(), self.settings.quiet, 0, 0
+
+        def scored(encoded: Any) -> np.ndarray:
+            torch.set_num_threads(1)  # A list for each core is quicker than all cores on each.
+            with model.running():
+                return model.scores(encoded)
+
+        encoded = (model.encode(*self._sides(rows, index)) for index in missing)
+        results: Any = threaded_map(scored, encoded, 1 if self.device.type == "cuda" else None)
+        with (
+            self._failing("cannot score the rows"),
+            torch_defaults(1),
+            closing(results),
+            progress(self.settings, str(self.recipe), **counts) as bar,
+        ):
+            for count, (span, values) in enumerate(zip(spans, results, strict=True), 1):
+                if not np.isfinite(values).all():
+                    raise RerankError("a score is not finite")
+                scores[span], unsaved = values, unsaved + len(span)
+                if unsaved >= _ROWS_PER_SAVE or count == len(spans):
+                    some = members(rows.offsets, missing[saved:count])
+                    self._cache.put(rows.keys[some], scores[some])
+                    saved, unsaved = count, 0
+                bar.update(len(span))
+                if not estimated and (taken := time.monotonic() - started) > _SAMPLE_SECONDS:
+                    estimated, seconds = True, taken * letters[-1] / letters[count - 1]
+                    if seconds > _LONG_SECONDS:
+                        work = f"{self.scored - done:,} rows will take about {seconds / 60:.0f} min"
+                        bar.write(f"{self.recipe}: {work}", sys.stderr)
+
+    def _sides(self, rows: DistinctRows, index: int) -> tuple[list[str], list[str]]:
+        """What is given, and what is scored."""
+        language = self.recipe.options.get("language", "en")
+        texts = self._readable(rows.text.take(rows.span(index)).strings(), language)
+        source = [] if rows.source is None else self._readable([rows.source[index]], "und")
+        return (texts, source) if self.recipe.kind == "reverse" else (source, texts)
+
+    def _readable(self, lines: list[str], language: str) -> list[str]:
+        from rerank.features.pretrained.natural import natural
+
+        return lines if self.raw else natural(lines, language)
+
+    @cached_property
+    def _model(self) -> Any:
+        with self._failing("cannot load the model"), torch_defaults(thread_count()):
+            from rerank.features.pretrained.loading import load
+
+            return load(self.recipe, self.device, self.reduced)
+
+    @cached_property
+    def _cache(self) -> Cache:
+        name = self.recipe.argument
+        with self._failing("cannot load the model"):
+            from huggingface_hub import hf_hub_download
+            from platformdirs import user_cache_path
+
+            if Path(name).is_dir():
+                files = ((path.name, path.stat()) for path in sorted(Path(name).iterdir()))
+                revision = str([(file, own.st_size, own.st_mtime_ns) for file, own in files])
+            else:  # The hub keeps each revision in a folder named after its commit.
+                revision = Path(hf_hub_download(name, "config.json")).parent.name
+        identity = f"{_VERSION} {self.recipe} {revision} {self.reduced} {self.device.type}"
+        key = sha256(identity.encode()).hexdigest()
+        return Cache(Path(self.settings.cache or user_cache_path("rerank"), f"{key[:24]}.sqlite"))
+
+    @contextmanager
+    def _failing(self, what: str) -> Iterator[None]:
+        feature = f"feature {self.recipe}".replace("\n", "\\n")
+        try:
+            yield
+        except ModuleNotFoundError as error:
+            raise RerankError(f"{feature} needs {error.name}: pip install 'rerank[lm]'") from None
+        except RerankError as error:
+            raise RerankError(f"{feature}: {error}") from None
+        except torch.OutOfMemoryError:
+            smaller = "a smaller model" if self.reduced else "--precision bfloat16"
+            advice = f"try {smaller}, or --device cpu"
+            raise RerankError(f"{feature}: the GPU is out of memory; {advice}") from None
+        except Exception as error:  # The hub, the file formats and each model have their own.
+            cause = str(error).strip().partition("\n")[0]
+            raise RerankError(f"{feature}: {what}: {cause}") from error
+
+
+def _team(rows: DistinctRows) -> Team:
+    """The processes that share the work: those of a distributed job, if all hold these lists."""
+    distributed = torch.distributed
+    if not (distributed.is_available() and distributed.is_initialized()):
+        return Team()
+    team = Team(distributed.get_rank(), distributed.get_world_size())
+    return team if len(set(team.gather(sha256(rows.keys.data).digest()))) == 1 else Team()

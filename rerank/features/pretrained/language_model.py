@@ -1,0 +1,119 @@
+"""A causal language model's log-probability of each text, alone or after a prompt."""
+
+from collections.abc import Callable, Mapping, Sequence
+from copy import deepcopy
+from inspect import signature
+
+import torch
+from torch import Tensor
+from transformers import AutoModelForCausalLM, DynamicCache
+
+from rerank.errors import RerankError
+from rerank.features.pretrained.decoder import Decoder, Rows, prompted
+from rerank.features.pretrained.model import lengths_of
+from rerank.features.pretrained.prefix_tree import Tree
+
+
+class LanguageModel(Decoder):
+    """log p(text, end | start)."""
+
+    loader = AutoModelForCausalLM
+
+    def __init__(self, name: str, options: Mapping[str, str]) -> None:
+        super().__init__(name, options)
+        self.refuse("source-language")
+        end, start = self.tokenizer.eos_token_id, self.tokenizer.bos_token_id
+        if end is None:
+            raise RerankError("it has no end-of-text token; is it a causal language model?")
+        self.start = end if start is None else start
+        self.end = self.continuations("a", [options["end"]])[0] if "end" in options else [end]
+
+    def encode(self, givens: Sequence[str], texts: Sequence[str]) -> Rows:
+        rows = Rows([[]], [[self.start, *tokens, *self.end] for tokens in self.tokens(texts)])
+        self.require_room(texts, rows.lengths)
+        return rows
+
+    def tokens(self, texts: Sequence[str], *, special: bool = False) -> list[list[int]]:
+        how = {"add_special_tokens": False, "return_attention_mask": False, "verbose": False}
+        return self.tokenizer(list(texts), split_special_tokens=not special, **how).input_ids
+
+    def continuations(self, last: str, texts: Sequence[str]) -> list[list[int]]:
+        """The tokens of texts that follow the character `last`. Some tokenisers would put a space
+        before a text that stood alone."""
+        (lead,), joined = self.tokens([last]), self.tokens([last + text for text in texts])
+        return [
+            tokens[len(lead) :] if tokens[: len(lead)] == lead else self.tokens([text])[0]
+            for tokens, text in zip(joined, texts, strict=True)
+        ]
+
+    def batch_logits(self, rows: Rows) -> Tensor:
+        pairs = zip(rows.contexts, rows.sequences, strict=True)
+        tokens, real = self.padded([context + sequence[:-1] for context, sequence in pairs])
+        places = torch.arange(tokens.shape[1], device=self.device)
+        scored = real & (places >= self.tensor(lengths_of(rows.contexts))[:, None])
+        # Padding comes last, so a causal model needs no mask.
+        return self.model(input_ids=tokens, use_cache=False).logits[scored]
+
+    def tree_logits(self, context: list[int]) -> Callable[[Tree], Tensor]:
+        memory = {}
+        if context:
+            # transformers renamed this argument within version 5.
+            renamed = "cache" in signature(self.model.forward).parameters
+            memory["cache" if renamed else "past_key_values"] = DynamicCache()
+            self.model.base_model(input_ids=self.tensor(context)[None], use_cache=True, **memory)
+
+        def logits(window: Tree) -> Tensor:
+            return self.model(
+                input_ids=self.tensor(window.tokens)[None],
+                attention_mask=torch.nn.functional.pad(self.tree_mask(window), (len(context), 0)),
+                position_ids=self.tensor(window.depths + len(context))[None],
+                use_cache=bool(context),
+                **deepcopy(memory),  # A pass adds its window to the cache.
+            ).logits[0]
+
+        return logits
+
+    def room(self, context: list[int]) -> int:
+        return self.reach - len(context)
+
+    def probe_context(self, tokens: list[int]) -> list[int]:
+        return []
+
+
+class PromptedLanguageModel(LanguageModel):
+    """log p(text, end | a prompt that holds the given text)."""
+
+    def __init__(self, name: str, options: Mapping[str, str]) -> None:
+        super().__init__(name, options)
+        self.chatting = self.chats()
+        if self.chatting and "end" not in options:
+            # An assistant's turn may close with another token than a document does.
+            closing = self.tokens([self.chat("?", "\0").partition("\0")[2]], special=True)[0]
+            added = self.tokenizer.added_tokens_decoder
+            self.end = [token for token in closing if token in added][:1] or self.end
+
+    def encode(self, givens: Sequence[str], texts: Sequence[str]) -> Rows:
+        prompts = list(map(self._prompt, givens))
+        starts = [] if self.chatting else [self.start]  # A template has its own.
+        contexts = [starts + own for own in self.tokens(prompts, special=self.chatting)]
+        last = prompts[0][-1:]
+        gap = "" if self.chatting or last.isspace() else " "
+        bodies = self.continuations(last, [gap + text if text else "" for text in texts])
+        count = max(len(contexts), len(bodies))
+        lasts = [context.pop() for context in contexts] * (count // len(contexts))
+        pairs = zip(lasts, bodies * (count // len(bodies)), strict=True)
+        rows = Rows(contexts, [[first, *body, *self.end] for first, body in pairs])
+        self.require_room(texts, rows.lengths)
+        return rows
+
+    def _prompt(self, given: str) -> str:
+        prompt = self.options.get("prompt", "")
+        text = prompted(prompt, given)
+        if self.chatting:
+            return self.chat(text)
+        if "{input}" not in prompt or prompt.rstrip(" ").endswith("{input}"):
+            return text + "\n"
+        return text.rstrip(" ")  # A space belongs to the token after it.
+
+    def probe_context(self, tokens: list[int]) -> list[int]:
+        return tokens

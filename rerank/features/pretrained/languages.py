@@ -1,0 +1,40 @@
+"""The tags by which a multilingual model is told its two languages."""
+
+import re
+from collections.abc import Mapping
+from typing import Any
+
+from rerank.errors import RerankError, listed
+
+_KEYS = "source-language", "language"
+
+
+def set_languages(tokenizer: Any, options: Mapping[str, str], reverse: bool) -> None:
+    """An option that is absent falls back on a pair that was saved with the tokeniser."""
+    tags = _tags(tokenizer)
+    if not tags:
+        if "source-language" in options:
+            raise RerankError("source-language= does not apply, as the model has no language tags")
+        return
+    saved = (tokenizer.src_lang, tokenizer.tgt_lang) if tokenizer.tgt_lang else (None, None)
+    source, rows = saved[::-1] if reverse else saved
+    codes = options.get(_KEYS[0], source), options.get(_KEYS[1], rows or "en")
+    pair = [_tag(key, code, tags) for key, code in zip(_KEYS, codes, strict=True)]
+    tokenizer.src_lang, tokenizer.tgt_lang = pair[::-1] if reverse else pair
+
+
+def _tags(tokenizer: Any) -> list[str]:
+    if not hasattr(tokenizer, "set_src_lang_special_tokens"):
+        return []
+    names = getattr(tokenizer, "lang_code_to_id", None) or tokenizer.get_added_vocab()
+    return sorted(name for name in names if re.fullmatch(r"[a-z]{2,3}(_[A-Za-z]+)?", name))
+
+
+def _tag(key: str, code: str | None, tags: list[str]) -> str:
+    """`de` stands for `de_DE`, and `deu` for `deu_Latn`."""
+    names = ("en", "eng") if code == "en" else (code,)
+    found = [tag for tag in tags if tag in names or tag.partition("_")[0] in names]
+    if len(found) != 1:
+        near = [tag for tag in tags if code and tag.startswith(code[:2])]
+        raise RerankError(f"set {key}= to one of the model's languages: {listed(near or tags)}")
+    return found[0]

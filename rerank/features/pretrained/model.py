@@ -1,0 +1,147 @@
+"""What scoring with any Hugging Face model needs: loading it, its precision, and its batches."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import contextmanager
+from datetime import date
+from typing import Any, Generic, TypeVar
+
+import numpy as np
+import torch
+import transformers
+from torch import Tensor, nn
+from torch.nn.utils.rnn import pad_sequence
+from transformers.activations import NewGELUActivation
+from transformers.pytorch_utils import Conv1D
+
+from rerank.errors import RerankError, quoted
+
+Encoded = TypeVar("Encoded")
+
+_BATCH_TOKENS, _BATCH_TOKENS_CUDA = 1024, 16_384
+_TOLERANCE = 1e-3  # Between two ways to compute a short text's score in float32
+
+
+class Pretrained(ABC, Generic[Encoded]):
+    """Scores one list at a time. It is loaded and checked on the host, in float32."""
+
+    loader: Any
+
+    def __init__(self, name: str, options: Mapping[str, str]) -> None:
+        transformers.logging.disable_progress_bar()
+        self.name, self.options = name, options
+        self.device, self.reduced, self.pads = torch.device("cpu"), False, True
+        self._unreduced: list[nn.Module] = []
+        self.tokenizer = transformers.AutoTokenizer.from_pretrained(name, trust_remote_code=False)
+        self.model, report = self.loader.from_pretrained(
+            name, dtype=torch.float32, trust_remote_code=False, output_loading_info=True
+        )
+        if missing := report["missing_keys"]:
+            raise RerankError(f"it is another kind of model, with no weights for {min(missing)}")
+        self.model.eval().requires_grad_(False)
+        self.config = self.model.config.get_text_config()
+        for module in list(self.model.modules()):
+            for key, child in module.named_children():
+                if isinstance(child, NewGELUActivation):  # The same function, as one operation
+                    setattr(module, key, nn.GELU("tanh"))
+
+    @abstractmethod
+    def encode(self, givens: Sequence[str], texts: Sequence[str]) -> Encoded:
+        """The tokens of a list. Either side may be a single string, which then serves each row."""
+
+    @abstractmethod
+    def scores(self, rows: Encoded) -> np.ndarray:
+        """Unlike `encode`, this may run in several threads at once."""
+
+    @abstractmethod
+    def check(self, reduced: bool) -> None:
+        """Keep only the fast paths that agree with a plain forward pass."""
+
+    def prepare(self, device: torch.device, reduced: bool) -> None:
+        """If `reduced`, matrices are multiplied in bfloat16, and the residual stream stays in
+        float32. They shrink first, because the device may have room for no more."""
+        with self.running():
+            self.check(reduced)
+        for module in self.model.modules() if reduced else ():
+            if isinstance(module, nn.Linear | Conv1D) and module not in self._unreduced:
+                # New parameters, since an embedding may share the old ones.
+                for key, values in list(module.named_parameters(recurse=False)):
+                    setattr(module, key, nn.Parameter(values.bfloat16(), False))
+        self.model.to(device)
+        self.device, self.reduced = device, reduced
+
+    def keep_in_float32(self, layer: nn.Linear) -> None:
+        def forward(states: Tensor) -> Tensor:
+            with torch.autocast(self.device.type, enabled=False):
+                return nn.functional.linear(states.float(), layer.weight, layer.bias)
+
+        layer.forward = forward  # type: ignore[assignment]
+        self._unreduced.append(layer)
+
+    @contextmanager
+    def running(self) -> Iterator[None]:
+        """The part of torch's state that each thread has for itself."""
+        autocast = torch.autocast(self.device.type, torch.bfloat16, enabled=self.reduced)
+        with torch.inference_mode(), autocast:
+            yield
+
+    @property
+    def batch_tokens(self) -> int:
+        return _BATCH_TOKENS_CUDA if self.device.type == "cuda" else _BATCH_TOKENS
+
+    def in_batches(self, score: Callable[[list[int]], Tensor], lengths: np.ndarray) -> np.ndarray:
+        """`score` of rows of like length, or of single rows if padding would change a score."""
+        order, scores = np.argsort(-lengths, kind="stable"), np.empty(len(lengths))
+        budget = self.batch_tokens if self.pads else 0
+        while len(order):
+            batch, order = np.split(order, [max(1, budget // lengths[order[0]])])
+            scores[batch] = score(batch.tolist()).double().numpy(force=True)
+        return scores
+
+    def tensor(self, values: Any) -> Tensor:
+        return torch.as_tensor(values, device=self.device)
+
+    def padded(self, sequences: Sequence[list[int]]) -> tuple[Tensor, Tensor]:
+        """[sequences, longest]: the tokens, and whether each is real."""
+        tokens = self.tensor(pad_sequence(list(map(torch.tensor, sequences)), True, -1))
+        real = tokens >= 0
+        return tokens.where(real, getattr(self.config, "pad_token_id", None) or 0), real
+
+    def require_room(self, texts: Sequence[str], lengths: np.ndarray) -> None:
+        limit = getattr(self.config, "max_position_embeddings", None) or 0
+        if 0 < limit < lengths.max():
+            text = quoted(texts[lengths.argmax() % len(texts)])
+            raise RerankError(f"the model takes {limit} tokens, but {text} needs {lengths.max()}")
+
+    def chat(self, *turns: str) -> str:
+        """The user's turn and, if it is given, the assistant's."""
+        roles = zip(("user", "assistant"), turns, strict=False)
+        return self.tokenizer.apply_chat_template(
+            [{"role": role, "content": turn} for role, turn in roles],
+            tokenize=False,
+            add_generation_prompt=len(turns) == 1,
+            # Some templates state today's date, which would change the scores every day.
+            strftime_now=date(2025, 1, 1).strftime,
+        )
+
+    def chats(self) -> bool:
+        """Whether to use a chat template."""
+        has_template = bool(self.tokenizer.chat_template)
+        if self.options.get("chat") == "yes" and not has_template:
+            raise RerankError("the model has no chat template")
+        return has_template and self.options.get("chat") != "no"
+
+    def refuse(self, *keys: str) -> None:
+        if given := [key for key in keys if key in self.options]:
+            raise RerankError(f"{given[0]}= does not apply to this kind of model")
+
+
+def agrees(fast: Callable[[], np.ndarray], plain: np.ndarray) -> bool:
+    try:
+        return np.allclose(fast(), plain, rtol=1e-6, atol=_TOLERANCE)
+    except Exception:  # Each architecture has its own way to refuse an input.
+        return False
+
+
+def lengths_of(sequences: Sequence[list[int]]) -> np.ndarray:
+    return np.array(list(map(len, sequences)))
