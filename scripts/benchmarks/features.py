@@ -2,9 +2,11 @@
 
 import json
 import time
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from itertools import product
+from operator import itemgetter
 from pathlib import Path
+from tempfile import TemporaryDirectory
 from typing import Any
 
 import jiwer
@@ -13,13 +15,17 @@ import yaml
 
 import rerank
 from benchmarks.harness import RERANK, Bench, execute, print_table
+from rerank.features.recipe import Recipe
 from rerank.formats.files import read_lines
 from rerank.ragged import argmax, owners
 from rerank.settings import validated
 
 _CONFIGS = Path(__file__).parents[2] / "configs"
 _SIMPLE = "length", "ratio", "copied", "repeats", "rank"
-_SMALL_MODEL = "distilbert/distilgpt2"
+_TIMED = (
+    "lm:distilbert/distilgpt2",
+    "forward:google/flan-t5-small,prompt=Translate German to English:",
+)
 _PADDED_ROWS = 16, 64  # The baseline takes the quicker.
 
 
@@ -33,8 +39,9 @@ def speech(bench: Bench) -> None:
 
 
 def speed(bench: Bench) -> None:
-    header = "Precision", "Padded rows/s", "Tree rows/s", "Times faster", "Largest error"
-    print_table("Scoring with a language model", header, _language_model(bench))
+    rates = "Padded rows/s", "Tree rows/s", "Times faster"
+    header = "Feature", "Precision", *rates, "Largest error"
+    print_table("Scoring with a pretrained model", header, _speeds(bench))
     test = "--nbest", bench.deen / "test.best100.out.gz", "--out", bench.folder("out") / "nbest"
     run = bench.timed(*RERANK, "annotate", *test, "--feature", "consensus")
     print(f"\n`annotate --feature consensus` on the test lists: {run.seconds:.2f} s")
@@ -101,48 +108,70 @@ def _speech(bench: Bench) -> Iterator[tuple]:
     yield "`rerank train`", *error_rates(model.scores)
 
 
-def _language_model(bench: Bench) -> Iterator[tuple]:
+def _speeds(bench: Bench) -> Iterator[tuple]:
+    """Loading is not timed. Errors are against the baseline's float32."""
     import torch
-    from rerank.features.pretrained.language_model import LanguageModel
-    from rerank.features.pretrained.natural import natural
 
     from rerank.devices import device_for
+    from rerank.features.pretrained.column import PretrainedColumn
+    from rerank.features.pretrained.natural import natural
 
-    lists = rerank.read_lists(bench.deen / "test.best100.out.gz").select(np.arange(0, 2660, 133))
-    texts, exact = natural(lists.text.strings(), "en"), None
-    device = device_for(validated(rerank.Settings, {"device": bench.device}))
-    for dtype in (torch.float32, torch.bfloat16):
-        seconds, padded = min(
-            (_padded(texts, rows, dtype, device) for rows in _PADDED_ROWS), key=lambda own: own[0]
-        )
-        exact = padded if exact is None else exact
-        model = LanguageModel(_SMALL_MODEL, device)
-        if dtype == torch.bfloat16:
-            model.reduce_precision()
-        start = time.perf_counter()
-        error = np.abs(model.scores(texts) - exact).max()
-        own = time.perf_counter() - start
-        rates = (f"{len(texts) / taken:.0f}" for taken in (seconds, own))
-        yield str(dtype).removeprefix("torch."), *rates, f"{seconds / own:.1f}", f"{error:.1g}"
+    nbest, source = bench.deen / "test.best100.out.gz", bench.deen / "test.de"
+    lists = rerank.annotate(nbest, source=source, feature="length").select(np.arange(0, 2660, 133))
+    texts = natural(lists.text.strings(), "en")
+    sources = natural(lists.source().take(owners(lists.offsets)).strings(), "und")
+    for name in _TIMED:
+        recipe, exact = Recipe.parse(name), None
+        for precision in ("float32", "bfloat16"):
+            options = {"device": bench.device, "precision": precision, "quiet": True}
+            with TemporaryDirectory() as cache:
+                settings = validated(rerank.Settings, options | {"cache": cache})
+                column = PretrainedColumn(recipe, settings)
+                column(lists.take(np.arange(1)))  # Loads the model
+                seconds, scores = _timed(column, lists)
+            baseline = _padded(recipe, getattr(torch, precision), device_for(settings))
+            runs = (_timed(baseline, sources, texts, rows) for rows in _PADDED_ROWS)
+            slower, padded = min(runs, key=itemgetter(0))
+            exact = padded if exact is None else exact
+            rates = (f"{lists.rows / taken:.0f}" for taken in (slower, seconds))
+            error = np.abs(scores - exact).max()
+            yield f"`{recipe.kind}`", precision, *rates, f"{slower / seconds:.1f}", f"{error:.1g}"
 
 
-def _padded(texts: list[str], rows: int, dtype: Any, device: Any) -> tuple[float, np.ndarray]:
+def _timed(function: Callable[..., np.ndarray], *arguments: Any) -> tuple[float, np.ndarray]:
+    start, result = time.perf_counter(), function(*arguments)
+    return time.perf_counter() - start, result
+
+
+def _padded(recipe: Recipe, dtype: Any, device: Any) -> Callable[..., np.ndarray]:
     """The usual way: transformers on padded batches of rows of similar length."""
     import torch
-    from transformers import AutoModelForCausalLM, AutoTokenizer
+    from torch.nn.utils.rnn import pad_sequence
+    from transformers import AutoModelForCausalLM, AutoModelForSeq2SeqLM, AutoTokenizer
 
-    tokenizer = AutoTokenizer.from_pretrained(_SMALL_MODEL)
-    model = AutoModelForCausalLM.from_pretrained(_SMALL_MODEL, dtype=dtype).to(device)
-    start, end, scores = time.perf_counter(), tokenizer.eos_token_id, np.empty(len(texts))
-    sequences = [torch.tensor([end, *own, end]) for own in tokenizer(texts).input_ids]
-    order = np.argsort(list(map(len, sequences)))
-    with torch.inference_mode():
+    tokenizer = AutoTokenizer.from_pretrained(recipe.argument)
+    loader = AutoModelForCausalLM if recipe.kind == "lm" else AutoModelForSeq2SeqLM
+    model = loader.from_pretrained(recipe.argument, dtype=dtype).to(device)
+    end = [tokenizer.eos_token_id] * (recipe.kind == "lm")
+
+    def logits(sources: list[str], targets: Any) -> Any:
+        if recipe.kind == "lm":
+            inputs = torch.nn.functional.pad(targets[:, :-1], (1, 0), value=end[0])
+            return model(inputs.clamp(min=0), attention_mask=inputs >= 0, use_cache=False).logits
+        prompts = [f"{recipe.options['prompt']} {source}" for source in sources]
+        inputs = tokenizer(prompts, padding=True, return_tensors="pt").to(device)
+        shifted = model.prepare_decoder_input_ids_from_labels(targets)
+        return model(**inputs, decoder_input_ids=shifted, use_cache=False).logits
+
+    @torch.inference_mode()
+    def scores(sources: list[str], texts: list[str], rows: int) -> np.ndarray:
+        sequences = [torch.tensor(tokens + end) for tokens in tokenizer(texts).input_ids]
+        order, result = np.argsort(list(map(len, sequences))), np.empty(len(texts))
         for batch in np.split(order, range(rows, len(order), rows)):
-            tokens = torch.nn.utils.rnn.pad_sequence([sequences[i] for i in batch], True, -100)
-            inputs, targets = tokens[:, :-1].to(device), tokens[:, 1:].to(device)
-            logits = model(inputs.clamp(min=0), attention_mask=inputs >= 0, use_cache=False).logits
-            losses = torch.nn.functional.cross_entropy(
-                logits.flatten(0, 1), targets.flatten(), reduction="none"
-            )
-            scores[batch] = -losses.view_as(targets).double().sum(1).numpy(force=True)
-    return time.perf_counter() - start, scores
+            targets = pad_sequence([sequences[i] for i in batch], True, -100).to(device)
+            steps = logits([sources[i] for i in batch], targets).flatten(0, 1)
+            losses = torch.nn.functional.cross_entropy(steps, targets.flatten(), reduction="none")
+            result[batch] = -losses.view_as(targets).double().sum(1).numpy(force=True)
+        return result
+
+    return scores

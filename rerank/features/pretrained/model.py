@@ -110,7 +110,7 @@ class Pretrained(ABC, Generic[Encoded]):
     def require_room(self, texts: Sequence[str], lengths: np.ndarray) -> None:
         limit = getattr(self.config, "max_position_embeddings", None) or 0
         if 0 < limit < lengths.max():
-            text = quoted(texts[lengths.argmax() % len(texts)])
+            text = quoted(texts[int(lengths.argmax()) % len(texts)])
             raise RerankError(f"the model takes {limit} tokens, but {text} needs {lengths.max()}")
 
     def chat(self, *turns: str) -> str:
