@@ -18,7 +18,7 @@ from sacremoses import MosesDetokenizer
 import rerank
 from helpers import TEST
 from rerank.features.pretrained import column as column_module
-from rerank.features.pretrained import decoder, language_model, seq2seq
+from rerank.features.pretrained import decoder, estimate, language_model, seq2seq
 from rerank.features.pretrained.loading import load
 from rerank.features.pretrained.natural import natural
 from rerank.features.pretrained.torch_state import torch_defaults
@@ -352,13 +352,18 @@ def test_the_processes_of_a_job_share_the_lists(tiny, lists, tmp_path, scored, m
 
 def test_long_work_starts_with_an_estimate(tiny, lists, monkeypatch, capsys):
     minutes = SimpleNamespace(monotonic=count(0, 60).__next__)  # Each list takes one.
-    monkeypatch.setattr(column_module, "time", minutes)
+    monkeypatch.setattr(estimate, "time", minutes)
     column(f"lm:{tiny()}", as_lists([[letter] for letter in "abcdefg"]))
     assert re.findall(r": (\d+) rows will take about (\d+) min", capsys.readouterr().err) == [
         ("7", "7")
     ]
     column(f"lm:{tiny()}", lists, quiet=True)
     assert "will take" not in capsys.readouterr().err
+    streamed = estimate.Estimate()
+    minutes.monotonic = count(0, 6).__next__
+    for remark in (None, "each 100,000 rows will take about 10 min", None):
+        streamed.start(1000)
+        assert streamed.after(1000, 1.0) == remark
 
 
 def test_a_model_in_a_folder_goes_through_files_and_training(tiny, cli, write, tmp_path):

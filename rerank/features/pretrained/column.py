@@ -6,7 +6,6 @@ holds, or on how many threads or processes share the work.
 """
 
 import sys
-import time
 from collections.abc import Iterator
 from contextlib import closing, contextmanager
 from functools import cached_property
@@ -21,6 +20,7 @@ from rerank.devices import device_for, has_fast_bfloat16
 from rerank.errors import RerankError
 from rerank.features.pretrained.cache import Cache
 from rerank.features.pretrained.distinct import DistinctRows
+from rerank.features.pretrained.estimate import Estimate
 from rerank.features.pretrained.torch_state import torch_defaults
 from rerank.features.recipe import NEED_SOURCE, Recipe
 from rerank.hashing import number_keys
@@ -33,7 +33,6 @@ from rerank.team import Team
 
 _VERSION = 2  # Raise it when scores change, so that cached ones are not used.
 _ROWS_PER_SAVE = 2000
-_SAMPLE_SECONDS, _LONG_SECONDS = 5.0, 60.0  # Work is timed for the first, and long beyond the other
 
 
 class PretrainedColumn:
@@ -41,7 +40,7 @@ class PretrainedColumn:
         self.recipe, self.settings, self.device = recipe, settings, device_for(settings)
         automatic = settings.precision == "auto" and has_fast_bfloat16(self.device)
         self.reduced = automatic or settings.precision == "bfloat16"
-        self.scored = 0
+        self.scored, self.estimate = 0, Estimate()
         usual = "raw" if recipe.kind == "cross-encoder" else "natural"
         self.raw = recipe.options.get("text", usual) == "raw"
         if self.raw and recipe.kind == "cross-encoder" and "language" in recipe.options:
@@ -70,7 +69,8 @@ class PretrainedColumn:
         # A streamed file comes block by block, so the total grows.
         done, self.scored = self.scored, self.scored + sum(map(len, spans))
         counts = {"initial": done, "total": self.scored, "unit": " rows"}
-        started, estimated, saved, unsaved = time.monotonic(), self.settings.quiet, 0, 0
+        self.estimate.start(self.scored - done)
+        saved = unsaved = 0
 
         def scored(encoded: Any) -> np.ndarray:
             torch.set_num_threads(1)  # A list for each core is quicker than all cores on each.
@@ -94,11 +94,9 @@ class PretrainedColumn:
                     self._cache.put(rows.keys[some], scores[some])
                     saved, unsaved = count, 0
                 bar.update(len(span))
-                if not estimated and (taken := time.monotonic() - started) > _SAMPLE_SECONDS:
-                    estimated, seconds = True, taken * letters[-1] / letters[count - 1]
-                    if seconds > _LONG_SECONDS:
-                        work = f"{self.scored - done:,} rows will take about {seconds / 60:.0f} min"
-                        bar.write(f"{self.recipe}: {work}", sys.stderr)
+                remark = self.estimate.after(len(span), letters[count - 1] / letters[-1])
+                if remark and not self.settings.quiet:
+                    bar.write(f"{self.recipe}: {remark}", sys.stderr)
 
     def _sides(self, rows: DistinctRows, index: int) -> tuple[list[str], list[str]]:
         """What is given, and what is scored."""

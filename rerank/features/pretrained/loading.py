@@ -1,7 +1,10 @@
 """Which class scores a feature."""
 
+from collections.abc import Iterator
+from contextlib import contextmanager
+
 import torch
-from transformers import AutoConfig
+from transformers import AutoConfig, logging
 
 from rerank.features.pretrained.cross_encoder import CrossEncoder
 from rerank.features.pretrained.language_model import LanguageModel, PromptedLanguageModel
@@ -10,6 +13,21 @@ from rerank.features.pretrained.seq2seq import Seq2Seq
 from rerank.features.recipe import Recipe
 
 
+@contextmanager
+def _silently() -> Iterator[None]:
+    """transformers reports at length on what is either harmless or becomes an error of ours."""
+    verbosity, bars = logging.get_verbosity(), logging.is_progress_bar_enabled()
+    logging.set_verbosity_error()
+    logging.disable_progress_bar()
+    try:
+        yield
+    finally:
+        logging.set_verbosity(verbosity)
+        if bars:
+            logging.enable_progress_bar()
+
+
+@_silently()
 def load(recipe: Recipe, device: torch.device, reduced: bool) -> Pretrained:
     name, options = recipe.argument, recipe.options
     model: Pretrained

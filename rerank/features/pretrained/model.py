@@ -28,7 +28,6 @@ class Pretrained(ABC, Generic[Encoded]):
     loader: Any
 
     def __init__(self, name: str, options: Mapping[str, str]) -> None:
-        transformers.logging.disable_progress_bar()
         self.name, self.options = name, options
         self.device, self.reduced, self.pads = torch.device("cpu"), False, True
         self._unreduced: list[nn.Module] = []
