@@ -48,7 +48,7 @@ def speed(bench: Bench) -> None:
 
 
 def _ablation(bench: Bench) -> Iterator[tuple]:
-    ngrams, model = yaml.safe_load((_CONFIGS / "best-lm.yaml").read_text())["feature"]
+    ngrams, lm, forward = yaml.safe_load((_CONFIGS / "best-lm.yaml").read_text())["feature"]
     clusters, best = ("--clusters", "auto"), ("--config", _CONFIGS / "best.yaml")
     trials = {
         "The decoder's features": (),
@@ -58,11 +58,11 @@ def _ablation(bench: Bench) -> Iterator[tuple]:
         "With n-grams": ("--feature", ngrams),
         "With clusters": clusters,
         "`best.yaml`: n-grams and clusters": best,
-        "With GPT-2": ("--feature", model),
-        "With it and the MLP": ("--feature", model, "--scorer", "mlp"),
-        "With it and n-grams": ("--feature", ngrams, model),
-        "With it and clusters": ("--feature", model, *clusters),
-        "`best-lm.yaml`: all three": ("--config", _CONFIGS / "best-lm.yaml"),
+        "With GPT-2, exact": ("--feature", lm.partition(",")[0]),
+        "With GPT-2, merged": ("--feature", lm),
+        "With Flan-T5, merged": ("--feature", forward),
+        "With both": ("--feature", lm, forward),
+        "`best-lm.yaml`: both, and n-grams": ("--config", _CONFIGS / "best-lm.yaml"),
     }
     for name, flags in trials.items():
         yield name, *_trial(bench, flags, bench.runs[-1:])
@@ -100,7 +100,8 @@ def _speech(bench: Bench) -> Iterator[tuple]:
     pairs = zip(dev.keys().take(owners(dev.offsets)).strings(), dev.text.strings(), strict=True)
     counts = (jiwer.process_words(references[0][key], text) for key, text in pairs)
     errors = np.array([own.substitutions + own.deletions + own.insertions for own in counts])
-    grid = np.array(list(product([1], np.linspace(-2, 2, 41), np.linspace(0, 1, 21))))
+    models = [np.linspace(0, 1, 21)] * (dev.dense.shape[1] - 2)
+    grid = np.array(list(product([1], np.linspace(-2, 2, 41), *models)))
     best = min(grid, key=lambda weights: errors[argmax(dev.dense @ weights, dev.offsets)].sum())
     model = rerank.train(dev, folders[0] / "ref.gz", **options, quiet=True).model
     yield "First-best", *error_rates(lambda lists: np.zeros(lists.rows))
