@@ -1,17 +1,22 @@
 """How Numba compiles our kernels: without the GIL, and cached so that they load quickly."""
 
+import re
 from collections.abc import Callable
 from contextlib import suppress
 from functools import cache
+from hashlib import sha256
 from pathlib import Path
 from typing import Any, TypeVar
 
 import numba
 from numba.core.caching import FunctionCache
 from numba.core.runtime import rtsys
-from numba.extending import is_jitted
 
 Function = TypeVar("Function", bound=Callable[..., Any])
+
+
+_PACKAGE = Path(__file__).parent
+_IMPORT = re.compile(rb"\nfrom rerank\.([\w.]+) import")
 
 
 class _Cache(FunctionCache):
@@ -23,10 +28,26 @@ class _Cache(FunctionCache):
             return self._load_overload(sig, target_context)
 
     def _index_key(self, sig: Any, codegen: Any) -> Any:
-        # Numba watches only the kernel's own file, so it would miss a change to an imported helper.
-        helpers = filter(is_jitted, list(self._py_func.__globals__.values()))
-        files = sorted({helper.py_func.__code__.co_filename for helper in helpers})
-        return super()._index_key(sig, codegen), tuple(Path(f).stat().st_mtime for f in files)
+        # Numba watches only the kernel's own file, and would miss a change to what that imports.
+        return super()._index_key(sig, codegen), _digest(Path(self._py_func.__code__.co_filename))
+
+
+@cache
+def _source(file: Path) -> bytes:
+    return file.read_bytes() if file.is_file() else b""
+
+
+@cache
+def _digest(file: Path) -> str:
+    """Of a module, and of all in this package that it imports, however indirectly."""
+    files = [file]
+    for known in files:
+        for name in _IMPORT.findall(_source(known)):
+            path = _PACKAGE.joinpath(*name.decode().split("."))
+            path = path / "__init__.py" if path.is_dir() else path.with_suffix(".py")
+            if path not in files:
+                files.append(path)
+    return sha256(b"".join(map(_source, files))).hexdigest()
 
 
 def _compile(function: Function, **options: Any) -> Function:

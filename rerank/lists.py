@@ -1,7 +1,7 @@
 """`Lists`: the candidate rows of many inputs, held column by column."""
 
 import zlib
-from collections.abc import Collection, Iterable, Mapping, Sequence
+from collections.abc import Collection, Iterable, Mapping, Sequence, Sized
 from dataclasses import dataclass, field, replace
 from itertools import chain
 from typing import Any
@@ -40,7 +40,7 @@ class Lists:
     # If the reader was asked to keep it, each row's line: before its total, the total, and after.
     verbatim: tuple[Texts, ...] = ()
     inputs: Sentences = field(default_factory=Sentences)
-    # Numbers for each row: a "gain" or "rank" that came with it, and its "place" in the input.
+    # Numbers for each row: a "gain", "rank" or "total" that came with it; its "place" in the input.
     extras: Mapping[str, np.ndarray] = field(default_factory=dict)
     # Whether the format leaves out any feature that is zero, so that all read as sparse.
     absent_is_zero: bool = False
@@ -78,29 +78,37 @@ class Lists:
             sparse: for each input, a `{name: value}` for each candidate.
             gains: for each input, a gain or grade of relevance for each candidate.
         """
-        sizes = np.array([len(candidates) for candidates in texts], np.int64)
+        sizes = np.array(_sizes(texts, "texts"), np.int64)
         for what, given in (("features", features), ("sparse", sparse), ("gains", gains)):
-            if given is not None and [len(rows) for rows in given] != sizes.tolist():
+            if given is not None and _sizes(given, what) != sizes.tolist():
                 raise RerankError(f"{what} must have one row for each candidate of each input")
         ids = np.flatnonzero(sizes)
         try:
-            dense = np.concatenate([np.asarray(features[i], np.float64) for i in ids.tolist()])
+            dense = np.concatenate([_numbers(features[i]) for i in ids.tolist()])
             _, width = dense.shape
-        except ValueError:
+        except (ValueError, TypeError):
             raise RerankError("features must be [candidates, columns] numbers") from None
         if names is None:
             names = {UNLABELLED: width}
         layout = dict(names) if isinstance(names, Mapping) else dict.fromkeys(names, 1)
         if sum(layout.values()) != width:
             raise RerankError(f"{sum(layout.values())} distinct names for {width} columns")
-        entries = Sparse.empty(len(dense)) if sparse is None else Sparse.of(list(chain(*sparse)))
-        extras = {} if gains is None else {"gain": np.fromiter(chain.from_iterable(gains), float)}
+        try:
+            entries = Sparse.of(list(chain(*sparse))) if sparse else Sparse.empty(len(dense))
+            extras = {} if gains is None else {"gain": np.concatenate(list(map(_numbers, gains)))}
+            text = Texts.of(chain.from_iterable(texts))
+        except (ValueError, TypeError, AttributeError):
+            raise RerankError(
+                "texts must be strings, and sparse values and gains numbers"
+            ) from None
         if not all(
             (np.abs(x) <= MAX_MAGNITUDE).all() for x in (dense, entries.values, *extras.values())
         ):
             raise RerankError(f"features and gains must be finite, and within ±{MAX_MAGNITUDE:g}")
-        text, offsets = Texts.of(chain.from_iterable(texts)), offsets_of(sizes[ids])
-        return cls(ids, offsets, text, layout, np.ascontiguousarray(dense), entries, extras=extras)
+        offsets, inputs = offsets_of(sizes[ids]), Sentences(size=len(texts))
+        return cls(
+            ids, offsets, text, layout, np.ascontiguousarray(dense), entries, (), inputs, extras
+        )
 
     def __len__(self) -> int:
         return len(self.ids)
@@ -140,6 +148,10 @@ class Lists:
             order, ranks = np.argsort(self.row_ids, kind="stable"), np.empty(self.rows, np.int64)
             ranks[order] = positions(group_ids(self.row_ids[order])[1]) + 1
         return paste(self.keys().take(owners(self.offsets)), "-", numerals(ranks))
+
+    def in_input_order(self, values: np.ndarray) -> np.ndarray:
+        """A value for each row, in the order in which the rows were read."""
+        return values[np.argsort(self.extras["place"])] if "place" in self.extras else values
 
     def take(self, rows: np.ndarray) -> "Lists":
         """The given rows, which must keep each list's rows together."""
@@ -195,6 +207,22 @@ class Lists:
         return hashes
 
 
+def _sizes(lists: Any, what: str) -> list[int]:
+    if not all(isinstance(rows, Sized) and not isinstance(rows, str) for rows in lists):
+        raise RerankError(f"{what} must hold a list for each input")
+    return list(map(len, lists))
+
+
+def _numbers(values: Any) -> np.ndarray:
+    """Arrays, lists, and tensors of any precision or device, with or without gradients."""
+    if hasattr(values, "detach"):
+        return values.detach().cpu().double().numpy()
+    try:
+        return np.asarray(values, np.float64)
+    except (TypeError, RuntimeError):
+        return np.array(list(map(_numbers, values)))
+
+
 def label_spans(layout: Layout) -> dict[str, slice]:
     starts = offsets_of(list(layout.values())).tolist()
     return {label: slice(starts[i], starts[i + 1]) for i, label in enumerate(layout)}
@@ -245,15 +273,11 @@ def pool(parts: Sequence[Lists], hashes: Sequence[np.ndarray] | None = None) -> 
         first = first_equal(np.concatenate(hashes)[rows], group_ids(row_ids[rows])[1])
         rows = rows[first == np.arange(len(rows))]
     pooled = _gather(parts, rows, row_ids[rows])
-    if hashes is not None:
-        return pooled
-    places = np.concatenate(
-        [
-            first + part.extras.get("place", np.arange(part.rows))
-            for first, part in zip(offsets_of([part.rows for part in parts]), parts, strict=False)
-        ]
-    )
-    return replace(pooled, extras={**pooled.extras, "place": places[rows]})
+    if any("place" in part.extras for part in parts):
+        firsts = offsets_of([part.rows for part in parts])
+        places = (part.extras.get("place", np.arange(part.rows)) for part in parts)
+        rows = np.concatenate(list(map(np.add, firsts, places)))[rows]
+    return replace(pooled, extras={**pooled.extras, "place": rows})
 
 
 def concatenate(parts: Sequence[Lists]) -> Lists:

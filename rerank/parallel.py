@@ -5,7 +5,7 @@ from collections import deque
 from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import Future, ThreadPoolExecutor
 from contextlib import contextmanager
-from contextvars import ContextVar
+from contextvars import ContextVar, copy_context
 from typing import Any, TypeVar
 
 Item = TypeVar("Item")
@@ -37,10 +37,14 @@ def threaded_map(
         yield from map(function, items)
         return
     pending: deque[Future[Result]] = deque()
-    # The workers already fill the cores, so what they call runs on one thread.
-    with ThreadPoolExecutor(threads, initializer=_limit.set, initargs=(1,)) as pool:
+
+    def alone(item: Item) -> Result:
+        with limited_to(1):  # The workers already fill the cores.
+            return function(item)
+
+    with ThreadPoolExecutor(threads) as pool:
         for item in items:
-            pending.append(pool.submit(function, item))
+            pending.append(pool.submit(copy_context().run, alone, item))
             if len(pending) > 2 * threads:
                 yield pending.popleft().result()
         while pending:

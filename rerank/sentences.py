@@ -15,11 +15,13 @@ class Sentences:
     labels_file: str = "domains"
     source_file: str = "the source"
     keys: Sequence[str] | None = None  # Names of the inputs, in formats that have no numeric ids
+    references: Sequence[Sequence[str]] = ()  # Those that came with the lists
+    size: int | None = None  # How many inputs there are, if the lists say
 
     @property
     def count(self) -> int | None:
         column = self.labels if self.source is None else self.source
-        return None if column is None else len(column)
+        return self.size if column is None else len(column)
 
     def known_to(self, domains: Sequence[str]) -> "Sentences":
         """With empty labels in place of those that are not among `domains`."""
@@ -32,6 +34,5 @@ class Sentences:
         def taken(column: Sequence[str] | None) -> list[str] | None:
             return None if column is None else [column[i] for i in ids.tolist()]
 
-        return replace(
-            self, source=taken(self.source), labels=taken(self.labels), keys=taken(self.keys)
-        )
+        columns = {name: taken(getattr(self, name)) for name in ("source", "labels", "keys")}
+        return replace(self, **columns, references=(), size=None)  # type: ignore[arg-type]

@@ -3,6 +3,7 @@
 import os
 import re
 from collections.abc import Mapping
+from contextlib import suppress
 from typing import Annotated, Any, Literal, TypeVar
 
 import msgspec
@@ -51,6 +52,9 @@ Positive = Annotated[float, Meta(gt=0, le=1e100)]
 NonNegative = Annotated[float, Meta(ge=0, le=1e100)]
 
 
+_NUMBERS: dict[type, type] = {inspect.IntType: int, inspect.FloatType: float}
+
+
 def doc(description: str) -> Meta:
     return Meta(description=description)
 
@@ -78,8 +82,8 @@ class FeatureSettings(ReadSettings, kw_only=True, frozen=True):
     feature: Annotated[
         tuple[Feature, ...],
         doc(
-            "features to add: length, ratio, repeats, copied, rank, consensus, ngrams, lm:MODEL, "
-            "forward:MODEL, reverse:MODEL, python:FILE:NAME"
+            "features to add: length, ratio, repeats, copied, rank, total, consensus, ngrams, "
+            "lm:MODEL, forward:MODEL, reverse:MODEL, python:FILE:NAME"
         ),
     ] = ()
     cache: Annotated[Folder | None, doc("where to keep pretrained models' scores")] = None
@@ -91,13 +95,25 @@ class FeatureSettings(ReadSettings, kw_only=True, frozen=True):
 
 class MetricSettings(FeatureSettings, kw_only=True, frozen=True):
     metric: Annotated[
-        Annotated[str, Meta(extra_json_schema={"joined": True})],
-        doc("bleu, chrf, chrf++, ter, wer, cer, ndcg@K, gain, cost, retrieval@K, or a mix"),
-    ] = "bleu"
+        Annotated[str, Meta(extra_json_schema={"joined": True})] | None,
+        doc(
+            "bleu, chrf, chrf++, ter, wer, cer, ndcg@K, gain, cost, retrieval@K, or a mix; by "
+            "default the model's or the store's, or else bleu"
+        ),
+    ] = None
     run: Annotated[File | None, doc("retrieval: a TREC run with a query for each row")] = None
-    qrels: Annotated[File | None, doc("retrieval: TREC judgements for each input")] = None
-    tokenize: Annotated[str, doc("a sacreBLEU tokeniser, such as 13a, intl, char or zh")] = "none"
-    lowercase: Annotated[bool, doc("ignore case when scoring")] = False
+    qrels: Annotated[File | None, doc("ndcg, retrieval: TREC judgements for each input")] = None
+    ndcg_gain: Annotated[
+        Literal["linear", "exp"] | None,
+        doc("the grade, by default with qrels, or else 2^grade − 1"),
+    ] = None
+    tokenize: Annotated[
+        str | None,
+        doc("none, or a sacreBLEU tokeniser such as 13a or zh; BLEU takes 13a for raw text"),
+    ] = None
+    lowercase: Annotated[bool | None, doc("ignore case when scoring; only TER does by default")] = (
+        None
+    )
 
 
 class ApplySettings(FeatureSettings, kw_only=True, frozen=True):
@@ -154,6 +170,9 @@ class Settings(MetricSettings, kw_only=True, frozen=True):
     fit_length: Annotated[
         bool, doc("correct the output's length after methods that judge sentences one by one")
     ] = True
+    shrink: Annotated[
+        bool, doc("move from good start weights only as far as cross-validation supports")
+    ] = True
     polish: Annotated[bool, doc("finish with MERT's line search over the dense weights")] = False
 
     clusters: Annotated[
@@ -178,7 +197,7 @@ class Settings(MetricSettings, kw_only=True, frozen=True):
     cutoff: Annotated[Count, doc("ndcg: how many top rows count")] = 20
     derivations: Annotated[
         Literal["sum", "single"], doc("likelihood: the target is all rows of a text, or one")
-    ] = "sum"
+    ] = "single"
     spread: Annotated[Positive, doc("relative-margin: the bound B on the spread of scores")] = 1.0
     spread_rate: Annotated[Positive | None, doc("relative-margin: the cap D on that step")] = None
     restarts: Annotated[Whole, doc("mert: random starting points")] = 20
@@ -233,6 +252,8 @@ def bare_type(kind: Any) -> tuple[Any, dict[str, Any]]:
 def _plain(value: Any) -> Any:
     if isinstance(value, list | tuple):
         return [_plain(item) for item in value]
+    if hasattr(value, "item"):  # A NumPy number
+        return value.item()
     return os.fspath(value) if isinstance(value, os.PathLike) else value
 
 
@@ -245,6 +266,9 @@ def validated(kind: type[Options], values: Mapping[str, Any]) -> Options:
             raise RerankError(f"unknown option {key!r}; did you mean {nearest(str(key), types)!r}?")
         if isinstance(value, str) and bare_type(types[key])[1].get("several"):
             plain[key] = [value]
+        elif isinstance(value, str) and (read := _NUMBERS.get(type(bare_type(types[key])[0]))):
+            with suppress(ValueError):  # Python takes more spellings than JSON does, such as .2
+                plain[key] = read(value)
     try:
         return msgspec.convert(plain, kind, strict=False)
     except msgspec.ValidationError as error:

@@ -1,24 +1,28 @@
 """A column of strings, held as one buffer."""
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
+from itertools import pairwise, repeat
 
 import msgspec
 import numpy as np
 
 from rerank.compiled import kernel
+from rerank.errors import RerankError
 from rerank.hashing import hash_span
 from rerank.parallel import over_ranges
 from rerank.ragged import Selection, copy_runs, offsets_of
 
 NEWLINE = ord("\n")
+_INNER_NEWLINE = b"\xff"  # No UTF-8 text has this byte.
+_ERRORS = "surrogatepass"  # Half a surrogate pair, as cut-off model output has, stays as it is.
 
 
 @dataclass(frozen=True)
 class Texts:
-    """UTF-8 lines. Each ends with a newline, which stops a kernel's scan and is ready to print."""
+    """Any strings, as UTF-8. A newline follows each, which stops a kernel's scan."""
 
-    offsets: np.ndarray  # int64 [lines + 1]
+    offsets: np.ndarray  # int64 [texts + 1]
     data: np.ndarray  # uint8
 
     @classmethod
@@ -28,8 +32,12 @@ class Texts:
 
     @classmethod
     def of(cls, strings: Iterable[str]) -> "Texts":
-        """A line break inside a string becomes a space."""
-        return cls.from_lines("".join(s.replace("\n", " ") + "\n" for s in strings).encode())
+        strings = [*strings, ""]
+        texts = cls.from_lines("\n".join(strings).encode(errors=_ERRORS))
+        if len(texts) == len(strings) - 1:
+            return texts
+        lines = offsets_of(np.fromiter(map(str.count, strings[:-1], repeat("\n")), np.int64) + 1)
+        return cls(texts.offsets[lines], texts.data)
 
     @classmethod
     def from_spans(cls, source: np.ndarray, starts: np.ndarray, stops: np.ndarray) -> "Texts":
@@ -46,13 +54,34 @@ class Texts:
         return len(self.offsets) - 1
 
     def __getitem__(self, line: int) -> str:
-        return self.data[self.offsets[line] : self.offsets[line + 1] - 1].tobytes().decode()
+        return (
+            self.data[self.offsets[line] : self.offsets[line + 1] - 1]
+            .tobytes()
+            .decode(errors=_ERRORS)
+        )
 
     def take(self, lines: np.ndarray) -> "Texts":
         return Texts.gather([self], Selection([len(self)], lines))
 
     def strings(self) -> list[str]:
-        return self.data.tobytes().decode().split("\n")[:-1]
+        lines = self.data.tobytes().decode(errors=_ERRORS).split("\n")[:-1]
+        if len(lines) == len(self):
+            return lines
+        data = self.data.tobytes()
+        return [data[i : j - 1].decode(errors=_ERRORS) for i, j in pairwise(self.offsets.tolist())]
+
+    def has_line_breaks(self) -> bool:
+        return int(np.count_nonzero(self.data == NEWLINE)) > len(self)
+
+    def edited(self, edit: Callable[[bytes], bytes]) -> "Texts":
+        """Change all at once. `edit` sees a line for each text, with any inner newline hidden."""
+        if not self.has_line_breaks():
+            return Texts.from_lines(edit(self.data.tobytes()))
+        hidden = np.where(self.data == NEWLINE, np.uint8(_INNER_NEWLINE[0]), self.data)
+        hidden[self.offsets[1:] - 1] = NEWLINE
+        texts = Texts.from_lines(edit(hidden.tobytes()))
+        texts.data[texts.data == _INNER_NEWLINE[0]] = NEWLINE
+        return texts
 
     def hashes(self) -> np.ndarray:
         result = np.empty(len(self), np.int64)
@@ -65,7 +94,10 @@ class Texts:
 
 
 def json_values(values: list) -> Texts:
-    return Texts.from_lines(msgspec.json.Encoder().encode_lines(values))
+    try:
+        return Texts.from_lines(msgspec.json.Encoder().encode_lines(values))
+    except UnicodeEncodeError as error:
+        raise RerankError(f"JSON cannot hold {error.object[:60]!r}: {error.reason}") from None
 
 
 def numerals(numbers: np.ndarray) -> Texts:
@@ -92,7 +124,7 @@ def paste(*columns: Texts | str) -> Texts:
 def joined(pieces: Texts, offsets: np.ndarray) -> Texts:
     """One line for each run of pieces."""
     bounds = pieces.offsets[offsets] - offsets  # Once the pieces' newlines are gone
-    return Texts.from_spans(pieces.data[pieces.data != NEWLINE], bounds[:-1], bounds[1:])
+    return Texts.from_spans(np.delete(pieces.data, pieces.offsets[1:] - 1), bounds[:-1], bounds[1:])
 
 
 @kernel

@@ -6,9 +6,10 @@ from itertools import repeat
 
 import numpy as np
 
-from rerank.errors import RerankError
+from rerank.errors import RerankError, listed
 from rerank.lists import UNLABELLED, Layout, Lists, label_spans
 
+_FEW_WEIGHTS, _ENOUGH_LISTS = 100, 10
 _LARGEST_SINGLE = float(np.finfo(np.float32).max)
 
 
@@ -51,6 +52,26 @@ class Weights:
         }
         dense = {name: values for name, values in self.dense.items() if name not in moving}
         return Weights(dense, self.sparse | moving).named_for(lists.layout)
+
+    def require_fit(self, lists: Lists) -> None:
+        """Where an absent feature counts 0, renamed or lost ones would go unnoticed."""
+        if self.dense and not lists.absent_is_zero:
+            return
+        present = {*lists.layout, *lists.sparse.names}
+        if present.isdisjoint(self.names) and self.names != [UNLABELLED] and self.names:
+            raise RerankError(f"the lists have none of the model's features: {listed(self.names)}")
+        expected = [name for name, values in self.dense.items() if any(values)]
+        if len(self.sparse) < _FEW_WEIGHTS and not any("_" in name for name in self.dense):
+            expected += [name for name, weight in self.sparse.items() if weight]
+        missing = [name for name in expected if name not in present]
+        common = np.flatnonzero(lists.sparse.counts() > lists.rows / 2).tolist()
+        names = (lists.sparse.names[column] for column in common)
+        unknown = [name for name in names if name not in self.dense and name not in self.sparse]
+        # One sign alone may be chance: few lists, or a rare feature.
+        signs = bool(unknown), len(missing) > len(expected) / 2, len(lists) >= _ENOUGH_LISTS
+        if missing and sum(signs) > 1 and (unknown or not self.sparse.keys() & missing):
+            others = f"; only in the lists: {listed(unknown)}" * bool(unknown)
+            raise RerankError(f"the features differ; only in the model: {listed(missing)}{others}")
 
     def named_for(self, layout: Layout) -> "Weights":
         """Give a bare vector the labels of `layout`, and move its labels out of `sparse`."""

@@ -1,4 +1,5 @@
 import os
+import tracemalloc
 from pathlib import Path
 
 import pytest
@@ -58,3 +59,17 @@ def cli(capfd):
         return out
 
     return cli
+
+
+@pytest.fixture
+def peak_bytes():
+    def measure(function):
+        function()  # Imports and compilation do not count.
+        tracemalloc.start()
+        try:
+            function()
+            return tracemalloc.get_traced_memory()[1]
+        finally:
+            tracemalloc.stop()
+
+    return measure

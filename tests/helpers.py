@@ -30,6 +30,15 @@ def sacrebleu(hypotheses, *references, tokenize="none"):
     return BLEU(tokenize=tokenize, force=True).corpus_score(hypotheses, references).score
 
 
+def with_missing(references):
+    """As sacreBLEU takes them: None for a blank line beside another reference."""
+    inputs = [
+        [line if line.strip() or not "".join(lines).strip() else None for line in lines]
+        for lines in zip(*references, strict=True)
+    ]
+    return [list(stream) for stream in zip(*inputs, strict=True)]
+
+
 def corrupted(random, errors):
     """A reference of 14 words, and for each count in `errors` a copy with that many wrong."""
     words = [f"w{number}" for number in random.integers(1000, size=14)]

@@ -12,7 +12,7 @@ from rerank.texts import Texts, paste
 def test_inputs_without_candidates_are_absent():
     lists = Lists.from_candidates([["a", "b\nc"], [], ["d"]], [[[1], [2]], [], [[3]]], ["x"])
     assert lists.ids.tolist() == [0, 2]
-    assert lists.text.strings() == ["a", "b c", "d"]
+    assert lists.text.strings() == ["a", "b\nc", "d"]
 
 
 @pytest.mark.parametrize(

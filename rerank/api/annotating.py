@@ -5,6 +5,7 @@ from typing import IO, Any
 import numpy as np
 
 from rerank.api.inputs import Lines, ListsLike, as_sentences, read_annotated, with_annotator
+from rerank.api.options import require_used
 from rerank.api.streaming import write_blocks
 from rerank.errors import RerankError
 from rerank.features.annotator import Annotator
@@ -51,4 +52,5 @@ def _prepared(
     settings, annotator = with_annotator(FeatureSettings, settings, options)
     if not annotator:
         raise RerankError("annotate needs --feature")
+    require_used(settings, annotator)
     return settings, annotator

@@ -6,7 +6,16 @@ from typing import IO, Any
 
 import numpy as np
 
-from rerank.api.inputs import Lines, ListsLike, ModelLike, as_model, as_sentences, with_annotator
+from rerank.api.inputs import (
+    Lines,
+    ListsLike,
+    ModelLike,
+    as_model,
+    as_sentences,
+    as_trained,
+    with_annotator,
+)
+from rerank.api.options import refuse_unused, require_used
 from rerank.api.streaming import write_blocks
 from rerank.errors import RerankError, listed
 from rerank.formats.ranked import WRITERS, best_lines
@@ -49,17 +58,25 @@ def write_reranked(
     """Rerank block by block, in bounded memory. Nothing is written if the input has a fault."""
     settings, named = with_annotator(ApplySettings, settings, options)
     loaded = None if model is None else as_model(model)
+    settings, named = as_trained(settings, named, filter(None, [loaded]))
     annotator = named.for_weights(loaded.added) if loaded else named
     if not (loaded or named):
         raise RerankError("apply needs --model, or a --feature to rank by")
-    if unused := [own for label, own in named.recipes.items() if label not in annotator.recipes]:
+    if unused := [own for own in named.recipes.values() if own not in annotator.recipes.values()]:
         raise RerankError(f"the model has no weight for {listed(unused)}; train with the feature")
+
+    require_used(settings, annotator)
+    is_ranking = settings.output in ("nbest", "jsonl", "trec")
+    refuse_unused(
+        settings,
+        {"top": ("--output nbest, jsonl or trec", is_ranking), "gains": ("metrics", False)},
+    )
 
     def reranked(lists: Lists) -> np.ndarray:
         ranker = loaded or Model.of_features(lists, list(named.recipes))
         clean = replace(lists, text=without_markup(lists.text, settings.remove))
         # Corpus weights need the text as it was decoded.
-        scores = ranker.scores(lists if ranker.corpus else clean, settings.decode)
+        scores = ranker.row_scores(lists if ranker.corpus else clean, settings.decode)
         if settings.output == "best":
             return best_lines(clean, argmax(scores, lists.offsets))
         return WRITERS[settings.output](clean, scores, settings.top).data

@@ -31,11 +31,11 @@ def cross_validated(
         for fold in range(folds):
             model, held = fit(np.flatnonzero(numbers != fold)), np.flatnonzero(numbers == fold)
             inputs = lists.inputs.known_to(model.domains.names)
-            scores[members(lists.offsets, held)] = model.scores(
+            scores[members(lists.offsets, held)] = model.row_scores(
                 replace(lists.select(held), inputs=inputs)
             )
             bar.update()
-    systems = {"start": start.scores(lists.without_labels()), "trained": scores}
+    systems = {"start": start.row_scores(lists.without_labels()), "trained": scores}
     return Evaluation.of(judged, systems, samples=_SAMPLES, seed=settings.seed)
 
 

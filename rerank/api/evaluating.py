@@ -15,24 +15,26 @@ from rerank.api.inputs import (
     ReferencesLike,
     as_model,
     as_sentences,
+    as_trained,
     judge,
     name_of,
     read_annotated,
+    store_among,
     with_annotator,
 )
+from rerank.api.options import require_used
 from rerank.errors import RerankError, listed
-from rerank.evaluation.scores import ORACLE, Evaluation
+from rerank.evaluation.scores import FIRST_BEST, ORACLE, Evaluation
 from rerank.features.annotator import Annotator
-from rerank.metrics import metric_of
+from rerank.metrics import Metric, metric_of
 from rerank.metrics.judged import Judged
 from rerank.metrics.mismatch import reference_mismatch
 from rerank.parallel import limited_to
 from rerank.scorers.model import Model
 from rerank.settings import EvaluateSettings
+from rerank.stores.store import Store
 
 log = logging.getLogger("rerank")
-
-FIRST_BEST = "first-best"
 
 
 def evaluate(
@@ -59,8 +61,9 @@ def evaluate(
         )
     with limited_to(settings.threads):
         judged = read_for(named.values(), nbest, references, source, domains, annotator, settings)
+        needed = annotator.for_weights(n for model in named.values() for n in model.added).recipes
         for label, recipe in annotator.recipes.items():
-            if not any(label in model.added for model in named.values()):
+            if recipe not in needed.values():
                 named[str(recipe)] = Model.of_features(judged[0].lists, [label])
         return compare(judged, named, settings)
 
@@ -77,20 +80,41 @@ def read_for(
     """The lists as these models need them, judged by each metric."""
     # Equal rows may be different derivations, whose probabilities add.
     distinct, verbatim = settings.decode == "max-derivation", any(model.corpus for model in models)
+    settings, annotator = as_trained(settings, annotator, models)
     annotator = annotator.including(label for model in models for label in model.added)
+    store = Store.open(folder) if (folder := store_among(nbest)) else None
+    metrics = _metrics(settings, models, store)
+    require_used(settings, annotator, *metrics)
     inputs = as_sentences(source, domains)
     lists = read_annotated(nbest, inputs, annotator, settings, distinct=distinct, verbatim=verbatim)
-    metrics = [
-        metric_of(structs.replace(settings, metric=name)) for name in settings.metric.split(",")
-    ]
+    if store and not references:
+        known = replace(store.whole(), lists=lists)
+        return [
+            known
+            if metric.signature(len(known.references)) == known.signature
+            else Judged.of(lists, known.references, metric)
+            for metric in metrics
+        ]
     # References may be a pipe, so the first metric that needs them reads them for all.
-    first = judge(lists, references, max(metrics, key=lambda metric: metric.needs_references))
+    leading = max(metrics, key=lambda metric: metric.needs_references)
+    first = judge(lists, references, leading)
     if cause := reference_mismatch(first):
         log.warning("%s", cause)
     return [
-        first if metric is first.metric else Judged.of(lists, first.references, metric)
+        first if metric is leading else Judged.of(lists, first.references, metric)
         for metric in metrics
     ]
+
+
+def _metrics(
+    settings: EvaluateSettings, models: Collection[Model], store: Store | None
+) -> list[Metric]:
+    """What the settings leave open is as the models were judged, or else as the store was."""
+    signatures = [model.about["metric"] for model in models if "metric" in model.about]
+    signatures = signatures or [store.manifest.metric if store else ""]
+    names = settings.metric.split(",") if settings.metric else [None]
+    each = (metric_of(structs.replace(settings, metric=n), s) for n in names for s in signatures)
+    return list(dict.fromkeys(each))
 
 
 def compare(
@@ -100,7 +124,7 @@ def compare(
     scores = {FIRST_BEST: np.zeros(lists.rows)}
     for name, model in models.items():
         # To a model without domains, labels only split the results.
-        scores[name] = model.scores(
+        scores[name] = model.row_scores(
             lists if model.domains.weights else lists.without_labels(), settings.decode
         )
     if settings.baseline not in scores:

@@ -6,12 +6,20 @@ from pathlib import Path
 
 from rerank.api.inputs import ModelLike, as_model
 from rerank.errors import RerankError, listed
-from rerank.formats.files import FilePath, write_all, write_text
 from rerank.formats.moses_ini import MosesIni
 from rerank.formats.other_weights import format_cdec, format_joshua, format_json, format_marian
+from rerank.formats.outputs import (
+    FilePath,
+    is_same,
+    is_stream,
+    protecting_inputs,
+    require_replaceable,
+    write_all,
+)
+from rerank.formats.runs import is_ours
 from rerank.formats.weights_file import format_vector, format_weights
 from rerank.scorers.model import Model
-from rerank.scorers.to_moses import domain_inis, moses_ini
+from rerank.scorers.to_moses import DOMAIN_MARK, domain_inis, moses_ini
 from rerank.settings import ExportFormat
 
 log = logging.getLogger("rerank")
@@ -50,6 +58,7 @@ def distil(model: ModelLike) -> Distilled:
     return Distilled(Model(model.distilled), **model.about["distilled"])
 
 
+@protecting_inputs()
 def export(
     model: ModelLike,
     *,
@@ -70,25 +79,38 @@ def export(
             `out`, or else in the model's folder.
         domain: export only this domain's weights; "" for the global ones.
     """
-    loaded = as_model(model) if domain is None else as_model(model).of_domain(domain)
+    loaded = as_model(model)
+    if loaded.plain:
+        log.warning("the model relies on the decoder's own order; these are the best weights alone")
+    loaded = loaded.plain or loaded
+    loaded = loaded if domain is None else loaded.of_domain(domain)
     format = format or ("moses" if template else "weights")
     _require_exportable(loaded, format, template is not None)
+    if weight_file and (format != "moses" or not loaded.weights.sparse):
+        raise RerankError("--weight-file is for the sparse weights of one moses.ini")
     _report_rounding(loaded)
+    files: dict[Path, str] = {}
     if template is None:
         text = _WRITERS[format](loaded.weights.normalised())
     elif format == "moses-domains":
-        if out is None:
+        if out is None or str(out) == "-":
             raise RerankError("the moses-domains format needs --out FOLDER")
         files = domain_inis(loaded, MosesIni.read(template), Path(out))
+        inis = [path for path in files if path.suffix == ".ini"]
+        ours = [path for path in inis if is_ours(path, DOMAIN_MARK)]
+        require_replaceable(Path(out), (path.name for path in inis), ours)
         write_all(files)
         return "".join(f"{path}\n" for path in files)
     else:
-        is_folder = isinstance(model, str | Path) and Path(model).is_dir()
-        folder = Path(out).parent if out else Path(str(model)) if is_folder else Path()
+        folder = Path()
+        if out and not is_stream(out):
+            folder = Path(out).parent
+        elif isinstance(model, str | Path) and Path(model).is_dir():
+            folder = Path(model)
         text, files = moses_ini(loaded, MosesIni.read(template), folder, weight_file)
-        write_all(files)
-    if out is not None:
-        write_text(out, text)
+        if weight_file and any(is_same(weight_file, path) for path in (template, out) if path):
+            raise RerankError(f"{weight_file} cannot hold both the sparse weights and an ini")
+    write_all(files | ({Path(out): text} if out else {}), may_replace=template)
     return text
 
 

@@ -2,17 +2,21 @@
 
 import logging
 import os
-from collections.abc import Mapping, Sequence
+import re
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import replace
 from typing import Any, TypeVar
 
+import msgspec
 import numpy as np
+from msgspec import structs
 
-from rerank.errors import RerankError, listed
+from rerank.errors import RerankError, at_line, listed
 from rerank.features.annotator import Annotator
 from rerank.formats import reading
-from rerank.formats.files import FilePath, display_name, read_lines
+from rerank.formats.files import display_name, read_lines
 from rerank.formats.keyed import in_order_of
+from rerank.formats.outputs import FilePath
 from rerank.lists import Lists
 from rerank.metrics import Metric
 from rerank.metrics.judged import Judged
@@ -26,7 +30,7 @@ from rerank.weights import Weights
 log = logging.getLogger("rerank")
 
 ListsLike = Lists | FilePath | Sequence[FilePath]
-# One reference for each input: a file, or its lines. A bare list of strings means file names.
+# One reference for each input: a file, or its lines. Several references are a list of those.
 Lines = FilePath | Sequence[str]
 ReferencesLike = FilePath | Sequence[Lines]
 ModelLike = Model | Weights | Mapping[str, float | Sequence[float]] | FilePath
@@ -105,7 +109,10 @@ def as_model(model: ModelLike) -> Model:
 def as_settings(
     kind: type[Options], settings: Options | None, overrides: Mapping[str, Any]
 ) -> Options:
-    given = {name: getattr(settings, name) for name in kind.__struct_fields__} if settings else {}
+    names = set(kind.__struct_fields__) & set(settings.__struct_fields__ if settings else ())
+    if not isinstance(settings, kind):  # Another verb's files and features describe other lists.
+        names -= {"scores", "gains", "groups", "qrels", "run"}
+    given = {name: getattr(settings, name) for name in names}
     return validated(kind, {**given, **overrides})
 
 
@@ -118,6 +125,19 @@ def with_annotator(
     names = [feature for feature in features if not callable(feature)]
     settings = as_settings(kind, settings, {**overrides, "feature": names})
     return settings, Annotator.of(settings, list(filter(callable, features)))
+
+
+def as_trained(
+    settings: Annotating, annotator: Annotator, models: Iterable[Model]
+) -> tuple[Annotating, Annotator]:
+    """Unless the settings say otherwise, text is read as the models' was."""
+    removals = {frozenset(model.remove) for model in models if model.about}
+    if settings.remove or not removals:
+        return settings, annotator
+    if len(removals) > 1:
+        raise RerankError("the models were trained with different markup; choose with --remove")
+    settings = structs.replace(settings, remove=tuple(sorted(removals.pop())))
+    return settings, replace(annotator, settings=settings)
 
 
 def as_lines(lines: Lines) -> list[str]:
@@ -150,9 +170,16 @@ def with_sentences(lists: Lists, inputs: Sentences, *, whole: bool = True) -> Li
         source = inputs.source and in_order_of(keys, inputs.source, inputs.source_file)
         labels = inputs.labels and in_order_of(keys, inputs.labels, inputs.labels_file)
         return replace(lists, inputs=replace(inputs, source=source, labels=labels, keys=keys))
+    inputs = replace(inputs, references=lists.inputs.references, size=lists.inputs.size)
     if whole or lists.ids[-1] >= (inputs.count or 0):
-        require_lines(int(lists.ids[-1]), inputs)
-    return lists if inputs.count is None else replace(lists, inputs=inputs)
+        require_lines(last_id(lists), inputs)
+    return (
+        lists if inputs.source is None and inputs.labels is None else replace(lists, inputs=inputs)
+    )
+
+
+def last_id(lists: Lists) -> int:
+    return (lists.inputs.size or int(lists.ids[-1]) + 1) - 1
 
 
 def require_lines(last: int, inputs: Sentences) -> None:
@@ -166,12 +193,31 @@ class NamedLines(list[str]):
 
     def __init__(self, lines: Lines, fallback: str) -> None:
         super().__init__(as_lines(lines))
-        self.name = name_of(lines, fallback)
+        self.name, self.is_file = name_of(lines, fallback), isinstance(lines, str | os.PathLike)
 
 
 def read_references(references: ReferencesLike) -> list[NamedLines]:
-    sources = enumerate(several(references, "reference"), start=1)
-    return [NamedLines(source, f"reference {number}") for number, source in sources]
+    given = several(references, "reference")
+    are_strings = not isinstance(references, str) and all(isinstance(own, str) for own in given)
+    if are_strings and not all(os.path.exists(own) or own == "-" for own in given):  # noqa: PTH110
+        return [NamedLines(given, "the list of references, which are not all names of files,")]
+    return [_spoken(NamedLines(own, f"reference {n}")) for n, own in enumerate(given, start=1)]
+
+
+def _spoken(lines: NamedLines) -> NamedLines:
+    """A manifest, as NeMo's, has a JSON object on each line, with the reference as its `text`."""
+    if lines.is_file and lines and re.fullmatch(r'\s*\{\s*".*\}\s*', lines[0]):
+        for index, line in enumerate(lines):
+            try:
+                lines[index] = line.strip() and msgspec.json.decode(line, type=_Manifest).text
+            except msgspec.DecodeError as error:
+                cause = f"these references are JSON, so each needs a text ({error})"
+                raise at_line(lines.name, index + 1, cause) from None
+    return lines
+
+
+class _Manifest(msgspec.Struct):
+    text: str
 
 
 def name_of(lines: object, fallback: str) -> str:
@@ -189,6 +235,9 @@ def as_references(
     lines = [as_aligned_lines(source, inputs) for source in sources]
     if keys is not None:
         lines = [in_order_of(keys, own, name) for name, own in zip(names, lines, strict=True)]
+        if (others := len(lines[0]) - len(keys)) > max(1, _MOST_UNANSWERED * len(lines[0])):
+            log.warning("%d keys of %s have no list, and are left out", others, names[0])
+            lines = [own[: len(keys)] for own in lines]
     for name, own in zip(names, lines, strict=True):
         if len(own) != len(lines[0]):
             raise RerankError(f"{name} has {len(own)} lines, but {names[0]} has {len(lines[0])}")
@@ -197,6 +246,9 @@ def as_references(
 
 def judge(lists: Lists, references: ReferencesLike | None, metric: Metric) -> Judged:
     """Score every row, once it is clear that the references belong to the lists."""
+    if not references and metric.needs_references and lists.inputs.references:
+        texts = list(map(Texts.of, lists.inputs.references))
+        return Judged.of(lists, texts, metric)
     if metric.needs_references != bool(references):
         cause = "needs references (--ref)" if metric.needs_references else "takes no references"
         hint = "; for the rows' own gains, choose --metric gain or ndcg@K"
@@ -205,19 +257,22 @@ def judge(lists: Lists, references: ReferencesLike | None, metric: Metric) -> Ju
         )
     if not references:
         return Judged.of(lists, [], metric)
-    return Judged.of(lists, references_for(lists.ids, references, lists.inputs.keys), metric)
+    return Judged.of(
+        lists, references_for(lists.ids, references, lists.inputs.keys, last_id(lists)), metric
+    )
 
 
 def references_for(
-    ids: np.ndarray, references: ReferencesLike, keys: Sequence[str] | None = None
+    ids: np.ndarray, references: ReferencesLike, keys: Sequence[str] | None = None, last: int = 0
 ) -> list[Texts]:
-    texts, name = as_references(references, ids[-1] + 1, keys)
+    last = max(last, int(ids[-1]))
+    texts, name = as_references(references, last + 1, keys)
     count = len(texts[0])
-    check_count(int(ids[-1]), count, name)
+    check_count(last, count, name)
     if count > len(ids):
         missing = np.setdiff1d(np.arange(count), ids)
-        message = "%d of %d inputs have no list, and count as empty output: ids %s"
-        log.warning(message, len(missing), count, listed(missing))
+        message = "%d of %d inputs have no list%s"
+        log.warning(message, len(missing), count, "" if keys else f": ids {listed(missing)}")
     return texts
 
 

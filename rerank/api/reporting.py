@@ -16,15 +16,18 @@ from rerank.api.inputs import (
     name_of,
     with_annotator,
 )
-from rerank.api.result import HISTORY_FILE, TrainResult
+from rerank.api.result import TrainResult
 from rerank.errors import RerankError
 from rerank.evaluation.analysis import Analysis
 from rerank.evaluation.report import render
-from rerank.formats.files import FilePath, read_text, write_text
+from rerank.formats.files import read_text
+from rerank.formats.outputs import FilePath, protecting_inputs, write_text
+from rerank.formats.runs import HISTORY_FILE
 from rerank.parallel import limited_to
 from rerank.settings import EvaluateSettings
 
 
+@protecting_inputs()
 def report(
     run: TrainResult | ModelLike,
     nbest: ListsLike,

@@ -1,24 +1,21 @@
 """What `train` returns, and the folder that it saves."""
 
-from collections.abc import Sequence
 from dataclasses import dataclass
-from pathlib import Path
 from typing import Any
 
 import msgspec
 import yaml
 
-from rerank.errors import RerankError
 from rerank.evaluation.scores import Evaluation
 from rerank.evaluation.tables import table
-from rerank.formats.files import FilePath, write_text
+from rerank.formats.outputs import FilePath, claimed, updating, write_text
+from rerank.formats.runs import CONFIG_FILE, CONFIG_MARK, HISTORY_FILE, MODEL_FILE, run_files
 from rerank.lists import column_names
 from rerank.scorers.model import Model
-from rerank.scorers.model_file import MODEL_FILE
 from rerank.settings import Settings
 from rerank.weights import Weights
 
-CONFIG_FILE, HISTORY_FILE = "config.yaml", "history.jsonl"
+RUN_FILES = MODEL_FILE, CONFIG_FILE, HISTORY_FILE
 _MOST_WEIGHTS_SHOWN = 30
 _MOST_DOMAINS_SHOWN = 6
 
@@ -41,16 +38,15 @@ class TrainResult:
 
     def save(self, directory: FilePath, *, overwrite: bool = False) -> None:
         """Write the model, the resolved config and the history."""
-        require_free(directory, overwrite)
-        config = yaml.safe_dump(
-            msgspec.to_builtins(self.settings), sort_keys=False, allow_unicode=True
-        )
-        write_text(Path(directory, CONFIG_FILE), config)
-        write_text(
-            Path(directory, HISTORY_FILE),
-            msgspec.json.Encoder().encode_lines(self.history).decode(),
-        )
-        self.model.save(directory)  # Last, so that a folder with a model is complete.
+        config = msgspec.to_builtins(self.settings)
+        with claimed(directory) as folder:
+            ours = run_files(folder, RUN_FILES, overwrite)
+            with updating(folder, ours, last=MODEL_FILE) as draft:
+                text = yaml.safe_dump(config, sort_keys=False, allow_unicode=True)
+                write_text(draft / CONFIG_FILE, CONFIG_MARK + text)
+                history = msgspec.json.Encoder().encode_lines(self.history)
+                write_text(draft / HISTORY_FILE, history.decode())
+                self.model.save(draft)
 
     def __repr__(self) -> str:
         estimate = [f"Cross-validated:\n{self.estimate}"] if self.estimate else []
@@ -86,17 +82,3 @@ class TrainResult:
             nonzero = sum(map(bool, sparse.values()))
             lines.append(f"{nonzero:,} of {len(sparse):,} sparse weights are not zero")
         return "\n".join(lines)
-
-
-def require_free(
-    directory: FilePath,
-    overwrite: bool,
-    names: Sequence[str] = (MODEL_FILE, CONFIG_FILE, HISTORY_FILE),
-) -> None:
-    if Path(directory).exists() and not Path(directory).is_dir():
-        raise RerankError(f"{directory} is not a folder")
-    for name in names:
-        if not overwrite and Path(directory, name).exists():
-            raise RerankError(
-                f"{directory} already holds {name}; choose another folder, or --overwrite"
-            )

@@ -8,7 +8,8 @@ import numpy as np
 from rerank.api.inputs import Lines, ModelLike, as_lines, as_model, as_sentences, name_of
 from rerank.errors import RerankError, at_line, quoted
 from rerank.formats.domain_files import safe_ids, tagged
-from rerank.formats.files import FilePath, read_lines, write_lines
+from rerank.formats.files import read_lines
+from rerank.formats.outputs import FilePath, updating, write_lines
 
 ORDER_FILE = "order"
 
@@ -32,17 +33,16 @@ def split(
 ) -> list[str]:
     """Write each domain's sentences to `out/ID.in`, for `ID.ini`. Returns the ids used."""
     lines, ids = _with_ids(model, source, domains)
-    if stale := sorted(Path(out).glob("*.out")) + sorted(Path(out).glob(ORDER_FILE)):
+    if stale := [path for name in (ORDER_FILE, "*.out") for path in Path(out).glob(name)]:
         raise RerankError(
             f"{stale[0]} is from an earlier split; remove those files, or use another folder"
         )
     used = list(dict.fromkeys(ids))
-    for name in used:
-        write_lines(
-            Path(out, f"{name}.in"),
-            [line for line, own in zip(lines, ids, strict=True) if own == name],
-        )
-    write_lines(Path(out, ORDER_FILE), ids)
+    with updating(out, [], last=ORDER_FILE) as draft:
+        for name in used:
+            own = [line for line, id_ in zip(lines, ids, strict=True) if id_ == name]
+            write_lines(draft / f"{name}.in", own)
+        write_lines(draft / ORDER_FILE, ids)
     return used
 
 

@@ -23,21 +23,23 @@ from rerank.api.inputs import (
 from rerank.api.storing import Conversion
 from rerank.errors import RerankError, listed
 from rerank.features.annotator import Annotator
-from rerank.features.recipe import added_labels
+from rerank.features.recipe import NEED_SOURCE, added_labels, recipe_of
 from rerank.formats.arrays import bytes_of
 from rerank.formats.files import uncompressed_name
 from rerank.lists import Lists
-from rerank.metrics import metric_of
+from rerank.metrics import Metric
 from rerank.metrics.judged import Judged
 from rerank.parts import Parts
 from rerank.sentences import Sentences
 from rerank.settings import Settings
+from rerank.stores.sources import digest
 from rerank.stores.store import Store, outdated
 from rerank.team import Team, neighbours
 
 BATCH_METHODS = ("expected-gain", "likelihood", "pro")
 _LARGE_BYTES = 1e9  # Of text. Larger lists go through a temporary store.
 _COMPRESSION = 7
+_USUAL_MEMORY = 4e9
 
 
 def need_for_all_lists(settings: Settings, by_domain: bool) -> str | None:
@@ -59,6 +61,7 @@ def training_lists(
     annotator: Annotator,
     settings: Settings,
     team: Team,
+    metric: Metric,
     *,
     whole: bool,
     verbatim: bool,
@@ -68,8 +71,8 @@ def training_lists(
     if folder := store_among(nbest):
         if verbatim or settings.scores or settings.gains:
             raise RerankError("a store cannot be joined by scores, gains or counts")
-        store = Store.open(folder, metric_of(settings))
-        _require_fit(store, references, annotator)
+        store = Store.open(folder, settings)
+        _require_fit(store, references, inputs, annotator, settings)
         if whole:
             judged = store.whole()
             yield Parts.whole(replace(judged, lists=with_sentences(judged.lists, inputs)))
@@ -77,19 +80,38 @@ def training_lists(
             yield store.parts(team, _memory(settings))
     elif whole or (team.size == 1 and not _is_large(nbest, paths, settings)):
         lists = read_annotated(nbest, inputs, annotator, settings, verbatim=verbatim)
-        yield Parts.whole(judge(lists, references, metric_of(settings)))
+        yield Parts.whole(judge(lists, references, metric))
     else:
         if team.size > 1 and not all(Path(path).is_file() for path in paths):
             raise RerankError("every process reads the lists, so they must be files that exist")
         with TemporaryDirectory(prefix="rerank-") as scratch:
             folder = Path(scratch, "store")
-            Conversion(nbest, references, inputs, annotator, settings).write(folder, [], team)
-            store = Store.open(folder, metric_of(settings))
+            Conversion(nbest, references, inputs, annotator, settings, metric).write(
+                folder, [], team
+            )
+            store = Store.open(folder)
             yield store.parts(team, _memory(settings), divided=True)
 
 
-def _require_fit(store: Store, references: ReferencesLike | None, annotator: Annotator) -> None:
+def _require_fit(
+    store: Store,
+    references: ReferencesLike | None,
+    inputs: Sentences,
+    annotator: Annotator,
+    settings: Settings,
+) -> None:
     manifest = store.manifest
+    if settings.format or settings.candidates or settings.groups:
+        raise RerankError("a store has been read already, so it takes no format or sizes of lists")
+    files = [settings.run, settings.qrels, *annotator.files]
+    if inputs.source is not None and Path(inputs.source_file).is_file():
+        added = added_labels([*manifest.layout, *manifest.names])
+        files += [inputs.source_file] * any(recipe_of(own).kind in NEED_SOURCE for own in added)
+    for path in filter(None, files):
+        if not Path(path).is_file() or digest(Path(path)) not in {
+            s.sha256 for s in manifest.sources
+        }:
+            raise outdated(store.folder, f"it was not made from {path}")
     if missing := annotator.recipes.keys() - added_labels([*manifest.layout, *manifest.names]):
         raise outdated(store.folder, f"it lacks {listed(sorted(missing))}")
     if references:
@@ -116,6 +138,8 @@ def _is_large(nbest: ListsLike, paths: list, settings: Settings) -> bool:
 def _host_memory(settings: Settings) -> float:
     if settings.memory is not None:
         return settings.memory * 1e9
+    if not hasattr(os, "sysconf"):  # Windows
+        return _USUAL_MEMORY
     return os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE") / 2 / neighbours()
 
 

@@ -5,7 +5,6 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 from pathlib import Path
 from shutil import rmtree
-from tempfile import TemporaryDirectory
 from typing import Any
 
 import numpy as np
@@ -26,27 +25,29 @@ from rerank.api.inputs import (
     with_annotator,
     with_sentences,
 )
+from rerank.api.options import require_used
 from rerank.errors import RerankError
 from rerank.features.annotator import Annotator
-from rerank.formats.files import FilePath
 from rerank.formats.merging import OutOfOrder, merged_blocks
+from rerank.formats.outputs import LOCK_FILE, FilePath, claimed, protecting_inputs, updating
 from rerank.formats.reading import are_streamed
 from rerank.formats.svmlight import sizes_file
 from rerank.lists import Lists, pool
-from rerank.metrics import TextMetric, metric_of
+from rerank.metrics import Metric, TextMetric, metric_of
 from rerank.metrics.judged import Judged
 from rerank.parallel import limited_to, thread_count, threaded_map
 from rerank.sentences import Sentences
 from rerank.settings import MetricSettings, split_name
 from rerank.stores import writing
 from rerank.stores.sources import Source
-from rerank.stores.store import Store, is_store
+from rerank.stores.store import MANIFEST_FILE, Store, store_files
 from rerank.team import Team
 from rerank.texts import Texts
 
 _MOST_WORKERS = 4  # Each holds a few shards.
 
 
+@protecting_inputs()
 def store(
     nbest: ListsLike,
     references: ReferencesLike | None = None,
@@ -62,25 +63,20 @@ def store(
     `options` are fields of `MetricSettings`.
     """
     settings, annotator = with_annotator(MetricSettings, settings, options)
-    folder = Path(out).resolve()
-    if folder.exists() and not is_store(folder) and (folder.is_file() or any(folder.iterdir())):
-        raise RerankError(f"{out} holds something other than a store; choose another folder")
-    if is_store(folder) and not overwrite:
-        raise RerankError(f"{out} already holds a store; choose another folder, or --overwrite")
-    sources = list(map(Source.of, _files(nbest, references, source, annotator, settings)))
-    folder.parent.mkdir(parents=True, exist_ok=True)
-    # The store appears whole or not at all.
-    with limited_to(settings.threads), TemporaryDirectory(".tmp", ".", folder.parent) as scratch:
-        draft = Path(scratch, "new")
-        Conversion(nbest, references, as_sentences(source, None), annotator, settings).write(
-            draft, sources, Team()
-        )
-        folder.mkdir(exist_ok=True)
-        for old in writing.entries(folder):
-            old.rename(Path(scratch, old.name))
-        for new in reversed(writing.entries(draft)):
-            new.rename(folder / new.name)
-    return Store.open(out, metric_of(settings))
+    require_used(settings, annotator)
+    with limited_to(settings.threads), claimed(out) as folder:
+        ours = store_files(folder)
+        if not ours and any(path.name != LOCK_FILE for path in folder.iterdir()):
+            raise RerankError(f"{out} holds something other than a store; choose another folder")
+        if ours and not overwrite:
+            raise RerankError(f"{out} already holds a store; choose another folder, or --overwrite")
+        sources = list(map(Source.of, _files(nbest, references, source, annotator, settings)))
+        inputs = as_sentences(source, None)
+        with updating(folder, ours, last=MANIFEST_FILE) as draft:
+            Conversion(nbest, references, inputs, annotator, settings, metric_of(settings)).write(
+                draft, sources, Team()
+            )
+    return Store.open(out)
 
 
 @dataclass(frozen=True)
@@ -90,10 +86,11 @@ class Conversion:
     inputs: Sentences
     annotator: Annotator
     settings: MetricSettings
+    metric: Metric
 
     def write(self, folder: Path, sources: list[Source], team: Team) -> None:
         """Keep only this process's share of each shard."""
-        metric = metric_of(self.settings)
+        metric = self.metric
         references = read_references(self.references) if self.references else []
         of_text = all(isinstance(part, TextMetric) for _, part, _ in metric.terms())
         if (
@@ -121,7 +118,7 @@ class Conversion:
         # Until the last id is known, blank lines at the end may or may not be references.
         count = max(map(len, references))
         texts = [Texts.of([*own, *[""] * (count - len(own))]) for own in references]
-        metric, ids, layouts = metric_of(self.settings), [], []
+        metric, ids, layouts = self.metric.fitted(texts), [], []
 
         def annotated() -> Iterator[tuple[list[Lists], list[Lists]]]:
             for blocks in merged_blocks(paths, self.settings, writing.SHARD_BYTES):
@@ -163,4 +160,4 @@ def _files(
         *annotator.files,
         *(source, settings.gains, settings.run, settings.qrels),
     ]
-    return [own for own in given if isinstance(own, str | os.PathLike) and Path(own).is_file()]
+    return [own for own in given if isinstance(own, str | os.PathLike) and os.path.isfile(own)]  # noqa: PTH113

@@ -10,10 +10,17 @@ from typing import IO
 
 import numpy as np
 
-from rerank.api.inputs import ListsLike, read_annotated, store_among, with_sentences
+from rerank.api.inputs import (
+    ListsLike,
+    last_id,
+    read_annotated,
+    require_lines,
+    store_among,
+    with_sentences,
+)
 from rerank.features.annotator import Annotator
-from rerank.formats.files import FilePath
 from rerank.formats.merging import OutOfOrder, in_order
+from rerank.formats.outputs import FilePath
 from rerank.formats.reading import map_blocks
 from rerank.lists import Lists
 from rerank.parallel import limited_to
@@ -39,8 +46,11 @@ def write_blocks(
 ) -> None:
     """Nothing is written if the input has a fault. `filler` stands for an id without a list."""
     added = annotator if annotate else annotator.for_weights(())
+    keyed = False
 
     def block(lists: Lists) -> Block:
+        nonlocal keyed
+        keyed = lists.inputs.keys is not None
         return lists.ids, output(added(with_sentences(lists, inputs, whole=False)))
 
     def streamed(path: FilePath) -> Iterator[Block]:
@@ -60,8 +70,12 @@ def write_blocks(
             lists = read_annotated(
                 nbest, inputs, added, settings, distinct=False, verbatim=verbatim, whole=False
             )
-            count = _spool([(lists.ids, output(lists))], spool, filler)
-        spool.write(filler * ((inputs.count or 0) - count))
+            written = _spool([(lists.ids, output(lists))], spool, filler)
+            count, keyed = last_id(lists) + 1, lists.inputs.keys is not None
+            spool.write(filler * (count - written))
+        if not keyed:
+            require_lines(count - 1, inputs)
+            spool.write(filler * ((inputs.count or 0) - count))
         spool.seek(0)
         copyfileobj(spool, file)
 

@@ -20,11 +20,14 @@ from rerank.api.inputs import (
     as_model,
     as_sentences,
     as_settings,
+    as_trained,
     judge,
     name_of,
     read_annotated,
+    store_among,
     with_annotator,
 )
+from rerank.api.options import refuse_unused, require_used
 from rerank.api.preparing import (
     require_domain_inputs,
 )
@@ -37,14 +40,15 @@ from rerank.features.annotator import Annotator
 from rerank.features.corpus_weights import CountTables
 from rerank.formats.alignments import aligned_sentences
 from rerank.formats.count_tables import CountFiles
-from rerank.formats.files import FilePath
 from rerank.formats.moses_ini import MosesIni
+from rerank.formats.outputs import FilePath
 from rerank.metrics import metric_of
 from rerank.metrics.judged import Judged
 from rerank.metrics.mismatch import require_matching_references
 from rerank.parallel import limited_to
 from rerank.scorers.model import Model
 from rerank.settings import Settings
+from rerank.stores.store import Store
 from rerank.team import Team, joined_team
 from rerank.training.methods import method_named
 
@@ -104,10 +108,25 @@ def train(
     }
     require_domain_inputs(settings, **{name: value is not None for name, value in inputs.items()})
     given = None if init is None else as_model(init)
-    metric_of(settings)  # A misspelt metric should not wait for the lists to be read.
+    if given and given.plain:
+        given = replace(given.plain, about=given.about, remove=given.remove)
+    settings, annotator = as_trained(settings, annotator, filter(None, [given]))
+    signature = given.about.get("metric", "") if given else ""
+    metric = (
+        Store.open(folder, settings).metric
+        if (folder := store_among(nbest))
+        else metric_of(settings, signature)
+    )
     if settings.extend and given and given.network:
         raise RerankError("an MLP takes no domains")
     annotator = annotator.including(given.added if given else ())
+    require_used(settings, annotator, metric)
+    uses = {
+        "hidden": ("--scorer mlp", settings.scorer == "mlp"),
+        "patience": ("validation lists or --held-out", validation or settings.held_out),
+        "corpus_weights": ("--counts", counts),
+    }
+    refuse_unused(settings, uses)
     segmented = counts is not None or bool(settings.extend and given and given.corpus)
     need = need_for_all_lists(settings, domains is not None or segmented)
     if distributed and need:
@@ -118,7 +137,7 @@ def train(
         # Importing torch takes as long as reading the lists, so the two overlap.
         stack.enter_context(ThreadPoolExecutor(1)).submit(method_named, settings.method)
         own = structs.replace(settings, quiet=True) if team.rank else settings
-        reading = nbest, references, as_sentences(source, domains), annotator, own, team
+        reading = nbest, references, as_sentences(source, domains), annotator, own, team, metric
         parts = stack.enter_context(training_lists(*reading, whole=bool(need), verbatim=segmented))
         survey, judged, held = Survey.of(parts), parts.any(), None
         if validation:

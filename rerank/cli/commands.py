@@ -4,9 +4,9 @@ import json
 import logging
 import os
 import sys
-from contextlib import AbstractContextManager, nullcontext
+from contextlib import ExitStack
 from pathlib import Path
-from typing import IO, Any
+from typing import Any
 
 from msgspec import structs
 
@@ -27,6 +27,7 @@ from rerank.cli.options import (
 )
 from rerank.cli.parsing import parse, with_absolute_paths
 from rerank.errors import RerankError
+from rerank.formats.outputs import claimed, replacing
 
 log = logging.getLogger("rerank")
 
@@ -34,51 +35,54 @@ log = logging.getLogger("rerank")
 def train(options: Train) -> None:
     from dataclasses import replace
 
-    from rerank.api.result import require_free
+    from rerank.api.result import RUN_FILES
+    from rerank.formats.runs import run_files
     from rerank.team import started_by_torchrun
 
     valid = [
         getattr(options, f"valid_{name}")
         for name in ("nbest", "ref", "source", "domains", "scores", "gains")
     ]
+    valid[1] = _paths(options.valid_ref)
     if any(valid) and not options.valid_nbest:
         raise RerankError("the --valid options need --valid-nbest")
     distributed = started_by_torchrun()
     leads = not distributed or os.environ["RANK"] == "0"
-    if leads:
-        require_free(options.out, options.overwrite)
-    result = rerank.train(
-        options.nbest,
-        options.ref,
-        validation=rerank.Validation(*valid) if options.valid_nbest else None,
-        distributed=distributed,
-        settings=options,
-        **_some(options, "init", "source", "domains", "corpora", "counts", "alignment"),
-    )
-    if not leads:
-        return
-    # The saved config names the files too, so that it repeats the run.
-    resolved = with_absolute_paths(options, overwrite=False)
-    replace(result, settings=resolved).save(options.out, overwrite=options.overwrite)
+    with ExitStack() as stack:
+        if leads:
+            run_files(stack.enter_context(claimed(options.out)), RUN_FILES, options.overwrite)
+        result = rerank.train(
+            options.nbest,
+            _paths(options.ref),
+            validation=rerank.Validation(*valid) if options.valid_nbest else None,
+            distributed=distributed,
+            settings=options,
+            **_some(options, "init", "source", "domains", "corpora", "counts", "alignment"),
+        )
+        if not leads:
+            return
+        # The saved config names the files too, so that it repeats the run.
+        resolved = with_absolute_paths(options, overwrite=False)
+        replace(result, settings=resolved).save(options.out, overwrite=options.overwrite)
     print(result)
     log.info("saved the model in %s", options.out)
 
 
 def store(options: Store) -> None:
     extras = _some(options, "out", "source", "overwrite")
-    print(rerank.store(options.nbest, options.ref, settings=options, **extras))
+    print(rerank.store(options.nbest, _paths(options.ref), settings=options, **extras))
 
 
 def apply(options: Apply) -> None:
     nbest = options.nbest[0] if len(options.nbest) == 1 else options.nbest
-    with _output(options.out) as file:
+    with replacing(options.out or "-") as file:
         rerank.write_reranked(
             options.model, nbest, file, settings=options, **_some(options, "source", "domains")
         )
 
 
 def annotate(options: Annotate) -> None:
-    with _output(options.out) as file:
+    with replacing(options.out or "-") as file:
         rerank.write_annotated(options.nbest, file, source=options.source, settings=options)
 
 
@@ -95,9 +99,11 @@ def export(options: Export) -> None:
 
 
 def evaluate(options: Evaluate) -> None:
+    if options.json and options.latex:
+        raise RerankError("give --json or --latex, not both")
     result = rerank.evaluate(
         options.nbest,
-        options.ref,
+        _paths(options.ref),
         *options.model,
         settings=options,
         **_some(options, "source", "domains"),
@@ -113,7 +119,7 @@ def report(options: Report) -> None:
     page = rerank.report(
         options.model,
         options.nbest,
-        options.ref,
+        _paths(options.ref),
         settings=options,
         **_some(options, "source", "domains"),
     )
@@ -143,7 +149,8 @@ def tune(options: Tune) -> None:
         raise RerankError("tune needs either --decoder or --command")
     decoder = options.decoder or split_arguments(options.command or "")
     extras = _some(options, "init", "out", "domains", "overwrite")
-    print(rerank.tune(decoder, options.source, options.ref, settings=options, **extras).path)
+    references = _paths(options.ref)
+    print(rerank.tune(decoder, options.source, references, settings=options, **extras).path)
 
 
 def mertdir(options: Mertdir) -> None:
@@ -166,11 +173,10 @@ def _some(options: object, *names: str) -> dict[str, Any]:
 
 
 def _print_lines(lines: list[str], out: str | None) -> None:
-    with _output(out) as file:
+    with replacing(out or "-") as file:
         file.write("".join(line + "\n" for line in lines).encode())
 
 
-def _output(out: str | None) -> AbstractContextManager[IO[bytes]]:
-    from rerank.formats.files import replacing
-
-    return replacing(out) if out else nullcontext(sys.stdout.buffer)
+def _paths(names: tuple[str, ...]) -> list[Path]:
+    """Plain strings could be taken for the references themselves."""
+    return list(map(Path, names))

@@ -12,10 +12,12 @@ from rerank.cli import commands
 from rerank.cli.moses_programs import PREFIX, PROGRAMS
 from rerank.cli.parsing import parse
 from rerank.errors import RerankError
+from rerank.formats.outputs import protecting_inputs
 
 log = logging.getLogger("rerank")
 
 
+@protecting_inputs()
 def main(arguments: Sequence[str]) -> int:
     handler = logging.StreamHandler()
     handler.setFormatter(logging.Formatter("rerank: %(message)s"))

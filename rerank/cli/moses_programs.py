@@ -10,24 +10,26 @@ import os
 import shlex
 import sys
 from collections.abc import Callable, Sequence
+from dataclasses import replace
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 import rerank
 from rerank.cli.parsing import Parser
 from rerank.errors import RerankError
+from rerank.formats.outputs import note_input, require_not_input, write_text
 
 if TYPE_CHECKING:
     from rerank.api.result import TrainResult
 
 _MARK = "# Written by `rerank mertdir`."
-_SCORERS = {"BLEU": "bleu", "CHRF": "chrf", "TER": "ter", "WER": "wer"}
+_SCORERS = {"BLEU": "bleu", "TER": "ter", "WER": "wer"}  # Moses's CHRF is not sacreBLEU's.
 _SCORER_CONFIGS = {"case:true": {}, "case:false": {"lowercase": True}, "reflen:closest": {}}
+_OF_MERT = "restarts", "random_directions"
+_AS_MOSES = {"tokenize": "none", "lowercase": False}
 
 
 def write_programs(folder: Path) -> None:
-    from rerank.formats.files import write_text
-
     for name in PROGRAMS:
         if (folder / name).exists() and _MARK.encode() not in (folder / name).read_bytes()[:200]:
             raise RerankError(f"{folder / name} is another program; choose a new folder")
@@ -59,11 +61,13 @@ def extractor(arguments: Sequence[str]) -> None:
             "scoring": _scoring(options),
             "check": not options.no_check_references,
         }
-        target.write_text(json.dumps(note))
+        for name in (*options.nbest.split(","), *options.reference.split(",")):
+            note_input(name)
+        write_text(target, json.dumps(note))
 
 
 def mert(arguments: Sequence[str]) -> None:
-    from rerank.formats.files import read_lines, write_text
+    from rerank.formats.files import read_lines
     from rerank.formats.weights_file import format_vector, parse_weights
 
     flags = (
@@ -155,6 +159,9 @@ def pro(arguments: Sequence[str]) -> None:
         switches=("-b --smooth-brevity-penalty",),
     )
     _require(options, "ffile", "output_file")
+    for name in (*options.ffile, *(options.scfile or ())):
+        note_input(name)
+    require_not_input(options.output_file)
     Path(options.output_file).unlink(missing_ok=True)  # The script ignores our exit status.
     lists, result = _train(options.ffile, None, ["pro"], {"seed": options.random_seed})
     _write_numbered(result, lists.layout, options.output_file)
@@ -182,7 +189,8 @@ def evaluator(arguments: Sequence[str]) -> None:
     if options.candidate:
         lines = read_lines(options.candidate)
         lists = rerank.Lists.from_candidates([[line] for line in lines], [[[0]]] * len(lines))
-    scores = rerank.evaluate(lists, options.reference.split(","), samples=0, **_scoring(options))
+    references = list(map(Path, options.reference.split(",")))
+    scores = rerank.evaluate(lists, references, samples=0, **_scoring(options))
     print(_fraction(scores, "first-best"))
 
 
@@ -240,7 +248,7 @@ def _refusal(program: str, what: str) -> RerankError:
 def _scoring(options: argparse.Namespace) -> dict[str, Any]:
     if (options.sctype or "BLEU") not in _SCORERS:
         raise _refusal("scorer", f"--sctype {options.sctype}")
-    scoring: dict[str, Any] = {"metric": _SCORERS[options.sctype or "BLEU"]}
+    scoring: dict[str, Any] = {"metric": _SCORERS[options.sctype or "BLEU"], **_AS_MOSES}
     for config in filter(None, (options.scconfig or "").split(",")):
         if config not in _SCORER_CONFIGS:
             raise _refusal("scorer", f"--scconfig {config}")
@@ -259,6 +267,7 @@ def _train(
 ) -> tuple["rerank.Lists", "TrainResult"]:
     paths, note = [], {}
     for file in map(Path, files):
+        note_input(file)
         try:
             note = json.loads(file.read_bytes())
         except ValueError:
@@ -269,20 +278,22 @@ def _train(
             paths.append(file.parent / name)
             if paths[-1].stat().st_size != size:
                 raise RerankError(f"{paths[-1]} has changed since it was extracted")
-    lists, given = (
-        rerank.read_lists(paths),
-        {key: value for key, value in chosen.items() if value is not None},
-    )
+    lists = rerank.read_lists(paths)
+    if "mert" in methods:  # Like Moses's, it writes dense weights only.
+        lists = replace(lists, sparse=lists.sparse.empty(lists.rows))
+    given = {key: value for key, value in chosen.items() if value is not None}
+    references, scoring = list(map(Path, note["references"])), _AS_MOSES | note["scoring"]
     for method in methods:
         result = rerank.train(
             lists,
-            note["references"],
+            references,
             init=start,
             method=method,
             quiet=True,
+            shrink=False,
             check_references=note["check"],
-            **note["scoring"],
-            **given,
+            **scoring,
+            **{key: given[key] for key in given if method == "mert" or key not in _OF_MERT},
         )
         start = result.model
     # mert-moses.pl gives the decoder six decimals of each normalised weight.
@@ -292,7 +303,7 @@ def _train(
             {name: [round(w, 6) for w in own] for name, own in weights.dense.items()},
             weights.sparse,
         )
-        scores = rerank.evaluate(lists, note["references"], rounded, samples=0, **note["scoring"])
+        scores = rerank.evaluate(lists, references, rounded, samples=0, **scoring)
         if float(_fraction(scores, "model")) < 0.99 * float(_best(result)):
             raise RerankError(
                 "rounding to six decimals, as mert-moses.pl does, would harm these weights; "
@@ -302,7 +313,9 @@ def _train(
 
 
 def _best(result: "TrainResult") -> str:
-    return _fraction(result.scores["training"], "trained" if result.improved else "start")
+    scores = result.scores["training"]
+    shares = [_fraction(scores, system) for system in ("start", "trained")]
+    return max(shares, key=float)
 
 
 def _fraction(scores: "rerank.Evaluation", system: str) -> str:
@@ -313,7 +326,6 @@ def _fraction(scores: "rerank.Evaluation", system: str) -> str:
 
 def _write_numbered(result: "TrainResult", labels: Any, path: str | None) -> None:
     """`F0 0.12` for each dense column in the order of `labels`, then the sparse weights by name."""
-    from rerank.formats.files import write_text
     from rerank.formats.weights_file import format_sparse_weights, numbered_lines
 
     weights = result.model.weights
@@ -321,4 +333,4 @@ def _write_numbered(result: "TrainResult", labels: Any, path: str | None) -> Non
     sparse = weights.sparse | {
         name: own[0] for name, own in weights.dense.items() if name not in labels
     }
-    write_text(path or "/dev/stdout", numbered_lines(dense) + format_sparse_weights(sparse))
+    write_text(path or "-", numbered_lines(dense) + format_sparse_weights(sparse))

@@ -11,7 +11,9 @@ from msgspec import inspect
 
 from rerank.cli.options import COMMANDS, PATH_TITLES
 from rerank.errors import RerankError, at_line, nearest
-from rerank.settings import Common, bare_type, validated
+from rerank.formats.outputs import note_input
+from rerank.formats.runs import CONFIG_OF_0_2, MODEL_FILE, is_ours
+from rerank.settings import Common, bare_type, split_name, validated
 from rerank.version import __version__
 
 _METAVARS: dict[type, str] = {inspect.IntType: "N", inspect.FloatType: "X"}
@@ -54,7 +56,11 @@ def parse(arguments: Sequence[str]) -> tuple[str, Common]:
     if unknown:
         suggestion = nearest(unknown[0], map(_flag, [*fields, "config"]))
         raise RerankError(f"unknown argument {unknown[0]}; did you mean {suggestion}?")
-    config = _read_config(Path(flags.pop("config")), COMMANDS[name]) if "config" in flags else {}
+    config = {}
+    if path := flags.pop("config", None):
+        config = _read_config(Path(path), COMMANDS[name])
+        if name != "train":  # It may repeat a run in place, and replaces no config but its own.
+            note_input(path)
     values = config | flags
     for key, value in values.items():
         if isinstance(value, list) and bare_type(fields[key].type)[1].get("joined"):
@@ -63,7 +69,20 @@ def parse(arguments: Sequence[str]) -> tuple[str, Common]:
         _flag(key) for key, field in fields.items() if field.required and not values.get(key)
     ]:
         raise RerankError(f"{name} needs {', '.join(missing)}")
-    return name, validated(COMMANDS[name], values)
+    options = validated(COMMANDS[name], values)
+    _note_inputs(options)
+    return name, options
+
+
+def _note_inputs(options: Common) -> None:
+    """Before they are read, so that an output that would replace one is refused at once."""
+    for key, field in option_fields(type(options)).items():
+        title, value = bare_type(field.type)[1].get("title"), getattr(options, key)
+        if value and title in PATH_TITLES and key not in ("out", "weight_file"):
+            for path in value if isinstance(value, tuple) else [value]:
+                note_input(split_name(path)[1] if title == "[NAME=]FILE" else path)
+                if title == "MODEL":
+                    note_input(Path(path, MODEL_FILE))
 
 
 def option_fields(kind: type[Common]) -> dict[str, inspect.Field]:
@@ -128,7 +147,28 @@ def _read_config(path: Path, kind: type[Common]) -> dict[str, Any]:
         if key in config:
             raise at_line(path, line, f"{key} is set twice")
         config[key] = _paths(plain(value_node), fields[key], path.parent)
+    if is_ours(path, CONFIG_OF_0_2):
+        config = _upgraded(config, path)
     return {key: value for key, value in config.items() if value is not None}
+
+
+def _upgraded(config: dict[str, Any], path: Path) -> dict[str, Any]:
+    """Release 0.2.0 saved every option, used or not."""
+    metric = str(config.get("metric")).lower()
+    of_text = re.search("bleu|chrf|ter|wer|cer", metric)
+    unused = {
+        "lowercase": config.get("lowercase") == "False" or not of_text,
+        "tokenize": not of_text,
+        "run": "retrieval" not in metric,
+        "qrels": "retrieval" not in metric,
+        "gains": not re.search("gain|cost|ndcg", metric),
+        "hidden": config.get("scorer") != "mlp",
+        "corpus_weights": not config.get("counts"),
+        "patience": not config.get("valid_nbest") and config.get("held_out") == "0.0",
+        **dict.fromkeys(("cache", "precision"), not config.get("feature")),
+    }
+    kept = {key: value for key, value in config.items() if not unused.get(key)}
+    return kept | ({"ndcg_gain": "exp"} if "retrieval" in metric else {})
 
 
 def _paths(value: Any, field: inspect.Field, folder: Path) -> Any:

@@ -10,6 +10,7 @@ from torch import Tensor, nn
 from rerank.domains.adjustment import Adjustment
 from rerank.features.corpus_weights import CountTables, Recomputer
 from rerank.scorers.linear import sparse_product
+from rerank.scorers.whitening import transformed
 from rerank.settings import Settings
 from rerank.training.batches import whole_batches
 from rerank.training.length import length_corrector
@@ -37,7 +38,11 @@ class JointWeights(Adjustment):
         self.first_logs = self.features.logs(self.first)
         self.uses = whole_batches(replace(problem, sparse=recomputer.phrases.uses), settings)
         self.to_translation = (
-            torch.from_numpy(scaling.transform[recomputer.columns]).float().to(self.device)
+            torch.from_numpy(
+                transformed(np.eye(problem.width)[recomputer.columns], scaling.transform)
+            )
+            .float()
+            .to(self.device)
         )
         self.base = torch.from_numpy(base[: problem.width] / self.unit).float().to(self.device)
         self.dense = nn.Parameter(torch.zeros(problem.width))

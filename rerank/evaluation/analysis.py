@@ -13,6 +13,7 @@ from rerank.ragged import argmax, owners, positions
 from rerank.scorers.model import Model
 from rerank.sparse import Sparse
 from rerank.training.scaling import Scaling
+from rerank.training.sentinels import without_sentinels
 from rerank.weights import Weights
 
 _MOST_FEATURES, _MOST_SENTENCES, _DECIDING_FEATURES = 30, 8, 3
@@ -33,10 +34,10 @@ class Analysis:
     def __init__(self, model: Model, judged: Judged) -> None:
         lists = model.recomputed(judged.lists).with_dense(model.weights.layout)
         self.model, self.judged, self.lists = replace(model, corpus=None), judged, lists
-        self.scores = self.model.scores(lists)
+        self.scores = self.model.row_scores(lists)
         weights = model.weights.for_lists(lists)
         self.vector, self.deviations = weights.vector(lists), _deviations(lists)
-        self.without = {name: self.model.scores(own) for name, own in self._ablated()}
+        self.without = {name: self.model.row_scores(own) for name, own in self._ablated()}
 
     def influences(self) -> list[tuple[str, float, float]]:
         """The strongest features, their weights, and those times their deviations in lists."""
@@ -68,7 +69,7 @@ class Analysis:
         curve = []
         for depth in (*depths, deepest):
             rows = np.flatnonzero(ranks < depth)
-            own = replace(judged, lists=judged.lists.take(rows), statistics=judged.statistics[rows])
+            own = judged.take(rows)
             curve.append((depth, judged.metric.shown(own.score(own.oracle))))
         return curve
 
@@ -131,7 +132,9 @@ class Analysis:
 
 def _deviations(lists: Lists) -> np.ndarray:
     """Every feature's deviation within lists, dense then sparse."""
-    dense = Scaling.of(replace(lists, sparse=Sparse.empty(lists.rows)), Weights({})).deviation
+    dense = Scaling.of(
+        without_sentinels(replace(lists, sparse=Sparse.empty(lists.rows))), Weights({})
+    ).deviation
     sparse, count = lists.sparse, len(lists.sparse.names)
     entry_lists = owners(lists.offsets)[owners(sparse.offsets)]
     shares = sparse.values / lists.sizes[entry_lists]

@@ -11,7 +11,7 @@ from rerank.evaluation.tables import Rows, latex_table, table
 from rerank.metrics import Metric
 from rerank.metrics.judged import Judged
 
-ORACLE = "oracle"
+FIRST_BEST, ORACLE = "first-best", "oracle"
 
 
 @dataclass(frozen=True)
@@ -62,12 +62,13 @@ class Evaluation:
         seed: int = 0,
         baseline: str | None = None,
         by_domain: bool = False,
+        listed_only: bool = False,
     ) -> "Evaluation":
-        """An input without a list counts as empty output.
+        """An input without a list counts as empty output, unless `listed_only`.
 
         With bootstrap `samples`, compare each system with the baseline, by default the first.
         """
-        metric, unanswered = judged.metric, judged.unanswered()
+        metric, unanswered = judged.metric, judged.unanswered()[: 0 if listed_only else None]
         baseline = baseline or next(iter(answered))
         outcomes = {name: np.vstack([own, unanswered]) for name, own in answered.items()}
         signature = judged.signature + (f"|bs:{samples}|seed:{seed}" if samples else "")

@@ -35,9 +35,19 @@ class Survey:
         parts = self.parts.select(lists, Judged.part, keep=False)
         return Survey(parts, self.best.select(lists), self.oracle[lists])
 
-    def evaluate(self, **models: Model) -> Evaluation:
+    def outcomes(self, *models: Model | None) -> np.ndarray:
+        """[models, lists, statistics]. No model stands for the lists' own order."""
         outcomes = self.parts.joined(
-            lambda part: np.stack([part.outcomes(m.scores(part.lists)) for m in models.values()], 1)
+            lambda part: np.stack(
+                [
+                    part.outcomes(m.row_scores(part.lists) if m else np.zeros(part.lists.rows))
+                    for m in models
+                ],
+                1,
+            )
         )
-        named = dict(zip(models, outcomes.swapaxes(0, 1), strict=True))
-        return Evaluation.of_outcomes(self.best, {**named, ORACLE: self.oracle})
+        return outcomes.swapaxes(0, 1)
+
+    def evaluate(self, models: dict[str, Model | None]) -> Evaluation:
+        named = dict(zip(models, self.outcomes(*models.values()), strict=True))
+        return Evaluation.of_outcomes(self.best, {**named, ORACLE: self.oracle}, listed_only=True)

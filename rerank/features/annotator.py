@@ -3,6 +3,7 @@
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass, replace
 from functools import partial
+from pathlib import Path
 
 import numpy as np
 
@@ -18,10 +19,13 @@ from rerank.features.recipe import (
     recipes_named,
 )
 from rerank.features.target_ngrams import target_ngrams
-from rerank.lists import Lists
+from rerank.lists import Lists, label_spans
 from rerank.metrics.tokenize import without_markup
 from rerank.settings import FeatureSettings
 from rerank.sparse import Sparse
+from rerank.texts import Texts
+
+_CHECKED_LISTS = 20
 
 
 @dataclass
@@ -43,10 +47,22 @@ class Annotator:
 
     def for_weights(self, names: Iterable[str]) -> "Annotator":
         """For the added features among a model's, and no others."""
-        return replace(self, recipes={label: recipe_of(label) for label in added_labels(names)})
+        recipes = {label: recipe_of(label) for label in added_labels(names)}
+        return replace(self, recipes={label: self._moved(own) for label, own in recipes.items()})
+
+    def _moved(self, recipe: Recipe) -> Recipe:
+        """A pretrained model whose folder is gone may be named again, in its new place."""
+        place = Path(recipe.argument)
+        if recipe.kind not in PRETRAINED or not place.is_absolute() or place.exists():
+            return recipe
+        alike = [r for r in self.recipes.values() if replace(r, argument=recipe.argument) == recipe]
+        named = [r for r in alike if Path(r.argument).name == place.name] or alike
+        return named[0] if len(named) == 1 else recipe
 
     def including(self, names: Iterable[str]) -> "Annotator":
-        return replace(self, recipes=self.for_weights(names).recipes | self.recipes)
+        needed = self.for_weights(names).recipes
+        others = {label: r for label, r in self.recipes.items() if r not in needed.values()}
+        return replace(self, recipes=needed | others)
 
     def __bool__(self) -> bool:
         return bool(self.recipes)
@@ -82,11 +98,16 @@ class Annotator:
         ):
             raise RerankError(f"the source text (--source) is needed for {listed(needy)}")
         columns, sparse = {}, Sparse.empty(lists.rows)
-        clean = without_markup(lists.text, self.settings.remove if wanted else ())
+        repeated = [
+            label for label in self.makers if label in lists.layout and label in self.recipes
+        ]
+        clean = self._clean(lists) if wanted or repeated else lists
+        for label in repeated:
+            self._require_same(label, clean)
         for label, recipe in wanted.items():
             if label not in self.makers:
                 self.makers[label] = self._maker(recipe)
-            values = self.makers[label](replace(lists, text=clean))
+            values = self.makers[label](clean)
             if isinstance(values, Sparse):
                 sparse = sparse.beside(values)
             else:
@@ -94,8 +115,28 @@ class Annotator:
         dense = np.column_stack([np.empty((lists.rows, 0)), *columns.values()])
         return replace(lists, layout=dict.fromkeys(columns, 1), dense=dense, sparse=sparse)
 
+    def _clean(self, lists: Lists) -> Lists:
+        remove, inputs = self.settings.remove, lists.inputs
+        if remove and inputs.source is not None:
+            inputs = replace(
+                inputs, source=without_markup(Texts.of(inputs.source), remove).strings()
+            )
+        return replace(lists, text=without_markup(lists.text, remove), inputs=inputs)
+
+    def _require_same(self, label: str, lists: Lists) -> None:
+        """A function must not pass for another one of its name, whose column the lists have."""
+        if self.recipes[label].kind == "python":
+            some = lists.select(np.arange(min(len(lists), _CHECKED_LISTS)))
+            held = some.dense[:, label_spans(some.layout)[label].start]
+            if not np.allclose(held, np.asarray(self.makers[label](some))):
+                cause = f"the lists already have other values for {self.recipes[label]}"
+                raise RerankError(f"{cause}; each function needs its own name")
+
     def _maker(self, recipe: Recipe) -> Callable[[Lists], np.ndarray | Sparse]:
         if recipe.kind in PRETRAINED:
+            if Path(recipe.argument).is_absolute() and not Path(recipe.argument).exists():
+                advice = f"name its new place, as in --feature {recipe.kind}:FOLDER"
+                raise RerankError(f"the folder {recipe.argument} is not there; {advice}")
             from rerank.features.costly import CostlyColumn
 
             return CostlyColumn(recipe, self.settings)

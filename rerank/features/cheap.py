@@ -1,15 +1,20 @@
 """Columns that need only the text, the source and the order of rows."""
 
 from collections.abc import Callable
+from dataclasses import replace
 
 import numpy as np
 
+from rerank.errors import RerankError
 from rerank.features.consensus import consensus_bleu, consensus_chrf
+from rerank.features.recipe import PREFIX
 from rerank.lists import Lists
 from rerank.metrics.ngrams import count_ngrams
 from rerank.metrics.pairs import Pairs
 from rerank.metrics.words import WORDS, find_words
 from rerank.ragged import first_equal, offsets_of, positions
+
+TOTAL = PREFIX + "total"
 
 
 def length(lists: Lists) -> np.ndarray:
@@ -38,6 +43,18 @@ def rank(lists: Lists) -> np.ndarray:
     return np.log1p(positions(lists.offsets))
 
 
+def total(lists: Lists) -> np.ndarray:
+    """The decoder's own score, which may hold what its features do not show."""
+    if "total" not in lists.extras:
+        raise RerankError("the feature total needs lists with a ||| total")
+    return lists.extras["total"]
+
+
+def with_total(lists: Lists) -> Lists:
+    dense = np.column_stack([lists.dense, total(lists)])
+    return replace(lists, layout={**lists.layout, TOTAL: 1}, dense=dense)
+
+
 def _against_source(lists: Lists) -> np.ndarray:
     """[3, rows]: shared words, the row's words, and the source's."""
     return count_ngrams(Pairs(lists.text, lists.offsets, lists.source(), 1), WORDS, 1).T.astype(
@@ -51,6 +68,7 @@ COLUMNS: dict[str, Callable[[Lists], np.ndarray]] = {
     "copied": copied,
     "repeats": repeats,
     "rank": rank,
+    "total": total,
     "consensus-bleu": consensus_bleu,
     "consensus-chrf": consensus_chrf,
 }

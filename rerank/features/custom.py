@@ -8,6 +8,7 @@ from itertools import pairwise
 import numpy as np
 
 from rerank.errors import RerankError
+from rerank.formats.outputs import note_input
 from rerank.lists import MAX_MAGNITUDE, Lists
 
 Function = Callable[[list[str], str | None], Sequence[float]]
@@ -18,6 +19,7 @@ def load_function(location: str) -> Function:
     home, _, name = location.rpartition(":")
     try:
         if home.endswith(".py"):
+            note_input(home)
             return runpy.run_path(home)[name]
         return pkgutil.resolve_name(location if home else f"__main__:{name}")
     except Exception as error:  # The user's code may raise anything.

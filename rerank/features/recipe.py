@@ -11,7 +11,16 @@ from rerank.errors import RerankError, listed, quoted
 
 PREFIX = "rerank:"
 NGRAM_PREFIX = PREFIX + "ngrams:"
-SIMPLE = ("length", "ratio", "repeats", "copied", "rank", "consensus-bleu", "consensus-chrf")
+SIMPLE = (
+    "length",
+    "ratio",
+    "repeats",
+    "copied",
+    "rank",
+    "total",
+    "consensus-bleu",
+    "consensus-chrf",
+)
 PRETRAINED = ("lm", "forward", "reverse")
 NEED_SOURCE = ("ratio", "copied", "forward", "reverse")
 

@@ -2,10 +2,11 @@
 
 import json
 from collections.abc import Sequence
+from dataclasses import replace
 
 import numpy as np
 
-from rerank.formats.files import FilePath, replacing
+from rerank.formats.outputs import FilePath, replacing
 from rerank.lists import Layout, Lists
 from rerank.sparse import Sparse
 from rerank.texts import Texts
@@ -33,7 +34,8 @@ def bytes_of(lists: Lists) -> int:
 
 
 def save_lists(lists: Lists, path: FilePath) -> None:
-    names = json.dumps([FORMAT_VERSION, dict(lists.layout), list(lists.sparse.names)]).encode()
+    header = FORMAT_VERSION, dict(lists.layout), list(lists.sparse.names), lists.absent_is_zero
+    names = json.dumps(header).encode()
     with replacing(path) as file:
         np.savez(file, np.frombuffer(names, np.uint8), *arrays_of(lists))
 
@@ -41,5 +43,7 @@ def save_lists(lists: Lists, path: FilePath) -> None:
 def load_lists(path: FilePath) -> Lists:
     with np.load(path) as file:
         header, *arrays = file.values()
-    _, layout, names = json.loads(header.tobytes())
-    return lists_of(arrays, layout, names)
+    _, layout, names, *flags = json.loads(header.tobytes())
+    return replace(
+        lists_of(arrays, layout, names), absent_is_zero=flags[0] if flags else not layout
+    )

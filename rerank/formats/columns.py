@@ -27,12 +27,14 @@ class Column:
     file: str
 
     @classmethod
-    def of(cls, chunks: Iterable[Chunk], file: str) -> "Column":
+    def of(cls, chunks: Iterable[Chunk], file: str, *, is_log: bool = False) -> "Column":
         pieces = []
         for chunk in chunks:
             chunk.text(0, len(chunk.data))  # Checks the encoding.
             pieces.append(chunk.data.tobytes())
-            if found := re.search(rb"\r[ \t\r]*+[^\n]", pieces[-1]):
+            if is_log:  # A progress bar ends its lines with a carriage return alone.
+                pieces[-1] = re.sub(rb"(?m)^.*\r(?=[ \t]*[^\s])", b"", pieces[-1])
+            elif found := re.search(rb"\r[ \t\r]*+[^\n]", pieces[-1]):
                 raise chunk.error(found.start(), LONE_RETURN)
         text = Texts.from_lines(b"".join(pieces))
         return cls(text, np.arange(1, len(text) + 1), file).between(
@@ -89,6 +91,10 @@ class Column:
         offsets, values = self.number_lists()
         self.require(np.diff(offsets) == 1, "expected one number")
         return values
+
+    def are_numbers(self) -> bool:
+        counts, _, bad = _scan_numbers(self.text.data, self.text.offsets)
+        return bad < 0 and bool((counts == 1).all())
 
     def whole_numbers(self, what: str, limit: int) -> np.ndarray:
         counts, values, bad = _scan_numbers(self.text.data, self.text.offsets)

@@ -1,10 +1,13 @@
 """The output of fairseq-generate: tab-separated lines such as `H-7 score text`, among logs."""
 
+from dataclasses import replace
+
 import numpy as np
 
 from rerank.errors import RerankError
 from rerank.formats.columns import Column
 from rerank.lists import MAX_ID, Lists
+from rerank.sentences import Sentences
 
 
 def read_fairseq(lines: Column) -> Lists:
@@ -28,7 +31,12 @@ def read_fairseq(lines: Column) -> Lists:
         offsets, values = tokens.number_lists()
         tokens.require(np.diff(offsets) > 0, "expected a score for each token")
         features |= {"logprob": np.add.reduceat(values, offsets[:-1]), "tokens": np.diff(offsets)}
-    return Lists.from_rows(ids, text.text, features)
+    lists, (known, targets) = Lists.from_rows(ids, text.text, features), _tagged(lines, b"T-")
+    if not np.isin(ids, known).all():
+        return lists
+    references = np.full(known.max() + 1, "", object)
+    references[known] = targets.text.strings()
+    return replace(lists, inputs=Sentences(references=[references.tolist()]))
 
 
 def _tagged(lines: Column, tag: bytes) -> tuple[np.ndarray, Column]:

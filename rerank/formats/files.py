@@ -1,13 +1,11 @@
-"""Opening, chunking and safely replacing files."""
+"""Opening files, and reading them whole or in chunks."""
 
-import os
 import re
 import sys
-from collections.abc import Callable, Iterable, Iterator, Mapping
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import Path
-from secrets import token_hex
 from typing import IO
 
 import numpy as np
@@ -15,9 +13,8 @@ from xopen import xopen
 
 from rerank.compiled import kernel
 from rerank.errors import RerankError, at_line
+from rerank.formats.outputs import COMPRESSED, FilePath, note_input
 from rerank.texts import NEWLINE
-
-FilePath = str | os.PathLike[str]
 
 CHUNK_BYTES = 4 << 20
 MAX_LINE_BYTES = 16 << 20
@@ -32,7 +29,7 @@ def display_name(path: FilePath) -> str:
 
 
 def uncompressed_name(path: FilePath) -> str:
-    return re.sub(r"\.(gz|bz2|xz|zst)$", "", Path(path).name)
+    return re.sub(COMPRESSED, "", Path(path).name)
 
 
 @contextmanager
@@ -45,6 +42,7 @@ def opened(path: FilePath) -> Iterator[IO[bytes]]:
             ) as raw,
             xopen(raw, "rb", threads=0) as file,
         ):
+            note_input(raw.fileno())
             yield file
     except RerankError:
         raise
@@ -124,45 +122,6 @@ def chunks(path: FilePath, boundary: Callable[[np.ndarray], int] = len) -> Itera
                 yield chunk
             if not added:
                 return
-
-
-@contextmanager
-def replacing(path: FilePath) -> Iterator[IO[bytes]]:
-    """Write a file that appears whole or not at all."""
-    if Path(path).exists() and not Path(path).is_file():  # A pipe or device cannot be replaced.
-        with Path(path).open("wb") as file:
-            yield file
-        return
-    target = Path(path).resolve()
-    draft = target.with_name(f".{target.name}.{token_hex(4)}.tmp")
-    try:
-        target.parent.mkdir(parents=True, exist_ok=True)
-        with draft.open("xb") as file:
-            yield file
-            file.flush()
-            os.fsync(file.fileno())
-        if target.exists():
-            draft.chmod(target.stat().st_mode)
-        draft.replace(target)
-    except OSError as error:
-        raise RerankError(f"cannot write {path}: {error.strerror}") from error
-    finally:
-        if draft.exists():
-            draft.unlink()
-
-
-def write_text(path: FilePath, text: str) -> None:
-    with replacing(path) as file:
-        file.write(text.encode())
-
-
-def write_all(files: Mapping[Path, str]) -> None:
-    for path, text in files.items():
-        write_text(path, text)
-
-
-def write_lines(path: FilePath, lines: Iterable[str]) -> None:
-    write_text(path, "".join(line + "\n" for line in lines))
 
 
 @kernel

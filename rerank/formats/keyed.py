@@ -1,7 +1,7 @@
 """Kaldi-style files: `utterance-rank text` for lists, and `key value` for all that joins them."""
 
+import logging
 from collections.abc import Sequence
-from contextlib import suppress
 
 import numpy as np
 
@@ -9,6 +9,8 @@ from rerank.errors import RerankError, listed
 from rerank.formats.columns import Column, find
 from rerank.lists import Lists
 from rerank.texts import Texts
+
+log = logging.getLogger("rerank")
 
 _MAX_RANK = 10**9
 
@@ -20,13 +22,24 @@ def read_kaldi(lines: Column) -> Lists:
     row_keys.require(~ranks.is_empty(), "expected a key such as utterance-1")
     ids, keys = utterances.numbered()
     rank = ranks.whole_numbers("a rank", _MAX_RANK)
-    # An archive of scores can stand in for the text. Word ids have no decimal point.
-    if text.text.data.tobytes().count(b".") == len(text) and text.partition()[1].is_empty().all():
-        with suppress(RerankError):
-            return Lists.from_rows(
-                ids, Texts.of([""] * len(ids)), {"score": text.numbers()}, keys=keys, rank=rank
-            )
+    if not _are_ranks(ranks, rank, ids):
+        log.warning("%s: the keys do not end in ranks, so each line is an input", lines.file)
+        (ids, keys), rank = row_keys.numbered(), np.ones(len(ids), np.int64)
+    # An archive of scores can stand in for the text. Word ids have no sign or decimal point.
+    if text.are_numbers() and np.isin(text.text.data, list(b".-")).any():
+        scores = {"score": text.numbers()}
+        return Lists.from_rows(ids, Texts.of([""] * len(ids)), scores, keys=keys, rank=rank)
     return Lists.from_rows(ids, text.text, keys=keys, rank=rank)
+
+
+def _are_ranks(spelt: Column, numbers: np.ndarray, ids: np.ndarray) -> bool:
+    """Ranks start from 0 or 1 in most lists. Numbers of utterances start anywhere, or are padded
+    with zeros, as ranks are only if they are short and every list has its first."""
+    started = len(np.unique(ids[numbers <= 1])) / (ids.max() + 1)
+    widths = np.diff(spelt.text.offsets)[spelt.starting_with(b"0")] - 1
+    if widths.max(initial=0) > 1:
+        return widths.max() < 4 and started == 1 and np.ptp(np.bincount(ids)) == 0
+    return started > 0.5 or ids.max() == 0
 
 
 def values_for(lines: Column, lists: Lists) -> np.ndarray:

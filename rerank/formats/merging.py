@@ -9,7 +9,8 @@ import numpy as np
 
 from rerank.errors import RerankError
 from rerank.formats.arrays import bytes_of
-from rerank.formats.files import FilePath, display_name
+from rerank.formats.files import display_name
+from rerank.formats.outputs import FilePath
 from rerank.formats.reading import map_blocks
 from rerank.lists import Lists
 from rerank.parallel import threaded_map

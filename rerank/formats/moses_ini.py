@@ -7,7 +7,8 @@ from dataclasses import dataclass, field
 from pathlib import Path
 
 from rerank.errors import RerankError, at_line, listed, quoted
-from rerank.formats.files import FilePath, read_text
+from rerank.formats.files import read_text
+from rerank.formats.outputs import FilePath
 from rerank.formats.weights_file import parse_sparse_weights, parse_weight_line, weight_line
 from rerank.lists import UNLABELLED, require_same_features
 from rerank.weights import Weights
@@ -133,6 +134,9 @@ class MosesIni:
                 added["weight"].append(weight_line(name, values))
             elif values != self.entries[name][1]:
                 changed[self.entries[name][0]] = weight_line(name, values)
+        for index, content in self.sections["weight"].items():  # Lines that later ones override
+            if self.entries[parse_weight_line(content, self.path, index + 1)[0]][0] != index:
+                changed[index] = ""
         if weight_file:
             if "#" in str(weight_file):
                 raise RerankError(f"Moses would read the # in {weight_file} as a comment")

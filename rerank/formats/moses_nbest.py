@@ -3,7 +3,8 @@
 import mmap
 import re
 from collections.abc import Callable, Iterable, Iterator
-from itertools import chain, pairwise
+from itertools import chain, groupby, pairwise
+from operator import attrgetter
 from typing import TypeVar
 
 import numpy as np
@@ -41,6 +42,9 @@ Result = TypeVar("Result")
 
 _TOKEN = re.compile(r"[^ \t\r\n]+")
 _LABEL = re.compile(rf"(.+)[=:]|(.+)=({NUMBER})")
+_MARKER = re.compile(r"(?<!\S)\|(\d{1,6})-(\d{1,6})(?:,[^|]*)?\|(?!\S)")
+_WORD_SCORES = "WordScores"  # Marian gives one for each word.
+
 _CAUSES = {
     Fault.BAD_ID: "expected a sentence id (a whole number from 0) and |||, but found {token}",
     Fault.HUGE_ID: f"the sentence id {{token}} is past the limit of {MAX_ID:,}",
@@ -75,9 +79,24 @@ def parse_chunks(
             line.start(), f"there are more than the limit of {MAX_COLUMNS:,} dense features"
         )
     verbatim = verbatim and dialect.has_total
-    return threaded_map(
-        lambda chunk: function(_parse(chunk, dialect, layout, verbatim)), chain([first], filled)
-    )
+
+    def with_dialects() -> Iterator[tuple[Chunk, Dialect]]:
+        for _, of_file in groupby(chain([first], filled), attrgetter("file")):
+            own = None
+            for chunk in of_file:
+                own = own or dialect._replace(segmented=_is_segmented(chunk))
+                yield chunk, own
+
+    return threaded_map(lambda own: function(_parse(*own, layout, verbatim)), with_dialects())
+
+
+def _is_segmented(chunk: Chunk) -> bool:
+    """Whether the first text ends with a marker, and its markers cover each source word once."""
+    found = re.search(rb"^[^|\n]*\|\|\|[ \t]*+(?!\|\|\|)(.+?)\|\|\|(?!\|)", chunk.data.data, re.M)
+    text = found[1].decode(errors="replace").rstrip() if found else ""
+    spans = sorted((int(i), int(j) + 1) for i, j in _MARKER.findall(text) if int(i) <= int(j))
+    starts, stops = [start for start, _ in spans], [stop for _, stop in spans]
+    return text.endswith("|") and starts == [0, *stops[:-1]]
 
 
 def _layout_of(line: str, dialect: Dialect) -> Layout:
@@ -97,17 +116,16 @@ def _layout_of(line: str, dialect: Dialect) -> Layout:
         if "_" in name and (width == 1 or unlabelled):
             # In unlabelled lists only sparse features have names, and bare numbers may follow one.
             name, width = UNLABELLED, width - 1
-        if width > 0:
+        if width > 0 and not (dialect.features_last and name == _WORD_SCORES):
             layout[name] = layout.get(name, 0) + width
     return layout
 
 
 def _parse(chunk: Chunk, dialect: Dialect, layout: Layout, verbatim: bool) -> Lists:
     data, room = chunk.data, chunk.lines
-    names = [np.frombuffer(bytearray(label.encode()), np.uint8) for label in layout]
-    labels = Labels(
-        np.array([hash_name(name) for name in names], np.int64), offsets_of(list(layout.values()))
-    )
+    names = (np.frombuffer(bytearray(n.encode()), np.uint8) for n in (*layout, _WORD_SCORES))
+    *hashes, skipped = map(hash_name, names)
+    labels = Labels(np.array(hashes, np.int64), offsets_of(list(layout.values())), skipped)
     # Each sparse entry has one of these two bytes.
     entries = count_byte(data, EQUALS) + count_byte(data, COLON)
     out = Rows(
@@ -118,6 +136,7 @@ def _parse(chunk: Chunk, dialect: Dialect, layout: Layout, verbatim: bool) -> Li
         sparse_offsets=np.zeros(room + 1, np.int64),
         sparse_values=_room(entries, np.float64),
         sparse_names=_room(3 * entries, np.int64).reshape(entries, 3),
+        totals=np.empty(room),
         marks=np.empty((room, 4), np.int64),
     )
     rows, fault, position = scan_rows(data, dialect, labels, out)
@@ -147,6 +166,9 @@ def _parse(chunk: Chunk, dialect: Dialect, layout: Layout, verbatim: bool) -> Li
         out.dense[:rows],
         sparse,
         around,
+        extras={"total": out.totals[:rows].clip(-MAX_MAGNITUDE, MAX_MAGNITUDE)}
+        if dialect.has_total
+        else {},
         absent_is_zero=dialect.all_sparse,
     )
 

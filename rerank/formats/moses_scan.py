@@ -43,6 +43,7 @@ class Dialect(NamedTuple):
     has_total: bool = True
     features_last: bool = False  # Other fields come between the text and the features.
     all_sparse: bool = False
+    segmented: bool = False  # The text has a marker after each phrase.
 
 
 class Labels(NamedTuple):
@@ -50,6 +51,7 @@ class Labels(NamedTuple):
 
     hashes: np.ndarray  # [labels]
     starts: np.ndarray  # [labels + 1], each label's first column
+    skipped: int  # The hash of a label whose values are no features
 
 
 class Rows(NamedTuple):
@@ -62,6 +64,7 @@ class Rows(NamedTuple):
     sparse_offsets: np.ndarray
     sparse_values: np.ndarray
     sparse_names: np.ndarray  # [entries, 3]: hash, start, end
+    totals: np.ndarray
     marks: np.ndarray  # [rows, 4]: where the line starts, its total starts and ends, and it ends
 
 
@@ -88,7 +91,7 @@ def scan_rows(
             return row, Fault.FEW_FIELDS.value, start
 
         position, out.text_offsets[row + 1] = _copy_text(
-            data, position + 3, out.text, out.text_offsets[row]
+            data, position + 3, out.text, out.text_offsets[row], dialect.segmented
         )
         if not at_separator(data, position):
             return row, Fault.FEW_FIELDS.value, start
@@ -103,7 +106,7 @@ def scan_rows(
             continue
 
         total = skip_blanks(data, position + 3)
-        _, total_end = scan_number(data, total)
+        out.totals[row], total_end = scan_number(data, total)
         position = skip_blanks(data, total_end)
         if total_end == total or not at_field_end(data, position):
             return row, Fault.BAD_TOTAL.value, total
@@ -131,12 +134,14 @@ def _last_separator_but_one(data: np.ndarray, position: int) -> int:
 
 
 @helper
-def _copy_text(data: np.ndarray, position: int, text: np.ndarray, start: int) -> tuple[int, int]:
+def _copy_text(
+    data: np.ndarray, position: int, text: np.ndarray, start: int, segmented: bool
+) -> tuple[int, int]:
     """Copy words with single spaces between them. Returns the new ends of `data` and `text`."""
     end = start
     position = skip_blanks(data, position)
     while not at_field_end(data, position):
-        after_marker = _skip_marker(data, position)
+        after_marker = _skip_marker(data, position) if segmented else position
         if after_marker > position:
             position = after_marker
         else:
@@ -157,11 +162,11 @@ def _skip_marker(data: np.ndarray, start: int) -> int:
     """Pass `|0-1|` or `|0-1,wa=… |`, which `-report-segmentation` puts after each phrase."""
     if byte_at(data, start) != BAR:
         return start
-    _, dash = scan_digits(data, start + 1)
+    first, dash = scan_digits(data, start + 1)
     if dash == start + 1 or byte_at(data, dash) != MINUS:
         return start
-    _, end = scan_digits(data, dash + 1)
-    if end == dash + 1:
+    last, end = scan_digits(data, dash + 1)
+    if end == dash + 1 or last < first:
         return start
     if byte_at(data, end) == COMMA:
         while byte_at(data, end) != BAR and byte_at(data, end) != NEWLINE:
@@ -180,7 +185,7 @@ def _scan_features(
     row: int,
 ) -> tuple[int, int]:
     """Returns a `Fault` and its position, or 0 and the end of the field."""
-    hashes, starts = labels
+    hashes, starts, skipped = labels
     dense, values, names = out.dense, out.sparse_values, out.sparse_names
     for label in range(len(hashes)):
         filled[label] = starts[label]
@@ -202,6 +207,10 @@ def _scan_features(
         found = _find_label(hashes, key, label + 1)
         if found >= 0:
             label = found
+        elif key == skipped and dialect.features_last:
+            while end > position:
+                position = skip_blanks(data, end)
+                value, end = scan_number(data, position)
         elif not underscored:
             return Fault.UNKNOWN_LABEL.value, name
         elif end == position:

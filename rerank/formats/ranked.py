@@ -10,7 +10,7 @@ from rerank.texts import NEWLINE, Texts, json_values, numerals, paste
 
 def best_lines(lists: Lists, best: np.ndarray) -> np.ndarray:
     """The bytes of a line for each id from the first to the last, empty where there is no list."""
-    text = lists.text.take(best)
+    text = _on_one_line(lists.text.take(best))
     gaps = np.diff(lists.ids) - 1
     return np.insert(text.data, np.repeat(text.offsets[1:-1], gaps), NEWLINE)
 
@@ -50,14 +50,12 @@ def _ranking(lists: Lists, scores: np.ndarray, top: int | None) -> tuple[np.ndar
 
 
 def keyed_lines(lists: Lists, scores: np.ndarray, top: int | None) -> Texts:
-    return paste(lists.keys(), " ", lists.text.take(argmax(scores, lists.offsets)))
+    return paste(lists.keys(), " ", _on_one_line(lists.text.take(argmax(scores, lists.offsets))))
 
 
 def score_lines(lists: Lists, scores: np.ndarray, top: int | None) -> Texts:
     """Every row's score, in the order of the input."""
-    return numerals(
-        scores[np.argsort(lists.extras["place"])] if "place" in lists.extras else scores
-    )
+    return numerals(lists.in_input_order(scores))
 
 
 def trec_lines(lists: Lists, scores: np.ndarray, top: int | None) -> Texts:
@@ -68,9 +66,25 @@ def trec_lines(lists: Lists, scores: np.ndarray, top: int | None) -> Texts:
         )
     rows, ranks = _ranking(lists, scores, top)
     queries, documents = lists.keys().take(owners(lists.offsets)[rows]), lists.text.take(rows)
-    return paste(
-        queries, " Q0 ", documents, " ", numerals(ranks + 1), " ", numerals(scores[rows]), " rerank"
-    )
+    falling = numerals(_strictly_falling(scores[rows], ranks))
+    return paste(queries, " Q0 ", documents, " ", numerals(ranks + 1), " ", falling, " rerank")
+
+
+def _strictly_falling(scores: np.ndarray, ranks: np.ndarray) -> np.ndarray:
+    """trec_eval ignores ranks, and sorts by scores in single precision. So a score that would tie
+    goes just below the one before it."""
+    bits = scores.clip(-1e38, 1e38).astype(np.float32).view(np.int32).astype(np.int64)
+    levels = np.where(bits < 0, -(bits & 0x7FFFFFFF), bits)  # Neighbouring floats differ by 1.
+    lift = ranks - (np.cumsum(ranks == 0) << 34)  # Each list starts below all the earlier ones.
+    lowered = np.minimum.accumulate(levels + lift) - lift
+    floats = np.copysign(np.abs(lowered).astype(np.int32).view(np.float32), lowered)
+    return np.where((lowered == levels) & (np.abs(scores) < 1e38), scores, floats)
+
+
+def _on_one_line(text: Texts) -> Texts:
+    if text.has_line_breaks():
+        raise RerankError("a text has a line break, which one line cannot hold; use --output jsonl")
+    return text
 
 
 WRITERS = {

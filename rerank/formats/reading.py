@@ -13,15 +13,18 @@ import numpy as np
 from rerank.errors import RerankError
 from rerank.formats.columns import Column
 from rerank.formats.fairseq import read_fairseq
-from rerank.formats.files import Chunk, FilePath, chunks, display_name, uncompressed_name
+from rerank.formats.files import Chunk, chunks, display_name, uncompressed_name
 from rerank.formats.json_lines import read_jsonl, read_sockeye
 from rerank.formats.keyed import read_kaldi, values_for
 from rerank.formats.moses_nbest import DIALECTS, parse_chunks
 from rerank.formats.moses_scan import last_list_start
 from rerank.formats.numbers import NUMBER
+from rerank.formats.outputs import FilePath
 from rerank.formats.svmlight import read_svmlight
 from rerank.lists import Lists, concatenate, pool
+from rerank.ragged import Selection
 from rerank.settings import ReadSettings, split_name
+from rerank.texts import Texts
 
 Result = TypeVar("Result")
 
@@ -29,7 +32,7 @@ _SAMPLE_BYTES = 1 << 16
 _GLUED = rf"(?:\s*\S+={NUMBER}(?!\S))"
 # A format is unmistakable if the whole of the first line matches. The first that does wins.
 _SIGNS = {
-    "sockeye": r'\{.*"sentence_id".*',
+    "sockeye": r'\{(?=.*"translations?").*"sentence_id".*',
     "jsonl": r'\{\s*"(id|text|features|sparse|gain)".*',
     "nematus": rf"\d+\s*\|\|\|(?:(?!\|\|\|).)*\|\|\|(\s*+{NUMBER}(?!\S))++",
     "marian": rf".*\|\|\|\s*F0=[^|]*\|\|\|\s*{NUMBER}",
@@ -132,7 +135,9 @@ def _read(
         lists = concatenate(list(read_jsonl(pieces)))
     else:
         first = next(pieces)
-        lists = _read_whole(name, Column.of(chain([first], pieces), first.file), settings)
+        lists = _read_whole(
+            name, Column.of(chain([first], pieces), first.file, is_log=name == "fairseq"), settings
+        )
     # Whatever joins by position does so in the file's order. Rows then stay as they are, since a
     # repeated document still takes up a rank.
     return pool([_joined(lists, settings)])
@@ -158,7 +163,17 @@ def _read_flat(lines: Column, candidates: int | None) -> Lists:
         raise RerankError(
             f"{lines.file} has {len(lines):,} lines, which is no multiple of {candidates}"
         )
-    return Lists.from_rows(np.arange(len(lines)) // candidates, lines.text)
+    ids, (text, last) = np.arange(len(lines)) // candidates, lines.partition(b"\t", last=True)
+    bare = last.is_empty()  # With no text, trimming has left the score in its place.
+    rows = np.arange(len(lines))
+    numbers = Texts.gather(
+        [last.text, text.text], Selection([len(rows)] * 2, rows + bare * len(rows))
+    )
+    if bare.all() or not (scores := replace(lines, text=numbers)).are_numbers():
+        return Lists.from_rows(ids, lines.text)
+    starts = text.text.offsets[:-1]  # Each line is `text TAB score`, as NeMo writes beams.
+    text = text.between(starts, np.where(bare, starts, text.text.offsets[1:] - 1))
+    return Lists.from_rows(ids, text.text, {"score": scores.numbers()})
 
 
 def _joined(lists: Lists, settings: ReadSettings) -> Lists:
@@ -193,6 +208,9 @@ def _opened(
     while seen[-1].is_blank():
         seen.append(next(pieces))
     name = settings.format or ("flat" if settings.candidates else _detect(seen[-1]))
+    for option, format in (("candidates", "flat"), ("groups", "svmlight")):
+        if getattr(settings, option) and name != format:
+            raise RerankError(f"--{option} is for the {format} format, not for {name}")
     return name, chain(seen, pieces)
 
 
@@ -206,7 +224,7 @@ def _with_rows(path: FilePath, boundary: Callable[[np.ndarray], int]) -> Iterato
 
 
 def _detect(chunk: Chunk) -> str:
-    if re.search(rb"^H-\d+\t", chunk.data[: 16 * _SAMPLE_BYTES].data, re.MULTILINE):
+    if re.search(rb"(^|\r)H-\d+\t", chunk.data[: 16 * _SAMPLE_BYTES].data, re.MULTILINE):
         return "fairseq"
     if found := re.search(rb"^[ \t]*[^#\s].*", chunk.data.data, re.MULTILINE):
         line = chunk.text(*found.span()).strip()

@@ -7,13 +7,15 @@ import numpy as np
 
 from rerank.errors import RerankError
 from rerank.formats.columns import Column
-from rerank.formats.files import FilePath, chunks, uncompressed_name
+from rerank.formats.files import chunks, uncompressed_name
 from rerank.formats.moses_scan import COLON
+from rerank.formats.outputs import FilePath
 from rerank.formats.scanning import SPACE
 from rerank.hashing import number_keys
 from rerank.lists import MAX_ID, Lists
+from rerank.ragged import Selection
 from rerank.sparse import Sparse
-from rerank.texts import Texts, numerals
+from rerank.texts import Texts, numerals, paste
 
 
 def read_svmlight(lines: Column, groups: FilePath | None) -> Lists:
@@ -24,6 +26,8 @@ def read_svmlight(lines: Column, groups: FilePath | None) -> Lists:
         raise RerankError(f"{lines.file}: the file has no rows")
     keys = None
     if len(entries.starting_with(b"qid:")):
+        if groups:
+            raise RerankError(f"{lines.file} has qid:, so it takes no --groups")
         queries, entries = entries.partition()
         queries.require(
             np.isin(np.arange(len(queries)), queries.starting_with(b"qid:")), "expected qid:"
@@ -67,15 +71,16 @@ def _entries(entries: Column) -> Sparse:
 
 
 def _documents(comments: Column) -> Texts:
-    """A comment's first word, or what follows LETOR's `docid =`; without comments, line numbers."""
-    if comments.is_empty().any():
+    """A comment's first word, or what follows LETOR's `docid =`; or else the line's number."""
+    if comments.is_empty().all():
         return numerals(comments.lines)
-    if (
-        len(comments.starting_with(b"docid")) == len(comments)
-        and not comments.partition(b"=")[1].is_empty().any()
-    ):
-        comments = comments.partition(b"=")[1]
-    return comments.partition()[0].text
+    named = comments.partition(b"=")[1].partition()[0]
+    is_named = np.isin(np.arange(len(comments)), comments.starting_with(b"docid"))
+    choice = np.where(comments.is_empty(), 2, is_named & ~named.is_empty())
+    # Beside names, a bare number could be another document's.
+    forms = comments.partition()[0].text, named.text, paste("line-", numerals(comments.lines))
+    order = choice * len(comments) + np.arange(len(comments))
+    return Texts.gather(forms, Selection([len(comments)] * 3, order))
 
 
 def sizes_file(file: FilePath) -> Path:

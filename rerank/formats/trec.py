@@ -4,9 +4,13 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from rerank.formats.columns import Column
-from rerank.formats.files import FilePath, chunks, display_name
-from rerank.texts import paste
+from rerank.errors import RerankError
+from rerank.formats.columns import Column, find
+from rerank.formats.files import chunks, display_name
+from rerank.formats.outputs import FilePath
+from rerank.lists import Lists
+from rerank.ragged import offsets_of
+from rerank.texts import Texts, paste
 
 
 @dataclass(frozen=True)
@@ -20,8 +24,27 @@ def read_run(path: FilePath) -> Entries:
     return _read(path, 6, 4)
 
 
-def read_qrels(path: FilePath) -> Entries:
-    return _read(path, 4, 3)
+class Qrels(Entries):
+    @classmethod
+    def read(cls, path: FilePath) -> "Qrels":
+        return cls(**vars(_read(path, 4, 3)))
+
+    def grades_of(self, queries: Texts, documents: Texts) -> np.ndarray:
+        """0 for a document that is not judged."""
+        judged = paste(self.queries.text, " ", self.documents.text)
+        return np.append(self.values, 0)[find(paste(queries, " ", documents), judged)]
+
+    def of_lists(self, lists: Lists) -> tuple[np.ndarray, np.ndarray]:
+        """All the grades of each list's query, and their offsets."""
+        owners = find(self.queries.text, lists.keys())
+        if owners.max(initial=-1) < 0:
+            raise RerankError(f"{self.queries.file} has no query of these lists")
+        order = np.argsort(owners, kind="stable")[np.count_nonzero(owners < 0) :]
+        return self.values[order], offsets_of(np.bincount(owners[order], minlength=len(lists)))
+
+    def unlisted(self, lists: Lists) -> int:
+        """How many judged queries have no list."""
+        return int((find(Texts.of(self.queries.numbered()[1]), lists.keys()) < 0).sum())
 
 
 def _read(path: FilePath, count: int, value_field: int) -> Entries:

@@ -4,19 +4,20 @@ from collections.abc import Callable
 
 from torch import Tensor
 
-from rerank.losses.masking import masked
+from rerank.losses.masking import logits, masked
 
 
 def expected_gain_loss(scores: Tensor, gains: Tensor, *, mask: Tensor | None = None) -> Tensor:
     """−Σ_i p_i · gain_i."""
-    return -(masked(scores, mask).softmax(-1) * masked(gains, mask, 0)).sum(-1)
+    return -(logits(scores, mask).softmax(-1) * masked(gains, mask, 0)).sum(-1)
 
 
 def expected_statistics(
     scores: Tensor, statistics: Tensor, *, mask: Tensor | None = None
 ) -> Tensor:
-    """Σ_i p_i · statistics_i: [..., rows, statistics] to [..., statistics]. Pad with zeros."""
-    return (masked(scores, mask).softmax(-1).unsqueeze(-2) @ statistics).squeeze(-2)
+    """Σ_i p_i · statistics_i: [..., rows, statistics] to [..., statistics]."""
+    expected = (logits(scores, mask).softmax(-1).unsqueeze(-2) @ statistics).squeeze(-2)
+    return masked(expected, None if mask is None else mask.any(-1, keepdim=True), 0)
 
 
 def expected_corpus_loss(
@@ -36,5 +37,5 @@ def expected_corpus_loss(
 
 def entropy(scores: Tensor, *, mask: Tensor | None = None) -> Tensor:
     """−Σ_i p_i · log p_i. Subtract it from a loss to keep the softmax soft."""
-    logs = masked(scores, mask).log_softmax(-1)
+    logs = logits(scores, mask).log_softmax(-1)
     return -(logs.exp() * masked(logs, mask, 0)).sum(-1)

@@ -2,11 +2,11 @@
 
 from torch import Tensor
 
-from rerank.losses.masking import masked
+from rerank.losses.masking import logits, masked
 
 
 def likelihood_loss(scores: Tensor, gains: Tensor, *, mask: Tensor | None = None) -> Tensor:
     """−log Σ p_i over the rows of highest gain, with p = softmax(scores)."""
-    scores, gains = masked(scores, mask), masked(gains, mask)
+    scores, gains = logits(scores, mask), masked(gains, mask)
     targets = gains == gains.amax(-1, keepdim=True)
-    return scores.logsumexp(-1) - masked(scores, targets).logsumexp(-1)
+    return scores.logsumexp(-1) - logits(scores, targets).logsumexp(-1)

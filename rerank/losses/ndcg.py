@@ -31,7 +31,7 @@ def approx_ndcg_loss(
     )  # A row is half ahead of itself.
     if cutoff:
         true_sum = (real * _discount(_ranks(own))).sum(-1, keepdim=True)
-        discounts = discounts * true_sum / discounts.sum(-1, keepdim=True)
+        discounts = discounts * true_sum / discounts.sum(-1, keepdim=True).clamp(min=1e-4)
     return -(gains.gather(-1, top) * discounts).sum(-1) / _ideal(_top(gains, cutoff)[0])
 
 

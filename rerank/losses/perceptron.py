@@ -17,6 +17,7 @@ def perceptron_loss(
     ranked, gains = masked(scores.detach(), mask), masked(gains, mask)
     predicted = ranked.argmax(-1, keepdim=True)
     target = masked(ranked, gains == gains.amax(-1, keepdim=True)).argmax(-1, keepdim=True)
+    scores, gains = masked(scores, mask, 0), masked(gains, mask, 0)
     loss = scores.gather(-1, predicted) - scores.gather(-1, target)
     if by_gap:
         loss = loss * (gains.gather(-1, target) - gains.gather(-1, predicted))

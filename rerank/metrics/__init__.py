@@ -28,11 +28,14 @@ _NAMES = "|".join(
 _TERM = rf"([-+]|^)(?:(\d*\.?\d+)\*)?({_NAMES})"
 
 
-def metric_of(settings: MetricSettings) -> Metric:
-    """The metric that `settings.metric` names, or a mix such as `bleu-0.5*ter`."""
-    text = settings.metric.lower().replace(" ", "")
+def metric_of(settings: MetricSettings, signature: str = "") -> Metric:
+    """The metric that `settings.metric` names, or a mix such as `bleu-0.5*ter`. What the settings
+    leave open is as in the `signature` of a model or a store."""
+    known = _options_in(signature)
+    default = signature.partition(": ")[0] if ": " in signature else next(iter(known), "bleu")
+    text = (settings.metric or default).lower().replace(" ", "")
     if re.fullmatch(_NAMES, text):
-        return _single(text, settings)
+        return _single(text, settings, known.get(text, {}))
     if not re.fullmatch(f"(?:{_TERM})+", text):
         names = ", ".join([*TEXT_METRICS, "ndcg@K", "gain", "cost", "retrieval@K"])
         raise RerankError(
@@ -40,7 +43,7 @@ def metric_of(settings: MetricSettings) -> Metric:
         )
     parts = []
     for sign, weight, name in re.findall(_TERM + r"(?=[-+][\w.]|$)", text):
-        part = _single(name, settings)
+        part = _single(name, settings, known.get(name, {}))
         if (sign == "-") != (part.sign < 0):
             raise RerankError(
                 f"metric: a mix is maximised, so {name} needs a {'-' if part.sign < 0 else '+'}"
@@ -49,14 +52,28 @@ def metric_of(settings: MetricSettings) -> Metric:
     return Mix(text, tuple(parts))
 
 
-def _single(text: str, settings: MetricSettings) -> Metric:
-    name, _, depth = text.partition("@")
+def _options_in(signature: str) -> dict[str, dict[str, str]]:
+    """The options of each metric in a signature, by the name that `--metric` gives it."""
+    parts = (part.split("|") for part in signature.rpartition(": ")[2].split("; ") if part)
+    return {
+        name.lower().replace("retrieved ndcg", "retrieval"): dict(o.split(":", 1) for o in options)
+        for name, *options in parts
+    }
+
+
+def _single(text: str, settings: MetricSettings, known: dict[str, str]) -> Metric:
+    name, _, given = text.partition("@")
+    depth = int(given or 10)
+    gain = settings.ndcg_gain or known.get("gain") or ("linear" if settings.qrels else "exp")
     if name == "ndcg":
-        return Ndcg(f"NDCG@{depth or 10}", depth=int(depth or 10))
+        return Ndcg(f"NDCG@{depth}", 1, depth, gain, settings.qrels)
     if name == "retrieval":
-        return Retrieval(
-            f"retrieved NDCG@{depth or 10}", 1, int(depth or 10), settings.run, settings.qrels
-        )
+        return Retrieval(f"retrieved NDCG@{depth}", 1, depth, gain, settings.qrels, settings.run)
     if name in ("gain", "cost"):
         return Gain(name, 1 if name == "gain" else -1)
-    return TEXT_METRICS[name](settings.tokenize, settings.lowercase, settings.remove)
+    kind, lowercase = TEXT_METRICS[name], settings.lowercase
+    if lowercase is None:
+        lowercase = known["case"] == "lc" if known else kind.lowercase
+    remove: tuple[str, ...] = settings.remove
+    remove = remove or tuple(known.get("remove", "").replace(",", " ").split())
+    return kind(settings.tokenize or known.get("tok") or kind.tokenize, lowercase, remove)

@@ -38,13 +38,21 @@ class Metric(ABC):
 
     @abstractmethod
     def statistics(self, lists: Lists, references: References) -> np.ndarray:
-        """Float32 [rows, width]."""
+        """[rows, width]."""
+
+    def fitted(self, references: References) -> "Metric":
+        """With any option settled that depends on the references."""
+        return self
 
     def outcomes(
         self, statistics: np.ndarray, scores: np.ndarray, offsets: np.ndarray
     ) -> np.ndarray:
         """[lists, width]: what each list adds to the corpus when ranked by `scores`."""
         return statistics[argmax(scores, offsets)].astype(np.float64)
+
+    def unlisted(self, lists: Lists) -> np.ndarray:
+        """[inputs, width]: what inputs add that only the metric's own files know of."""
+        return np.zeros((0, self.width))
 
     def unanswered(self, ids: np.ndarray, references: References) -> np.ndarray:
         """[ids, width]: what inputs without a list add."""
@@ -135,7 +143,6 @@ class TextMetric(Metric):
     remove: tuple[str, ...] = ()
 
     needs_references = True
-    always_lowercase = False
     counts_words = True
 
     @abstractmethod
@@ -155,7 +162,7 @@ class TextMetric(Metric):
         return tokenized(
             without_markup(text, self.remove),
             self.tokenize,
-            self.lowercase or self.always_lowercase,
+            self.lowercase,
         )
 
     def _pairs(
@@ -166,7 +173,7 @@ class TextMetric(Metric):
         return Pairs(self.prepared(text), offsets, self.prepared(wanted), len(references))
 
     def _options(self, references: int) -> str:
-        case = "lc" if self.lowercase or self.always_lowercase else "mixed"
+        case = "lc" if self.lowercase else "mixed"
         removed = f"|remove:{','.join(self.remove)}" if self.remove else ""
         return f"nrefs:{references}|case:{case}|tok:{self.tokenize}{removed}"
 

@@ -4,17 +4,21 @@ The statistics are Moses's: matches and total for each n-gram order, then the re
 """
 
 import math
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
 
-from rerank.metrics.base import TextMetric
+from rerank.lists import Lists
+from rerank.metrics.base import References, TextMetric
 from rerank.metrics.ngrams import count_ngrams
 from rerank.metrics.pairs import Pairs
+from rerank.metrics.tokenize import is_tokenized, without_markup
 from rerank.metrics.words import WORDS
 
 ORDERS = 4
 LENGTH, REFERENCE_LENGTH = 1, 2 * ORDERS
+_SAMPLE_LINES = 1000
 _TINY = 1e-30  # Keeps 0 / 0 at 0, and gradients finite.
 
 
@@ -31,14 +35,27 @@ def bleu(totals: Any, softness: float = 0.0, width: int = 2 * ORDERS + 1) -> Any
     return 100 * brevity * precision**0.25 * (totals[0] > 0) * (totals[2 * ORDERS - 1] > 0)
 
 
+@dataclass(frozen=True)
 class Bleu(TextMetric):
     name = "BLEU"
     width, length_column, size_column = 2 * ORDERS + 1, LENGTH, REFERENCE_LENGTH
     conventions = "eff:no|smooth:exp"
     formula = staticmethod(bleu)
+    tokenize: str = "auto"
+
+    def fitted(self, references: References) -> "Bleu":
+        """Raw text gets sacreBLEU's default, and tokenised text Moses's."""
+        if self.tokenize != "auto":
+            return self
+        sample = (own.take(np.arange(min(len(own), _SAMPLE_LINES))) for own in references)
+        lines = [line for own in sample for line in without_markup(own, self.remove).strings()]
+        return replace(self, tokenize="none" if is_tokenized(lines) else "13a")
+
+    def statistics(self, lists: Lists, references: References) -> np.ndarray:
+        return TextMetric.statistics(self.fitted(references), lists, references)
 
     def compare(self, pairs: Pairs) -> np.ndarray:
-        return count_ngrams(pairs, WORDS, ORDERS)
+        return count_ngrams(pairs.filled(), WORDS, ORDERS)
 
     def background(self, typical: np.ndarray) -> np.ndarray:
         """At the corner of the brevity penalty, so that a row pays for being short or long."""

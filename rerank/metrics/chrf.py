@@ -37,7 +37,7 @@ class Chrf(TextMetric):
 
     def compare(self, pairs: Pairs) -> np.ndarray:
         """Against each row's best reference."""
-        first, *others = map(self._against_one, pairs.each_reference())
+        first, *others = map(self._against_one, pairs.filled().each_reference())
         for other in others:
             first = np.where((self.score(other) > self.score(first))[:, None], other, first)
         return first

@@ -3,6 +3,7 @@
 The statistics are the edits to the nearest reference, the references' mean length, and the row's.
 """
 
+from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
@@ -35,7 +36,9 @@ class Wer(TextMetric):
 
     def compare(self, pairs: Pairs) -> np.ndarray:
         statistics = np.empty((len(pairs.text), self.width), np.float32)
-        for_lists(_count_edits, pairs, self.unit, isinstance(self, Ter), statistics)
+        for_lists(
+            _count_edits, pairs, pairs.present(), self.unit, isinstance(self, Ter), statistics
+        )
         return statistics
 
 
@@ -43,11 +46,12 @@ class Cer(Wer):
     name, unit, counts_words = "CER", CHARACTERS, False
 
 
+@dataclass(frozen=True)
 class Ter(Wer):
     name = "TER"
     conventions = "norm:no|punct:yes"
     formula = staticmethod(capped_error_rate)
-    always_lowercase = True
+    lowercase: bool = True
 
     def compare(self, pairs: Pairs) -> np.ndarray:
         if (
@@ -60,13 +64,19 @@ class Ter(Wer):
 
 @kernel
 def _count_edits(
-    arrays: tuple, first_list: int, stop_list: int, unit: int, shifts: bool, statistics: np.ndarray
+    arrays: tuple,
+    first_list: int,
+    stop_list: int,
+    present: np.ndarray,
+    unit: int,
+    shifts: bool,
+    statistics: np.ndarray,
 ) -> None:
-    text, text_offsets, offsets, references, _, count = arrays
+    text, text_offsets, offsets, references, _, _ = arrays
     for index in range(first_list, stop_list):
         first, stop, own = offsets[index], offsets[index + 1], references_of(arrays, index)
         statistics[first:stop, 0], total = np.inf, 0
-        for line in range(count):
+        for line in np.flatnonzero(present[index]):
             wanted = _units(unit, references, own[line], own[line + 1])
             costs, total = np.empty(len(wanted) + 1, np.int64), total + len(wanted)
             for row in range(first, stop):
@@ -77,7 +87,7 @@ def _count_edits(
                     else _levenshtein(given, wanted, costs)
                 )
                 statistics[row, 0], statistics[row, 2] = min(statistics[row, 0], edits), len(given)
-        statistics[first:stop, 1] = total / count
+        statistics[first:stop, 1] = total / present[index].sum()
 
 
 @kernel

@@ -1,11 +1,13 @@
 """Metrics of a number that comes with each row. The statistics are a value and a count of 1."""
 
 from dataclasses import dataclass
+from functools import cached_property
 from typing import Any
 
 import numpy as np
 
 from rerank.errors import RerankError
+from rerank.formats.trec import Qrels
 from rerank.lists import Lists
 from rerank.metrics.base import Metric, References
 from rerank.ragged import descending, owners, positions
@@ -28,7 +30,7 @@ class Gain(Metric):
     formula = staticmethod(mean)
 
     def statistics(self, lists: Lists, references: References) -> np.ndarray:
-        return np.column_stack([self.values(lists), np.ones(lists.rows)]).astype(np.float32)
+        return np.column_stack([self.values(lists), np.ones(lists.rows)])
 
     def values(self, lists: Lists) -> np.ndarray:
         if "gain" not in lists.extras:
@@ -40,30 +42,54 @@ class Gain(Metric):
 
 @dataclass(frozen=True)
 class Ndcg(Gain):
-    """NDCG of the whole ranking, with gains 2^grade − 1. A list with no relevant row scores 0.
+    """NDCG of the whole ranking. A list with no relevant row scores 0.
 
     A row's value is its gain over its list's ideal DCG, so a ranking adds up discounted rows.
+    With qrels, the rows' texts are documents, and the ideal takes in all that are judged. As in
+    ir-measures, a list without judgements then does not count, and a query without a list does.
     """
 
     depth: int = 10
-    conventions = "gain:exp|empty:0"
+    gain: str = "exp"
+    qrels: str | None = None
 
-    def values(self, lists: Lists) -> np.ndarray:
-        gains = graded_gains(super().values(lists))
-        ideal = dcg(gains, gains, lists.offsets, self.depth)
-        return gains / np.repeat(np.where(ideal > 0, ideal, 1), lists.sizes)
+    def _options(self, references: int) -> str:
+        return f"gain:{self.gain}|empty:0"
+
+    @cached_property
+    def judgements(self) -> Qrels:
+        return Qrels.read(self.qrels or "")
+
+    def statistics(self, lists: Lists, references: References) -> np.ndarray:
+        if self.qrels:
+            queries = lists.keys().take(owners(lists.offsets))
+            gains = self.gains(self.judgements.grades_of(queries, lists.text))
+            ideal, counts = self.ideal(lists), np.diff(self.judgements.of_lists(lists)[1]) > 0
+        else:
+            gains, counts = self.gains(self.values(lists)), np.ones(len(lists), bool)
+            ideal = dcg(gains, gains, lists.offsets, self.depth)
+        values = gains / np.repeat(np.where(ideal > 0, ideal, 1), lists.sizes)
+        return np.column_stack([values, np.repeat(counts, lists.sizes)])
 
     def outcomes(
         self, statistics: np.ndarray, scores: np.ndarray, offsets: np.ndarray
     ) -> np.ndarray:
         values = dcg(statistics[:, 0], scores, offsets, self.depth)
-        return np.column_stack([values, np.ones(len(values))])
+        return np.column_stack([values, statistics[offsets[:-1], 1]])
 
+    def unlisted(self, lists: Lists) -> np.ndarray:
+        return np.tile([0.0, 1.0], (self.judgements.unlisted(lists) if self.qrels else 0, 1))
 
-def graded_gains(grades: np.ndarray) -> np.ndarray:
-    if grades.max(initial=0) > _MAX_GRADE:
-        raise RerankError(f"grades of relevance go up to {_MAX_GRADE}, not {grades.max():g}")
-    return np.exp2(grades.clip(min=0)) - 1
+    def ideal(self, lists: Lists) -> np.ndarray:
+        grades, offsets = self.judgements.of_lists(lists)
+        return dcg(self.gains(grades), grades, offsets, self.depth)
+
+    def gains(self, grades: np.ndarray) -> np.ndarray:
+        if self.gain == "linear":
+            return grades.clip(min=0)
+        if grades.max(initial=0) > _MAX_GRADE:
+            raise RerankError(f"grades of relevance go up to {_MAX_GRADE}, not {grades.max():g}")
+        return np.exp2(grades.clip(min=0)) - 1
 
 
 def dcg(gains: np.ndarray, scores: np.ndarray, offsets: np.ndarray, depth: int) -> np.ndarray:

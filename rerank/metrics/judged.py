@@ -26,8 +26,8 @@ class Judged:
 
     @classmethod
     def of(cls, lists: Lists, references: References, metric: Metric) -> "Judged":
-        statistics = metric.statistics(lists, references)
-        return cls(lists, references, metric, statistics)
+        metric = metric.fitted(references)
+        return cls(lists, references, metric, metric.statistics(lists, references))
 
     @property
     def signature(self) -> str:
@@ -64,7 +64,8 @@ class Judged:
 
     def unanswered(self) -> np.ndarray:
         """The outcomes of empty output, for the inputs that have references but no list."""
-        return self.metric.unanswered(self.unanswered_ids(), self.references)
+        empty = self.metric.unanswered(self.unanswered_ids(), self.references)
+        return np.vstack([empty, self.metric.unlisted(self.lists)])
 
     def unanswered_ids(self) -> np.ndarray:
         return np.setdiff1d(np.arange(self.inputs if self.references else 0), self.lists.ids)
@@ -75,8 +76,10 @@ class Judged:
 
     def part(self, lists: np.ndarray) -> "Judged":
         """The lists at the given positions."""
-        statistics = self.statistics[members(self.offsets, lists)]
-        return replace(self, lists=self.lists.select(lists), statistics=statistics)
+        return self.take(members(self.offsets, lists))
+
+    def take(self, rows: np.ndarray) -> "Judged":
+        return replace(self, lists=self.lists.take(rows), statistics=self.statistics[rows])
 
     def select(self, lists: np.ndarray) -> "Judged":
         """The same, as a corpus of their own."""

@@ -6,6 +6,7 @@ import numpy as np
 
 from rerank.errors import RerankError
 from rerank.metrics.base import TextMetric
+from rerank.metrics.chrf import Chrf
 from rerank.metrics.judged import Judged
 from rerank.metrics.ngrams import count_ngrams
 from rerank.metrics.pairs import Pairs
@@ -18,6 +19,7 @@ _LEAST_OVERLAP = (
     0.25  # Even poor translations share more with their references; other languages less.
 )
 _LEAST_OVER_CHANCE = 1.1
+_CHANCE_LINES, _LEAD = 4, 0.04
 _CLEAR_LEAD, _SHIFTED_RUN = 0.2, 6
 
 # Pairs of spellings that exclude each other, and the option that reconciles them.
@@ -52,7 +54,7 @@ def reference_mismatch(judged: Judged) -> str | None:
             return f"{name} are the same as the source"
         reference = metric.prepared(given)
         rows, lines = best.strings(), reference.take(lists.ids).strings()
-        if cause := _other_style(rows, lines, name, metric.counts_words) or _other_lines(
+        if cause := _other_style(rows, lines, name, metric) or _other_lines(
             best, reference, lists.ids, name
         ):
             return cause
@@ -60,8 +62,10 @@ def reference_mismatch(judged: Judged) -> str | None:
 
 
 def _other_style(
-    rows: list[str], references: list[str], name: str, counts_words: bool
+    rows: list[str], references: list[str], name: str, metric: TextMetric
 ) -> str | None:
+    counts_words, sees_spaces = metric.counts_words, not isinstance(metric, Chrf)
+
     def share(pattern: str, lines: list[str]) -> float:
         return sum(re.search(pattern, line.rstrip()) is not None for line in lines[:1000]) / len(
             lines[:1000]
@@ -73,6 +77,9 @@ def _other_style(
             if share(mark, own) > 0.05 and share(mark, other) == 0:
                 cause = f"{own_name} are split into subwords, and {other_name} are not"
                 return f"{cause}; try --remove {kind}"
+        if sees_spaces and share(r"\S \S", own) > 0.8 and share(r"\S \S", other) < 0.1:
+            advice = "try --metric wer --tokenize char, which ignores spacing"
+            return f"{own_name} have spaces between words, and {other_name} do not; {advice}"
         for pattern, opposite, cause in _STYLES[0 if counts_words else 1 :]:
             if (
                 share(pattern, own) > 0.5
@@ -104,12 +111,17 @@ def _other_lines(best: Texts, reference: Texts, ids: np.ndarray, name: str) -> s
         start = end - int(votes[end::-1].argmin())
         if votes[end] - votes[start] >= _SHIFTED_RUN:
             fit = f"each list fits the line {abs(offset)} {'later' if offset > 0 else 'earlier'}"
-            return f"{name} seem shifted: from about line {ids[start] + 1}, {fit}"
+            lines = f"from about line {ids[start] + 1} to {ids[end - 1] + 1}"
+            return f"{name} seem shifted: {lines}, {fit}"
     known = ~np.isnan(aligned)
     if not known.any():
         return None
-    mean, chance = aligned[known].mean(), np.nan_to_num(overlap(len(reference) // 2))[known].mean()
-    if mean < _LEAST_OVERLAP or (mean < 0.5 and mean < _LEAST_OVER_CHANCE * chance):
+    others = np.linspace(0, len(reference), _CHANCE_LINES + 2)[1:-1].astype(int)
+    chance = np.nanmean([overlap(offset)[known] for offset in others[others > 0].tolist()])
+    mean, error = aligned[known].mean(), aligned[known].std() / np.sqrt(known.sum())
+    # A few lines may just be hard ones, but those still fit their own references best.
+    is_poor = mean < _LEAST_OVERLAP and (mean + 2 * error < _LEAST_OVERLAP or mean < chance + _LEAD)
+    if is_poor or (mean < 0.5 and mean < _LEAST_OVER_CHANCE * chance):
         cause = f"even the best rows share only {mean:.0%} of their words with {name}"
         return f"{cause}; is that the source, or another set?"
     return None

@@ -30,6 +30,9 @@ class Mix(Metric):
             (weight, part, start) for (weight, part), start in zip(self.parts, starts, strict=False)
         ]
 
+    def fitted(self, references: References) -> "Mix":
+        return Mix(self.name, tuple((w, part.fitted(references)) for w, part in self.parts))
+
     def statistics(self, lists: Lists, references: References) -> np.ndarray:
         return np.hstack([part.statistics(lists, references) for _, part in self.parts])
 

@@ -7,6 +7,7 @@ from typing import Any
 import numpy as np
 
 from rerank.compiled import kernel
+from rerank.metrics.words import hash_sentences
 from rerank.parallel import over_shares
 from rerank.texts import Texts
 
@@ -17,6 +18,20 @@ class Pairs:
     offsets: np.ndarray  # [lists + 1]
     references: Texts  # The first list's, then the second's, and so on
     count: int  # References for each list
+
+    def present(self) -> np.ndarray:
+        """[lists, count]. A blank line beside other references is a missing one."""
+        blank = hash_sentences(self.references.data, self.references.offsets) == 0
+        blank = blank.reshape(-1, self.count)
+        return ~blank | blank.all(axis=1, keepdims=True)
+
+    def filled(self) -> "Pairs":
+        """With a copy of another reference in place of each missing one."""
+        if self.count == 1 or (present := self.present()).all():
+            return self
+        own = np.where(present, np.arange(self.count), present.argmax(axis=1, keepdims=True))
+        lines = own + self.count * np.arange(len(own))[:, None]
+        return replace(self, references=self.references.take(lines.ravel()))
 
     def each_reference(self) -> list["Pairs"]:
         lines = np.arange(len(self.references)).reshape(-1, self.count)

@@ -2,7 +2,7 @@
 
 import re
 from collections.abc import Callable, Sequence
-from functools import cache
+from functools import cache, partial
 
 import numpy as np
 
@@ -19,33 +19,40 @@ _BLOCK_LINES = 20_000
 # What `--remove` deletes, in this order.
 _MARKUP = {
     "markers": rb"(?<![^ \n])\|\d+-\d+(,[^|\n]*)?\| ?",
-    "factors": rb"(?<=[^ \n])\|[^ \n]*",
+    "factors": rb"(?<=[^ \n])\|[^ \n\xff]*",
     "bpe": rb"@@( |(?=\n))",
 }
 _WORD_START = "▁".encode()
 
 
 def without_markup(text: Texts, kinds: Sequence[str]) -> Texts:
-    if not kinds:
-        return text
-    data = text.data.tobytes()
+    return text.edited(partial(_without_markup, kinds=kinds)) if kinds else text
+
+
+def _without_markup(data: bytes, kinds: Sequence[str]) -> bytes:
     for kind, pattern in _MARKUP.items():
         if kind in kinds:
             data = re.sub(pattern, b"", data)
     if "sentencepiece" in kinds and _WORD_START in data:  # Plain references have no pieces to join.
-        data = (b"\n" + data.replace(b" ", b"").replace(_WORD_START, b" ")).replace(b"\n ", b"\n")[
-            1:
-        ]
-    return Texts.from_lines(data)
+        spaced = b"\n" + data.replace(b" ", b"").replace(_WORD_START, b" ")
+        data = spaced.replace(b"\n ", b"\n")[1:]
+    return data
+
+
+def is_tokenized(lines: Sequence[str]) -> bool:
+    """Whether punctuation stands apart from words; without any, whether all is in one case."""
+    text = "\n".join(lines)
+    apart, attached = (len(re.findall(rf"{own}[.,?!](?!\S)", text)) for own in (" ", r"[^\s.]"))
+    return apart > attached if apart or attached else text in (text.lower(), text.upper())
 
 
 def tokenized(text: Texts, name: str, lowercase: bool) -> Texts:
     if lowercase:
-        text = Texts.from_lines(text.data.tobytes().decode().lower().encode())
+        text = Texts.of(map(str.lower, text.strings()))
     if name == "none":
         return text
     tokenizer = _tokenizer(name)
-    if name not in _WORD_BY_WORD:
+    if name not in _WORD_BY_WORD or text.has_line_breaks():
         numbers, firsts = number_keys(text.hashes())
         lines = map(str.rstrip, text.take(firsts).strings())
         return Texts.of(map(tokenizer, lines)).take(numbers.astype(np.int64))

@@ -102,11 +102,12 @@ def find_words(data: np.ndarray, offsets: np.ndarray) -> tuple[np.ndarray, np.nd
 
 @kernel
 def hash_sentences(data: np.ndarray, offsets: np.ndarray) -> np.ndarray:
-    """Hashes that are equal for lines with the same words, however they are spaced."""
+    """Hashes that are equal for lines with the same words, however they are spaced; 0 for none."""
     hashes = np.zeros(len(offsets) - 1, np.int64)
     for line in range(len(hashes)):
         position, stop = offsets[line], offsets[line + 1]
         while position < stop:
-            _, position, state = next_word(data, position, stop)
-            hashes[line] = combine(hashes[line], state)
+            start, position, state = next_word(data, position, stop)
+            if start < stop:
+                hashes[line] = combine(hashes[line], state)
     return hashes

@@ -9,16 +9,19 @@ from typing import Any
 import numpy as np
 
 from rerank.errors import RerankError, listed
+from rerank.features.cheap import TOTAL, with_total
 from rerank.features.corpus_weights import CorpusWeights, Recomputer
 from rerank.features.recipe import NGRAM_PREFIX, added_labels
-from rerank.formats.files import FilePath, read_text, replacing
+from rerank.formats.files import read_text
 from rerank.formats.moses_ini import MosesIni, is_ini
+from rerank.formats.outputs import FilePath, replacing, require_replaceable
+from rerank.formats.runs import MODEL_FILE, is_ours
 from rerank.formats.weights_file import parse_weights
 from rerank.lists import Lists
 from rerank.ragged import argmax, first_equal
 from rerank.rows import linear_scores
 from rerank.scorers.domains import GLOBAL, Domains
-from rerank.scorers.model_file import MODEL_FILE, from_json, to_json
+from rerank.scorers.model_file import from_json, to_json
 from rerank.scorers.network import Network
 from rerank.settings import Decode
 from rerank.weights import Weights
@@ -33,7 +36,9 @@ class Model:
     distilled: Weights | None = None  # The linear stand-in for a model with a network
     domains: Domains = field(default_factory=lambda: Domains({}))
     corpus: CorpusWeights | None = None
-    about: dict[str, Any] = field(default_factory=dict)  # How it was trained
+    about: dict[str, Any] = field(default_factory=dict)  # How it was trained and judged
+    remove: tuple[str, ...] = ()  # The markup that its features did not see
+    plain: "Model | None" = None  # For a decoder, if this one needs the decoder's total or order
 
     @classmethod
     def of_features(cls, lists: Lists, labels: Sequence[str]) -> "Model":
@@ -53,21 +58,20 @@ class Model:
 
     def best_rows(self, lists: Lists, decode: Decode = "max-derivation") -> np.ndarray:
         """The top row of each list. Ties keep the decoder's order."""
-        return argmax(self.scores(lists, decode), lists.offsets)
+        return argmax(self.row_scores(lists, decode), lists.offsets)
 
     def scores(self, lists: Lists, decode: Decode = "max-derivation") -> np.ndarray:
-        """One score for each row. Features match by name.
+        """One score for each row, in the order in which the rows were given."""
+        return lists.in_input_order(self.row_scores(lists, decode))
+
+    def row_scores(self, lists: Lists, decode: Decode = "max-derivation") -> np.ndarray:
+        """The same, in the order of `lists`. Features match by name.
 
         Under max-translation, each row gets the score of all the rows with its text together.
         """
         lists = self._with_own_additions(lists)
         own = self.weights.for_lists(lists)
-        if (
-            lists.absent_is_zero
-            and not own.dense
-            and own.sparse.keys().isdisjoint(lists.sparse.names)
-        ):
-            raise RerankError(f"the lists have none of the model's features: {listed(own.sparse)}")
+        self.weights.require_fit(lists)
         lists = (
             lists.in_layout(self.weights.layout, "the model")
             if self.network
@@ -94,6 +98,8 @@ class Model:
 
     def _with_own_additions(self, lists: Lists) -> Lists:
         """Features that were added for other models drop."""
+        if TOTAL in self.added and TOTAL not in lists.layout:
+            lists = with_total(lists)
         present = added_labels([*lists.layout, *(lists.sparse.names if self.added else ())])
         if missing := [label for label in self.added if label not in present]:
             raise RerankError(f"the lists lack {listed(missing)}; annotate them first")
@@ -122,7 +128,9 @@ class Model:
         )
 
     def save(self, directory: FilePath) -> None:
-        with replacing(Path(directory, MODEL_FILE)) as file:
+        path = Path(directory, MODEL_FILE)
+        require_replaceable(path.parent, [MODEL_FILE], [path] if is_ours(path) else [])
+        with replacing(path) as file:
             file.write(to_json(self))
 
     @classmethod
@@ -132,7 +140,7 @@ class Model:
         text = read_text(file)
         if Path(file).suffix == ".json":
             try:
-                return cls(**from_json(text))
+                return cls(**from_json(text, cls))
             except (ValueError, TypeError) as error:
                 raise RerankError(f"{file}: cannot load this model: {error}") from None
         return cls(MosesIni(text, file).weights() if is_ini(text) else parse_weights(text, file))

@@ -13,8 +13,7 @@ from rerank.scorers.network import Anchors, Network
 from rerank.scorers.router import Router
 from rerank.weights import Weights
 
-FORMAT_VERSION = 1
-MODEL_FILE = "model.json"
+FORMAT_VERSION = 2
 
 
 class _Version(msgspec.Struct):
@@ -40,9 +39,15 @@ class _Saved(msgspec.Struct, omit_defaults=True, forbid_unknown_fields=True):
     counts: CountFiles | None = None
     lambdas: dict[str, list] = {}
     router: _Router | None = None
+    remove: tuple[str, ...] = ()  # From version 2, as is the next
+    plain: "_Saved | None" = None
 
 
 def to_json(model: Any) -> bytes:
+    return msgspec.json.format(msgspec.json.encode(_saved(model)), indent=1) + b"\n"
+
+
+def _saved(model: Any) -> _Saved:
     weights, router = model.weights, model.domains.router
     saved = _Saved(FORMAT_VERSION, model.about, weights.dense, weights.sparse, model.sharpness)
     saved.distilled, saved.domains = model.distilled, model.domains.weights
@@ -57,19 +62,23 @@ def to_json(model: Any) -> bytes:
         saved.router = _Router(
             router.kind, router.terms, _lists(dict(zip(router.names, router.matrix.T, strict=True)))
         )
-    return msgspec.json.format(msgspec.json.encode(saved), indent=1) + b"\n"
+    saved.remove, saved.plain = model.remove, model.plain and _saved(model.plain)
+    return saved
 
 
-def from_json(text: str) -> dict[str, Any]:
+def from_json(text: str, kind: type) -> dict[str, Any]:
     """The fields of a `Model`. Raises `ValueError` or `TypeError` if the file is damaged."""
     version = msgspec.json.decode(text, type=_Version).format_version
     if version is None:  # Plain weights, as `export --format json` writes them
         return {
             "weights": Weights.of(msgspec.json.decode(text, type=dict[str, float | list[float]]))
         }
-    if version != FORMAT_VERSION:
+    if version not in (1, FORMAT_VERSION):
         raise ValueError(f"its format is version {version}, not {FORMAT_VERSION}; upgrade rerank")
-    saved = msgspec.json.decode(text, type=_Saved)
+    return _fields(msgspec.json.decode(text, type=_Saved), kind)
+
+
+def _fields(saved: _Saved, kind: type) -> dict[str, Any]:
     weights, network, corpus, router = Weights(saved.dense, saved.sparse), None, None, None
     _require(saved.sharpness > 0, "sharpness")
     _require(all(own.layout == weights.layout for own in saved.domains.values()), "domains")
@@ -96,6 +105,8 @@ def from_json(text: str) -> dict[str, Any]:
         "domains": Domains(saved.domains, router),
         "corpus": corpus,
         "about": saved.about,
+        "remove": saved.remove,
+        "plain": saved.plain and kind(**_fields(saved.plain, kind)),
     }
 
 

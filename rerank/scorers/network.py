@@ -5,9 +5,10 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from rerank.devices import isolated
 from rerank.ragged import argmax, owners
 from rerank.rows import linear_scores
-from rerank.scorers.whitening import whitening
+from rerank.scorers.whitening import transformed, whitening
 
 _MAX_CONTEXT = 5.0  # Deviations; an unusual input cannot push the network far from what it knows.
 
@@ -30,8 +31,12 @@ class Anchors:
     def inputs(self, dense: np.ndarray, offsets: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         """Differences [rows, columns] and contexts [lists, columns]."""
         anchors = anchor_rows(dense, offsets, self.weights)
-        differences = (dense - anchors[owners(offsets)]) @ self.transform
-        contexts = ((anchors - self.centre) @ self.whitening).clip(-_MAX_CONTEXT, _MAX_CONTEXT)
+        differences = transformed(dense - anchors[owners(offsets)], self.transform).clip(
+            -1e30, 1e30
+        )
+        contexts = transformed(anchors - self.centre, self.whitening).clip(
+            -_MAX_CONTEXT, _MAX_CONTEXT
+        )
         return differences.astype(np.float32), contexts.astype(np.float32)
 
 
@@ -57,6 +62,7 @@ class Network:
         }
         arrays = vars(self.anchors) | self.parameters
         shapes = {name: array.shape for name, array in arrays.items() if np.isfinite(array).all()}
+        wanted |= {n: (columns,) for n in ("transform", "whitening") if arrays[n].ndim == 1}
         if shapes != wanted:
             raise ValueError("its network does not fit its features")
 
@@ -65,7 +71,8 @@ class Network:
     ) -> np.ndarray:
         from rerank.scorers.mlp import Mlp
 
-        return Mlp(self.parameters).score_rows(differences, contexts[owners(offsets)])
+        with isolated():
+            return Mlp(self.parameters).score_rows(differences, contexts[owners(offsets)])
 
 
 def anchor_rows(dense: np.ndarray, offsets: np.ndarray, weights: np.ndarray) -> np.ndarray:

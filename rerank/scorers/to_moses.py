@@ -6,15 +6,16 @@ from pathlib import Path
 from rerank.errors import RerankError
 from rerank.formats.count_tables import MULTI_MODEL
 from rerank.formats.domain_files import safe_ids
-from rerank.formats.files import FilePath
 from rerank.formats.moses_ini import MosesIni
 from rerank.formats.numbers import plain_decimal
+from rerank.formats.outputs import FilePath
 from rerank.formats.weights_file import format_sparse_weights
 from rerank.scorers.domains import GLOBAL
 from rerank.scorers.model import Model
 from rerank.weights import Weights
 
 Files = dict[Path, str]
+DOMAIN_MARK = "# Written by `rerank export`.\n"
 
 
 def moses_ini(
@@ -49,7 +50,7 @@ def domain_inis(model: Model, template: MosesIni, folder: Path) -> Files:
     files: Files = {}
     for name, safe in zip(model.domains.names, safe_ids(model.domains.names), strict=True):
         text, weight_files = moses_ini(model.of_domain(name), template, folder)
-        files |= {**weight_files, folder / f"{safe}.ini": text}
+        files |= {**weight_files, folder / f"{safe}.ini": DOMAIN_MARK + text}
     return files
 
 

@@ -5,7 +5,7 @@ from pathlib import Path
 
 import msgspec
 
-from rerank.formats.files import FilePath
+from rerank.formats.outputs import FilePath
 
 
 class Source(msgspec.Struct, frozen=True):
@@ -17,7 +17,7 @@ class Source(msgspec.Struct, frozen=True):
     @classmethod
     def of(cls, path: FilePath) -> "Source":
         file = Path(path).absolute()
-        return cls(str(file), file.stat().st_size, file.stat().st_mtime_ns, _digest(file))
+        return cls(str(file), file.stat().st_size, file.stat().st_mtime_ns, digest(file))
 
     def has_changed(self) -> bool:
         """A file that is gone has not: a store may outlive its sources, or move without them."""
@@ -25,9 +25,9 @@ class Source(msgspec.Struct, frozen=True):
         if not file.is_file():
             return False
         touched = file.stat().st_mtime_ns != self.modified
-        return file.stat().st_size != self.size or (touched and _digest(file) != self.sha256)
+        return file.stat().st_size != self.size or (touched and digest(file) != self.sha256)
 
 
-def _digest(path: Path) -> str:
+def digest(path: Path) -> str:
     with path.open("rb") as file:
         return hashlib.file_digest(file, "sha256").hexdigest()

@@ -1,8 +1,10 @@
 """A store: `store.json`, the references, and a folder of NumPy arrays for each shard."""
 
+import re
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, replace
 from functools import partial
+from itertools import product
 from pathlib import Path
 
 import msgspec
@@ -10,12 +12,14 @@ import numpy as np
 
 from rerank.errors import RerankError, listed
 from rerank.formats.arrays import ARRAY_NAMES, lists_of
-from rerank.formats.files import FilePath, read_text
+from rerank.formats.files import read_text
+from rerank.formats.outputs import FilePath, note_input
 from rerank.lists import Lists, concatenate
-from rerank.metrics import Metric, References
+from rerank.metrics import Metric, References, metric_of
 from rerank.metrics.judged import Judged
 from rerank.parts import Parts, Slot
 from rerank.sentences import Sentences
+from rerank.settings import MetricSettings
 from rerank.stores.sources import Source
 from rerank.team import Team
 from rerank.texts import Texts
@@ -50,11 +54,15 @@ class Store:
     references: References
 
     @classmethod
-    def open(cls, folder: FilePath, metric: Metric) -> "Store":
-        """Refuses a store that was made for another metric, or from files that have changed."""
+    def open(cls, folder: FilePath, settings: MetricSettings | None = None) -> "Store":
+        """Refuses a store whose files have changed, or whose metric is not the one asked for."""
         manifest = _manifest(folder)
-        if (wanted := metric_key(metric, manifest.references)) != manifest.metric:
-            raise outdated(folder, f"it holds {manifest.metric}, not {wanted}")
+        metric = metric_of(settings or MetricSettings(), manifest.metric).fitted([])
+        held, wanted = map(
+            without_version, (manifest.metric, metric.signature(manifest.references))
+        )
+        if held != wanted:
+            raise outdated(folder, f"it holds {held}, not {wanted}")
         places = (reference_folder(Path(folder), own) for own in range(manifest.references))
         references = [Texts(*_mapped(place, TEXT_ARRAYS)) for place in places]
         return cls(Path(folder), manifest, metric, references)
@@ -113,19 +121,23 @@ def _manifest(folder: FilePath) -> Manifest:
         manifest = msgspec.json.decode(text, type=Manifest)
     except msgspec.DecodeError as error:
         raise _damaged(folder, error) from None
+    for path in _files(Path(folder), manifest):
+        note_input(path)
     if changed := [source.path for source in manifest.sources if source.has_changed()]:
         raise outdated(folder, f"{listed(changed)} changed after it was made")
     return manifest
 
 
 def _shard_lists(folder: Path, manifest: Manifest, number: int) -> Lists:
-    *arrays, names = _mapped(shard_folder(folder, number), SHARD_ARRAYS[:-1])
+    place = shard_folder(folder, number)
+    *arrays, names = _mapped(place, SHARD_ARRAYS[:-1])
     lists = lists_of(arrays, manifest.layout, manifest.names)
     return replace(
         lists,
         sparse=replace(lists.sparse, columns=names[lists.sparse.columns]),
         inputs=Sentences(keys=manifest.keys),
         absent_is_zero=manifest.absent_is_zero,
+        extras={"total": _mapped(place, ["total"])[0]} if (place / "total.npy").exists() else {},
     )
 
 
@@ -133,8 +145,27 @@ def is_store(path: object) -> bool:
     return isinstance(path, str | Path) and Path(path, MANIFEST_FILE).is_file()
 
 
-def metric_key(metric: Metric, references: int) -> str:
-    return metric.signature(references).rpartition("|")[0]
+def store_files(folder: Path) -> list[Path]:
+    """What rerank wrote in a store, or nothing if the folder is not one."""
+    try:
+        manifest = msgspec.json.decode((folder / MANIFEST_FILE).read_bytes(), type=Manifest)
+    except (OSError, msgspec.DecodeError):
+        return []
+    return [path for path in _files(folder, manifest) if path.is_file()]
+
+
+def _files(folder: Path, manifest: Manifest) -> list[Path]:
+    shards = product(range(len(manifest.shards)), (*SHARD_ARRAYS, "total"))
+    references = product(range(manifest.references), TEXT_ARRAYS)
+    return [
+        folder / MANIFEST_FILE,
+        *(shard_folder(folder, number) / f"{name}.npy" for number, name in shards),
+        *(reference_folder(folder, number) / f"{name}.npy" for number, name in references),
+    ]
+
+
+def without_version(signature: str) -> str:
+    return re.sub(r"\|rerank:[^;|]*", "", signature)
 
 
 def shard_folder(store: Path, number: int) -> Path:

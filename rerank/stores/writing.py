@@ -8,7 +8,7 @@ import msgspec
 import numpy as np
 
 from rerank.formats.arrays import arrays_of, bytes_of
-from rerank.formats.files import write_text
+from rerank.formats.outputs import write_text
 from rerank.metrics.judged import Judged
 from rerank.progress import progress
 from rerank.settings import Common
@@ -19,10 +19,10 @@ from rerank.stores.store import (
     SHARD_ARRAYS,
     TEXT_ARRAYS,
     Manifest,
-    metric_key,
     reference_folder,
     save_arrays,
     shard_folder,
+    without_version,
 )
 
 SHARD_BYTES = 32 << 20
@@ -34,13 +34,15 @@ def write_store(
     """The shards come in id order, and have one layout."""
     names: dict[str, int] = {}
     sizes = []
-    folder.mkdir()
+    folder.mkdir(exist_ok=True)
     with progress(settings, "storing", unit=" rows", unit_scale=True) as bar:
         for number, shard in enumerate(shards):
             lists = shard.lists
             indices = np.array([names.setdefault(n, len(names)) for n in lists.sparse.names], "i4")
             arrays = *arrays_of(lists), indices, shard.statistics
             save_arrays(shard_folder(folder, number), SHARD_ARRAYS, arrays)
+            if "total" in lists.extras:
+                save_arrays(shard_folder(folder, number), ["total"], [lists.extras["total"]])
             sizes.append((len(lists), lists.rows, len(lists.sparse.values)))
             bar.update(lists.rows)
     for number, own in enumerate(shard.references):
@@ -48,7 +50,7 @@ def write_store(
     count, keys = len(shard.references), lists.inputs.keys
     manifest = Manifest(
         FORMAT_VERSION,
-        metric_key(shard.metric, count),
+        without_version(shard.signature),
         count,
         sources,
         dict(lists.layout),
@@ -58,12 +60,6 @@ def write_store(
         sizes,
     )
     write_text(folder / MANIFEST_FILE, msgspec.json.encode(manifest).decode())
-
-
-def entries(folder: Path) -> list[Path]:
-    """All that belongs to a store, its manifest first."""
-    patterns = MANIFEST_FILE, "shard-*", "reference-*"
-    return [path for pattern in patterns for path in folder.glob(pattern)]
 
 
 def cut(judged: Judged) -> Iterator[Judged]:

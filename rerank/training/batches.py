@@ -55,7 +55,9 @@ class Batch:
 
     @cached_property
     def statistics(self) -> Tensor:
-        return self.padded(self.problem.statistics)
+        """Differences from each list's first row, which stay precise in float32."""
+        own = self.padded(self.problem.statistics)
+        return own.sub_(own[:, :1].clone()).float()
 
     @cached_property
     def gains(self) -> Tensor:

@@ -29,6 +29,8 @@ from rerank.training.selection import (
 # With more lists than this for each weight, the penalty makes no measurable difference.
 _PLENTY_PER_WEIGHT = 100
 _FEWEST_PER_FOLD = 10
+_CLEAR_GAIN = 5  # Standard errors. Fitting alone gains a few on the lists that were fitted.
+_SHARES = np.array([0, 0.25, 0.5, 0.75, 1])
 
 
 @dataclass
@@ -40,6 +42,9 @@ class Trainer(Generic[Kind]):
     validation: Corpus | None
     scaling: Scaling
     settings: Settings
+    # Scaled weights that the user already had, and that the result must clearly beat
+    baseline: np.ndarray | None = None
+    share: float = 1.0  # How far the result moved from those
     history: list[dict[str, Any]] = field(default_factory=list)
     choices: dict[str, Choice] = field(default_factory=dict)  # By phase
     seed_scores: list[float] = field(default_factory=list)
@@ -52,6 +57,8 @@ class Trainer(Generic[Kind]):
         step = self._phase("linear", start, settings, choice)
         if settings.polish:
             step = self._polish(step)
+        if self.baseline is not None and self._is_doubtful(step, self.baseline):
+            step = self._shrunk(step, start, self.baseline)
         if settings.scorer == "mlp":
             step = self._add_network(step, start, settings)
         return step
@@ -131,6 +138,32 @@ class Trainer(Generic[Kind]):
                 bar.set_postfix({name: metric.text(score) for name, score in scores.items()}, False)
                 bar.update()
                 yield step, scores.get("validation", scores["train"])
+
+    def _is_doubtful(self, step: Step, baseline: np.ndarray) -> bool:
+        """Whether a gain on the training lists may be no gain on others."""
+        if self.validation or not self.can_fold():
+            return False
+        if choice := self.choices.get("linear"):
+            return choice.score <= self.problem.score(Step(baseline))
+        ours, theirs = map(self.problem.outcomes_under, (step, Step(baseline)))
+        return self.problem.metric.compare_outcomes(ours, theirs)[1] < _CLEAR_GAIN
+
+    def _shrunk(self, step: Step, start: np.ndarray, baseline: np.ndarray) -> Step:
+        """Go from `baseline` towards `step` as far as held-out folds gain by it."""
+
+        def between(problem: Corpus, weights: np.ndarray) -> np.ndarray:
+            near = problem.softened(baseline) * problem.spread(Step(weights))
+            return near + _SHARES[:, None] * (weights - near)
+
+        numbers, totals = fold_numbers(len(self.problem), self.settings), []
+        for fold in range(self.settings.folds):
+            kept, held = split(self.problem, numbers == fold)
+            totals.append(
+                [held.totals_under(Step(w)) for w in between(kept, self.refit(kept, start))]
+            )
+        best = int(self.problem.metric.score(np.sum(totals, axis=0)).argmax())
+        self.share = float(_SHARES[best])
+        return Step(between(self.problem, step.weights)[best])
 
     def _polish(self, step: Step) -> Step:
         problem = cast(Problem, self.problem)

@@ -27,7 +27,8 @@ def length_vector(corpus: Corpus) -> np.ndarray:
         )
 
     sample = corpus.parts.sampled(changes, _SAMPLE_ROWS).astype(np.float64)
-    products = sample[:, :-1].T @ sample
+    # The normal equations are the smaller system, unless there are few rows.
+    products = sample[:, :-1].T @ sample if len(sample) > corpus.width else sample
     vector = np.linalg.lstsq(products[:, :-1], products[:, -1], rcond=1e-9)[0]
     return vector / (np.linalg.norm(vector) or 1)
 

@@ -79,6 +79,9 @@ class Corpus(ABC):
     def totals_under(self, step: Step) -> np.ndarray:
         return self.parts.summed(lambda part: part.totals(part.scores(step)))
 
+    def outcomes_under(self, step: Step) -> np.ndarray:
+        return self.parts.joined(lambda part: part.outcomes(part.scores(step)))
+
     def score(self, step: Step) -> float:
         return float(self.metric.score(self.totals_under(step)))
 

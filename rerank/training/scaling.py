@@ -10,12 +10,13 @@ from rerank.compiled import kernel, vector_kernel
 from rerank.lists import Layout, Lists
 from rerank.parallel import over_ranges
 from rerank.parts import Parts
-from rerank.ragged import spaced_sample
-from rerank.scorers.whitening import whitening
+from rerank.ragged import argmax, spaced_sample
+from rerank.scorers.whitening import transformed, whitening
 from rerank.sparse import Sparse
 from rerank.weights import Weights
 
 _SAMPLE_ROWS = 50_000
+_FAR = 20  # Typical changes of a sparse feature
 
 
 @dataclass(frozen=True)
@@ -30,7 +31,7 @@ class Scaling:
     layout: Layout
     names: list[str]
     deviation: np.ndarray  # [dense + sparse]; 0 where a feature never varies within a list
-    transform: np.ndarray  # [dense, dense]
+    transform: np.ndarray  # [dense, dense], or its diagonal
     start: Weights
     start_vector: np.ndarray  # [dense + sparse]
 
@@ -47,11 +48,15 @@ class Scaling:
 
         def change_sums(part: Lists) -> np.ndarray:
             changes = _changes(part, np.arange(columns, dtype=np.int32), np.ones(columns), names)
-            squares = np.bincount(changes.columns, changes.values**2, columns)
-            return np.stack([squares, changes.counts()])
+            sizes = np.abs(changes.values)
+            sums = (np.bincount(changes.columns, own, columns) for own in (sizes**2, np.log(sizes)))
+            return np.stack([*sums, changes.counts()])
 
-        squares, counts = parts.summed(change_sums)
-        deviation = np.append(dense, np.sqrt(squares / counts.clip(min=1)))
+        squares, logs, counts = parts.summed(change_sums)
+        counted = counts.clip(min=1)
+        # A sentinel sways the root mean square, but hardly the geometric mean.
+        usual, robust = np.sqrt(squares / counted), np.exp(logs / counted)
+        deviation = np.append(dense, np.where(usual > _FAR * robust, robust, usual))
         return cls(one.layout, names, deviation, transform, start, start.vector(one))
 
     @classmethod
@@ -60,7 +65,7 @@ class Scaling:
         other features that vary."""
         own = cls.of(replace(lists, sparse=Sparse.empty(lists.rows)), start)
         deviation = np.where(own.deviation > 0, own.deviation, 1.0)
-        return replace(own, deviation=deviation, transform=np.diag(1 / deviation))
+        return replace(own, deviation=deviation, transform=1 / deviation)
 
     def including(self, names: Sequence[str]) -> "Scaling":
         """With any new sparse features, unscaled."""
@@ -87,26 +92,35 @@ class Scaling:
         """Scaled differences from each list's first row. That shift changes no ranking, keeps
         float32 precise, and cancels most sparse entries."""
         dense = np.empty(lists.dense.shape, np.float32)
-        over_ranges(
-            lambda i, j: _shift(lists.dense, lists.offsets[i : j + 1], self.transform, dense),
-            len(lists),
-            grain=500,
-        )
+        if self.transform.ndim == 1:
+            firsts = lists.dense[lists.offsets[:-1]].repeat(lists.sizes, axis=0)
+            dense[:] = (lists.dense - firsts) * self.transform
+        else:
+            over_ranges(
+                lambda i, j: _shift(lists.dense, lists.offsets[i : j + 1], self.transform, dense),
+                len(lists),
+                grain=500,
+            )
         index = dict(zip(self.names, range(len(self.names)), strict=True))
         columns = np.fromiter(map(index.get, lists.sparse.names, repeat(-1)), np.int32)
-        return dense, _changes(lists, columns, self.sparse_factors, self.names)
+        sparse = _changes(lists, columns, self.sparse_factors, self.names)
+        sparse.values.clip(-_FAR, _FAR, out=sparse.values)
+        return dense, sparse
 
     def scaled(self, vector: np.ndarray) -> np.ndarray:
         """Weights that give scaled features the scores that `vector` gives the original ones."""
         result = vector * self.deviation
         varying = np.flatnonzero(self.deviation[: self.width])
+        if self.transform.ndim == 1:
+            result[varying] = vector[varying] / self.transform[varying]
+            return result
         standard = (self.transform * self.deviation[: self.width, None])[np.ix_(varying, varying)]
         result[varying] = np.linalg.lstsq(standard, result[varying], rcond=1e-6)[0]
         return result
 
     def unscaled(self, scaled: np.ndarray) -> np.ndarray:
         dense, sparse = np.split(scaled, [self.width])
-        return np.append(self.transform @ dense, sparse * self.sparse_factors)
+        return np.append(transformed(dense, self.transform.T), sparse * self.sparse_factors)
 
     def weights(self, scaled: np.ndarray, sharpness: float | None = None) -> tuple[Weights, float]:
         """Weights in the decoder's units, and what to multiply their scores by to get those of
@@ -124,7 +138,13 @@ class Scaling:
 def _changes(lists: Lists, columns: np.ndarray, factors: np.ndarray, names: list[str]) -> Sparse:
     if not names or not len(lists.sparse.values):
         return Sparse(*Sparse.empty(lists.rows).arrays, names)
-    return Sparse(*_sparse_shift(lists.sparse.arrays, lists.offsets, columns, factors), names)
+    # Taking a very full first row from every other would square the size. The emptiest will do.
+    counts, firsts = np.diff(lists.sparse.offsets), lists.offsets[:-1]
+    is_full = counts[firsts] * lists.sizes > 4 * np.add.reduceat(counts, firsts)
+    bases = np.where(is_full, argmax(-1.0 * counts, lists.offsets), firsts)
+    return Sparse(
+        *_sparse_shift(lists.sparse.arrays, lists.offsets, bases, columns, factors), names
+    )
 
 
 def _list_moments(lists: Lists) -> np.ndarray:
@@ -175,20 +195,26 @@ def _shift(dense: np.ndarray, offsets: np.ndarray, transform: np.ndarray, out: n
 
 @kernel
 def _sparse_shift(
-    sparse: tuple, offsets: np.ndarray, renumbered: np.ndarray, factors: np.ndarray
+    sparse: tuple,
+    offsets: np.ndarray,
+    bases: np.ndarray,
+    renumbered: np.ndarray,
+    factors: np.ndarray,
 ) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
-    """Each row minus its list's first, in the columns `renumbered`; those at −1 drop."""
+    """Each row minus its list's base, in the columns `renumbered`; those at −1 drop."""
     row_offsets, columns, values = sparse
     room = len(values)
     for index in range(len(offsets) - 1):
-        first = offsets[index]
-        room += (offsets[index + 1] - first) * (row_offsets[first + 1] - row_offsets[first])
+        first = bases[index]
+        room += (offsets[index + 1] - offsets[index]) * (
+            row_offsets[first + 1] - row_offsets[first]
+        )
     new_offsets = np.zeros(len(row_offsets), np.int64)
     new_columns, new_values = np.empty(room, np.int32), np.empty(room)
     change, count = np.zeros(len(renumbered)), 0
     for index in range(len(offsets) - 1):
-        first = offsets[index]
-        for row in range(first, offsets[index + 1]):
+        first = bases[index]
+        for row in range(offsets[index], offsets[index + 1]):
             for source, sign in ((row, 1.0), (first, -1.0)):
                 for entry in range(row_offsets[source], row_offsets[source + 1]):
                     change[columns[entry]] += sign * values[entry]

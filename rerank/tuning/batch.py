@@ -65,14 +65,14 @@ def tune_in_rounds(
         new, step = within_reach(model.weights, trained, lists, settings.trust)
         # Judge by the global weights: domains are refitted every round, and always seem to gain.
         after, before = (
-            judged.outcomes(own.of_domain(GLOBAL).scores(lists)) for own in (new, model)
+            judged.outcomes(own.of_domain(GLOBAL).row_scores(lists)) for own in (new, model)
         )
         evidence = task.metric.compare_outcomes(after, before)[1]
         settled = step < settings.trust and (evidence < _CLEAR_GAIN or step < _SLIGHT_TURN)
         # Under poor weights, even the right references share little with the lists.
         if settings.check_references and (settled or _is_last(rounds, settings)):
             task.check_references(parts[-1])
-        scores = new.scores(replace(lists, inputs=task.inputs_for(new)))
+        scores = new.row_scores(replace(lists, inputs=task.inputs_for(new)))
         decoded, pooled = task.first_best(parts[-1]), task.metric.shown(judged.score(scores))
         seconds = time.monotonic() - began
         rounds.append(

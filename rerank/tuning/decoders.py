@@ -9,7 +9,7 @@ from tempfile import TemporaryDirectory
 from typing import IO
 
 from rerank.errors import RerankError, listed
-from rerank.formats.files import FilePath, write_lines, write_text
+from rerank.formats.outputs import FilePath, write_lines, write_text
 from rerank.formats.reading import read_lists
 from rerank.formats.weights_file import format_weights
 from rerank.lists import Lists

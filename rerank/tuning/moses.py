@@ -9,8 +9,9 @@ from pathlib import Path
 
 import numpy as np
 
-from rerank.formats.files import FilePath, read_text, write_all
+from rerank.formats.files import read_text
 from rerank.formats.moses_ini import MosesIni
+from rerank.formats.outputs import FilePath, write_all
 from rerank.formats.reading import read_lists
 from rerank.formats.weights_file import parse_weights
 from rerank.lists import Lists

@@ -17,6 +17,7 @@ from rerank.settings import Plan, TuneSettings
 from rerank.training.length import length_corrector
 from rerank.training.problem import LearnerType, Method, Problem
 from rerank.training.scaling import Scaling
+from rerank.training.sentinels import without_sentinels
 from rerank.tuning.decoders import Decoder
 from rerank.tuning.rounds import Round, Rounds
 from rerank.tuning.task import Task
@@ -38,7 +39,7 @@ class Updater:
         self.scaling: Scaling | None = None
 
     def learn(self, lists: Lists) -> None:
-        first = self.scaling is None
+        first, lists = self.scaling is None, without_sentinels(lists)
         if self.scaling is None:
             self.scaling = Scaling.for_streams(*_matched(lists, self.newest.weights))
         self.scaling = self.scaling.including(lists.sparse.names)
@@ -112,7 +113,7 @@ def tune_online(
                 task.check_references(lists)
             model, step = within_reach(model.weights, updater.result(lists), lists, 180)
             decoded = task.first_best(lists)
-            trained = task.metric.shown(task.judge(lists).score(model.scores(lists)))
+            trained = task.metric.shown(task.judge(lists).score(model.row_scores(lists)))
             rounds.append(
                 Round(
                     number,

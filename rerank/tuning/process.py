@@ -84,7 +84,10 @@ class Process:
 
     def kill(self) -> None:
         with suppress(ProcessLookupError, PermissionError):
-            os.killpg(self.popen.pid, signal.SIGKILL)
+            if hasattr(os, "killpg"):
+                os.killpg(self.popen.pid, signal.SIGKILL)
+            else:  # Windows has no process groups, so children are left to end by themselves.
+                self.popen.kill()
         self.popen.wait()
 
     def close(self) -> None:

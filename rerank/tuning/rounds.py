@@ -1,6 +1,5 @@
 """The rounds of a run, on disk, so that it can resume."""
 
-import shutil
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -8,7 +7,8 @@ import msgspec
 
 from rerank.errors import RerankError
 from rerank.formats.arrays import load_lists, save_lists
-from rerank.formats.files import replacing
+from rerank.formats.outputs import updating
+from rerank.formats.runs import MODEL_FILE, is_ours
 from rerank.lists import Lists
 from rerank.scorers.model import Model
 
@@ -38,12 +38,14 @@ class _Record(msgspec.Struct):
     format_version: int
     fingerprint: str
     round: Round
+    decoder: str | None = None  # Release 0.2.0 did not note it.
 
 
 @dataclass(frozen=True)
 class Rounds:
     folder: Path
     fingerprint: str  # Of everything that decides the result
+    decoder: str
 
     def load(self) -> list[tuple[Round, Lists, Model]]:
         """Each finished round, with the lists that it decoded and the model that it left."""
@@ -56,19 +58,25 @@ class Rounds:
                 raise RerankError(
                     f"{path.parent} is damaged ({error}); start again with --overwrite"
                 ) from None
-            if record.fingerprint != self.fingerprint:
-                cause = "holds a run with other inputs or options; --overwrite starts again"
-                raise RerankError(f"{self.folder.parent} {cause}")
+            if record.fingerprint != self.fingerprint or record.decoder not in (None, self.decoder):
+                cause = "holds a run with another decoder, or other inputs or options"
+                raise RerankError(f"{self.folder.parent} {cause}; --overwrite starts again")
             finished.append((record.round, lists, Model.load(path.parent)))
         return finished
 
     def save(self, done: Round, lists: Lists, model: Model) -> None:
-        folder = self.folder / str(done.number)
-        save_lists(lists, folder / "lists.npz")
-        model.save(folder)
-        with replacing(folder / "round.json") as file:  # Last: this is what finishes a round.
-            file.write(msgspec.json.encode(_Record(_FORMAT_VERSION, self.fingerprint, done)))
+        folder, record = self.folder / str(done.number), "round.json"
+        # A run that was killed as it saved may have left a round's first files.
+        left = [folder / "lists.npz", folder / MODEL_FILE] if is_ours(folder / MODEL_FILE) else []
+        with updating(folder, [path for path in left if path.exists()], last=record) as draft:
+            model.save(draft)
+            save_lists(lists, draft / "lists.npz")
+            saved = _Record(_FORMAT_VERSION, self.fingerprint, done, self.decoder)
+            (draft / record).write_bytes(msgspec.json.encode(saved))
 
-    def clear(self) -> None:
-        for record in self.folder.glob("*/round.json"):
-            shutil.rmtree(record.parent)
+    def files(self) -> list[Path]:
+        """Those of the finished rounds."""
+        records = self.folder.glob("[1-9]*/round.json")
+        ours = [path for path in records if is_ours(path, r'\{"format_version":\d+,"fingerprint"')]
+        names = "round.json", "lists.npz", MODEL_FILE
+        return [own for path in ours for name in names if (own := path.with_name(name)).exists()]

@@ -7,6 +7,7 @@ import numpy as np
 from rerank.lists import Lists
 from rerank.scorers.model import Model
 from rerank.training.scaling import Scaling
+from rerank.training.sentinels import without_sentinels
 from rerank.weights import Weights
 
 
@@ -16,7 +17,7 @@ def within_reach(old: Weights, new: Model, pool: Lists, degrees: float) -> tuple
     Angles are between dense weights times their features' deviations, so units do not matter.
     """
     lists = pool.with_dense(new.weights.layout)
-    scaling = Scaling.of(lists, old)
+    scaling = Scaling.of(without_sentinels(lists), old)
     deviation = scaling.deviation[: scaling.width]
     vectors = [weights.named_for(lists.layout).vector(lists) for weights in (old, new.weights)]
     before, after = (vector[: scaling.width] * deviation for vector in vectors)

@@ -7,7 +7,8 @@ from pathlib import Path
 import rerank
 from benchmarks.harness import RERANK, Bench, Quality, execute, print_table, quality
 from rerank import Model
-from rerank.formats.files import read_lines, write_lines
+from rerank.formats.files import read_lines
+from rerank.formats.outputs import write_lines
 
 CAPTIONS = 1000  # The first sentences of dev and of test
 

@@ -11,7 +11,8 @@ from pathlib import Path
 import numpy as np
 
 from benchmarks.harness import Bench
-from rerank.formats.files import read_lines, write_lines
+from rerank.formats.files import read_lines
+from rerank.formats.outputs import write_lines
 
 Rows = list[list[str]]  # For each list, its lines without their id
 

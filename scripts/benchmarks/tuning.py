@@ -7,7 +7,8 @@ from collections.abc import Iterator
 from pathlib import Path
 
 from benchmarks.harness import RERANK, Bench, Run, execute, print_table
-from rerank.formats.files import read_lines, write_lines
+from rerank.formats.files import read_lines
+from rerank.formats.outputs import write_lines
 from rerank.parallel import thread_count
 
 # Notes when the decoder starts and ends.

@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 import yaml
 
-from rerank.formats.files import write_lines
+from rerank.formats.outputs import write_lines
 
 CONFIGS = Path(__file__).parents[2] / "configs/recipes"
 FOLDS = 5

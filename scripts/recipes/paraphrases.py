@@ -18,7 +18,8 @@ from nltk.stem import PorterStemmer
 
 import rerank
 from common import config, folders, folds, write_rows
-from rerank.formats.files import read_lines, read_text, write_lines
+from rerank.formats.files import read_lines, read_text
+from rerank.formats.outputs import write_lines
 
 DEPTH, BEST_PARAPHRASES, CANDIDATES = 10, 5, 100
 Row = dict[str, Any]

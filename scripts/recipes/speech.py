@@ -8,7 +8,8 @@ from pathlib import Path
 
 import rerank
 from common import config, folders
-from rerank.formats.files import read_lines, write_lines
+from rerank.formats.files import read_lines
+from rerank.formats.outputs import write_lines
 
 
 def prepare(data: Path, out: Path) -> list[str]:

@@ -31,7 +31,9 @@ def apply(cli, write):
 
 def test_gaps_are_empty_lines_and_ties_keep_their_order(apply, write):
     assert apply() == '\n"best" \\n\n\nlast\n'
-    assert apply("--source", write("source", "x\n" * 6)) == apply() + "\n\n"
+    assert apply("--source", write("source", "x\n" * 5)) == apply() + "\n"
+    for flag in ("--source", "--domains"):
+        assert "has 9 lines" in apply(flag, write("long", "\n" * 8 + "x\n"), fails=True)
     assert "has 2 lines, but the lists' ids run" in apply(
         "--source", write("source", "x\nx\n"), fails=True
     )

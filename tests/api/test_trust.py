@@ -22,18 +22,22 @@ RERANK = sys.executable, "-m", "rerank"
 @pytest.mark.parametrize(
     ("references", "cause", "remedy"),
     [
-        (["extra", *REFERENCES[:-1]], "shifted: from about line [1-4],.* 1 later", None),
+        (
+            ["extra", *REFERENCES[:-1]],
+            "shifted: from about line [1-4] to (29.|300),.* 1 later",
+            None,
+        ),
         (
             [*REFERENCES[:200], *REFERENCES[201:], "extra"],
-            "shifted: from about line 20[1-4],.* 1 earlier",
+            "shifted: from about line 20[1-4] to (29.|300),.* 1 earlier",
             None,
         ),
         (read_lines(EXAMPLE / "dev.de"), "is that the source", None),
         (REFERENCES[::-1], "another set", None),
         (
-            [re.sub(" ([.,?])", r"\1", line) for line in REFERENCES],
-            "rows are tokenised",
-            {"tokenize": "13a"},
+            [*REFERENCES[:99], "extra", *REFERENCES[99:119], *REFERENCES[120:]],
+            "shifted: from about line 10[0-2] to 1(1[7-9]|20),",
+            None,
         ),
         ([line.capitalize() for line in REFERENCES], "rows are lower-cased", {"lowercase": True}),
         ([line.replace("ing ", "@@ ing ") for line in REFERENCES], "subwords", {"remove": ["bpe"]}),

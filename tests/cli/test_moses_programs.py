@@ -97,3 +97,23 @@ def test_real_programs_are_not_replaced(cli, write):
     real = write("bin/mert", "\x7fELF")
     assert "another program" in cli("mertdir", real.parent, fails=True)
     assert [path.name for path in real.parent.iterdir()] == ["mert"]
+
+
+def test_mert_reports_the_dense_weights_that_it_writes(run, write, tmp_path):
+    lines = [
+        line.replace(" ||| -", f" w_{number % 500}= 1 ||| -")
+        for number, line in enumerate(read_lines(DEV[0]))
+    ]
+    run("extractor", *SCORER, *FILES, "-r", DEV[1], "-n", write("sparse", "\n".join(lines)))
+    write("init", " ".join(str(value) for _, value in start()))
+    claimed = run("mert", *FILES, "--ifile", "init", "-n", "1").stderr.split("=>")[1]
+    written = (tmp_path / "weights.txt").read_text().split()
+    assert bleu_of(written) == pytest.approx(100 * float(claimed), abs=1e-3)
+
+
+def test_scorers_are_moses_or_refused(run, write):
+    files = "-R", write("reference", "the cat\n"), "-C", write("output", "The cat\n")
+    for case, score in (("true", 0.5), ("false", 1)):
+        scorer = "--sctype", "TER", "--scconfig", f"case:{case}"
+        assert float(run("evaluator", *scorer, *files).stdout) == score
+    assert "CHRF" in run("evaluator", "--sctype", "CHRF", *files, code=1).stderr

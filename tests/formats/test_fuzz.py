@@ -16,9 +16,10 @@ from rerank.settings import ReadSettings
 
 CASES = int(os.environ.get("FUZZ_CASES", 4000))
 NUMBER = re.compile(rb"[-+]?(\d+\.?\d*|\.\d+)([eE][-+]?\d+)?")
+MARKER = re.compile(rb"(?<![^ \t\r])\|(\d+)-(\d+)(?:,[^|]*)?\|(?![^ \t\r])")
 SEEDS = {
     "moses": [
-        b"0 ||| a |0-1| cat ||| LM= -9.1 TM= -1 2e3 w_a= 1 ||| -4.2\n"
+        b"0 ||| a |0-1| cat |2-2| ||| LM= -9.1 TM= -1 2e3 w_a= 1 ||| -4.2\n"
         b"1 |||  ||| TM= 0 .5 LM=7 ||| 3 ||| 0-0\n",
         b"12||| \xc3\xa9 b ||| 1 -2 s_x: 3 ||| 0\r\n3||| c ||| 4 5 ||| 1\r\n",
     ],
@@ -73,7 +74,7 @@ def feature_groups(field):
 
 
 def plain_moses(data):
-    rows, widths = [], None
+    rows, widths, segmented = [], None, None
     for line in filter(tokens, data.split(b"\n")):
         sentence, text, field, total, *rest = line.split(b"|||")
         [sentence], [total] = tokens(sentence), tokens(total)
@@ -102,7 +103,13 @@ def plain_moses(data):
         )
         if {name: len(values) for name, values in dense.items()} != widths:
             raise ValueError(line)
-        words = tokens(re.sub(rb"(?<![^ \t\r])\|\d+-\d+(,[^|]*)?\|(?![^ \t\r])", b"", text))
+        if segmented is None and tokens(text):
+            spans = sorted((int(m[1]), int(m[2])) for m in MARKER.finditer(text))
+            covered = [i for first, last in spans for i in range(first, min(last, 99) + 1)]
+            ends = bool(covered) and tokens(text)[-1].endswith(b"|")
+            segmented = ends and covered == list(range(len(covered)))
+        unmarked = MARKER.sub(lambda m: m[0] * (int(m[1]) > int(m[2])), text)
+        words = tokens(unmarked if segmented else text)
         rows.append(
             (
                 int(sentence),

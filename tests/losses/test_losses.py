@@ -117,3 +117,14 @@ def test_cuda_agrees_with_the_cpu(name):
         value = LOSSES[name](scores, gains, mask=mask.to(device))
         results.append([value.cpu(), torch.autograd.grad(value.sum(), scores)[0].cpu()])
     torch.testing.assert_close(*results, rtol=1e-4, atol=1e-5)
+
+
+@pytest.mark.parametrize("name", LOSSES)
+def test_a_list_with_no_real_row_gives_zero(name):
+    scores = torch.randn(2, 4, generator=torch.manual_seed(0), requires_grad=True)
+    mask = torch.tensor([[True] * 4, [False] * 4])
+    values = LOSSES[name](scores, torch.arange(8.0).view(2, 4), mask=mask)
+    [gradient] = torch.autograd.grad(values.sum(), scores)
+    assert values[1] == 0
+    assert gradient[0].isfinite().all()
+    assert not gradient[1].any()

@@ -6,6 +6,7 @@ import pytest
 import torch
 from sacrebleu.metrics import BLEU
 
+from helpers import with_missing
 from rerank import Lists
 from rerank.metrics import Bleu
 from rerank.metrics.bleu import bleu
@@ -53,10 +54,10 @@ def test_agrees_with_sacrebleu(tokenize, references, lowercase):
     ours, theirs = Bleu(tokenize, lowercase), BLEU(lowercase, force=True, tokenize=tokenize)
     rows = statistics(ours, hypotheses, streams)
     assert ours.score(rows.sum(0)) == pytest.approx(
-        theirs.corpus_score(hypotheses, streams).score, abs=1e-9
+        theirs.corpus_score(hypotheses, with_missing(streams)).score, abs=1e-9
     )
     for row, hypothesis, *own in zip(rows, hypotheses, *streams, strict=True):
-        expected = theirs.corpus_score([hypothesis], [[line] for line in own])
+        expected = theirs.corpus_score([hypothesis], with_missing([[line] for line in own]))
         assert row.tolist() == [
             *np.ravel([expected.counts, expected.totals], "F"),
             expected.ref_len,

@@ -7,7 +7,7 @@ import pytest
 from sacrebleu.metrics import CHRF, TER
 
 import rerank
-from helpers import DEV, INI, METHODS, TEST
+from helpers import DEV, INI, METHODS, TEST, with_missing
 from rerank import Lists, RerankError
 from rerank.metrics import metric_of
 from rerank.settings import MetricSettings
@@ -47,7 +47,12 @@ def check_rows_and_corpus(name, hypotheses, references, expected):
 )
 def test_agrees_with_sacrebleu(name, peer, references, longest):
     hypotheses, *streams = (sentences(seed, longest) for seed in range(references + 1))
-    check_rows_and_corpus(name, hypotheses, streams, lambda *both: peer.corpus_score(*both).score)
+    check_rows_and_corpus(
+        name,
+        hypotheses,
+        streams,
+        lambda ours, theirs: peer.corpus_score(ours, with_missing(theirs)).score,
+    )
 
 
 @pytest.mark.parametrize(("ours", "theirs"), [(70, 70), (3, 200), (200, 5)])
@@ -111,7 +116,8 @@ def test_retrieval_gains_agree_with_ir_measures(write):
         .reshape(9, 3)
     )
     expected = [
-        (NDCG @ 5).calc_aggregate({"q": qrels[str(q)]}, {"q": run}) for (q, _), run in runs.items()
+        (ir_measures.nDCG @ 5).calc_aggregate({"q": qrels[str(q)]}, {"q": run})
+        for (q, _), run in runs.items()
     ]
     assert gains[:, :2].ravel() == pytest.approx(expected)
     assert not gains[:, 2].any()

@@ -133,7 +133,7 @@ def test_nothing_is_lost_or_half_written(write, tmp_path):
         rerank.store(*TEST, out=store)
     with pytest.raises(rerank.RerankError, match="180 lines"):
         rerank.store(DEV[0], TEST[1], out=store, overwrite=True)
-    assert len(Store.open(store, Bleu()).whole().lists) == 300
+    assert len(Store.open(store).whole().lists) == 300
     assert len(rerank.store(*TEST, out=store, overwrite=True).whole().lists) == 180
     assert notes.read_text() == "mine"
     assert sorted(path.name for path in tmp_path.iterdir()) == ["mine", "store"]

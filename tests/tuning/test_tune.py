@@ -23,6 +23,7 @@ Good= 0.1
 Bad= 0.3
 Noise= 1
 """
+SMALL = "--sample", 20, "--size", 20
 TOY = shlex.join([sys.executable, "-S", toy_decoder.__file__])
 
 
@@ -57,7 +58,7 @@ def toy(write, tmp_path):
         "init": write("in.ini", INI),
     }
     flags = [item for key, path in files.items() for item in (f"--{key}", path)]
-    flags += ["--out", tmp_path / "out", "--size", 20, "--sample", 20]
+    flags += ["--out", tmp_path / "out"]
     return SimpleNamespace(
         **files, program=program, flags=flags, out=tmp_path / "out", log=tmp_path / "log"
     )
@@ -90,14 +91,20 @@ def test_moses_style_tuning_finds_the_best_weights_cheaply(toy, method):
 
 def test_sparse_weights_reach_the_decoder(toy, cli):
     toy.init.write_text(INI.replace("[weight]", "Words name=WT\n[weight]"))
-    assert cli("tune", "--decoder", toy.program, *toy.flags) == f"{toy.out / 'moses.ini'}\n"
+    assert cli("tune", "--decoder", toy.program, *toy.flags, *SMALL) == f"{toy.out / 'moses.ini'}\n"
     assert unseen_bleu(Model.load(toy.out / "moses.ini").weights, sparse=True) > BEST + 5
 
 
 @pytest.mark.parametrize("lists", ["", "-n-best-list {nbest} {size}"])
 def test_a_command_template(toy, cli, lists):
     toy.init.write_text(INI.partition("[weight]")[2])
-    cli("tune", "--command", f"{TOY} -f {{weights}} --log '{toy.log}; $x' {lists}", *toy.flags)
+    cli(
+        "tune",
+        "--command",
+        f"{TOY} -f {{weights}} --log '{toy.log}; $x' {lists}",
+        *toy.flags,
+        *SMALL[: 4 if lists else 2],
+    )
     assert unseen_bleu(Model.load(toy.out / "weights").weights) > BEST - 4
     assert Path(f"{toy.log}; $x").exists()
 
@@ -138,7 +145,7 @@ def test_online(toy, cli, method, sparse):
         2,
         f"--decoder-flags=--log {toy.log}",
     )
-    cli("tune", "--decoder", toy.program, *toy.flags, *flags)
+    cli("tune", "--decoder", toy.program, *toy.flags, *flags, "--size", 20)
     assert unseen_bleu(Model.load(toy.out / "moses.ini").weights, sparse=sparse) > BEST - 10
     assert sparse or len(toy.log.read_text().splitlines()) < 12  # It stayed loaded for 60 batches.
     assert not running(toy.log)
@@ -177,6 +184,7 @@ def test_a_killed_run_resumes_to_the_same_weights(toy, cli, tmp_path, stop):
         "--decoder",
         toy.program,
         *toy.flags,
+        *SMALL,
         "--method",
         "mira",
         f"--decoder-flags=--fault hang-third --log {toy.log}",
@@ -195,6 +203,10 @@ def test_a_killed_run_resumes_to_the_same_weights(toy, cli, tmp_path, stop):
     assert sorted(path.name for path in (toy.out / "rounds").iterdir()) == ["1", "2"]
 
     assert "other inputs or options" in cli(*arguments, "--seed", 5, fails=True)
+    program = toy.program.read_text()
+    toy.program.write_text(program + "# Another build\n")
+    assert "another decoder" in cli(*arguments, fails=True)
+    toy.program.write_text(program)
     cli(*arguments)
     starts = toy.log.read_text().count("\n")
     cli(*arguments, "--out", tmp_path / "unbroken")

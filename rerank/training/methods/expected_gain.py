@@ -48,6 +48,8 @@ def anneal(
     # What turns the corpus score into a sum of sentence gains
     scale = float(len(problem) * problem.typical[metric.size_column] / problem.gain_unit)
 
+    firsts = torch.from_numpy(len(problem) * problem.typical)
+
     def expectations(scores: Tensor, batch: Batch) -> Tensor:
         """[lists, …]: the entropy, then the expected statistics or the expected gain."""
         values = batch.statistics if by_corpus else batch.gains[..., None]
@@ -59,7 +61,7 @@ def anneal(
 
     def objective(temperature: float) -> Tensor:
         sums = total(batches, summed, parameters)
-        gain = scale * metric.smooth_score(sums[1:], _SOFTNESS) if by_corpus else sums[1]
+        gain = scale * metric.smooth_score(firsts + sums[1:], _SOFTNESS) if by_corpus else sums[1]
         prior = settings.penalty * torch.stack([p.square().sum() for p in parameters]).sum() / 2
         return (prior - gain - temperature * sums[0]) / len(problem)
 

@@ -44,14 +44,17 @@ def search_directions(problem: Problem, settings: Settings) -> list[Direction]:
     those stalls there; these run along it.
     """
     varying = problem.dense.any(axis=0)
-    axes = np.eye(problem.width)[:, varying]
     length = length_vector(problem)[varying]
-    basis, _ = np.linalg.qr(np.column_stack([length, np.eye(len(length))]))
+    # With few rows, only the directions that they span can change a score.
+    is_wide = len(problem.dense) < len(length)
+    span = problem.dense[:, varying].T if is_wide else np.eye(len(length))
+    basis, _ = np.linalg.qr(np.column_stack([length, span]))
     random = np.random.default_rng([settings.seed, 1])
     extra = random.normal(size=(len(length), settings.random_directions)) / np.sqrt(
         len(length) or 1
     )
-    vectors = np.ascontiguousarray((axes @ np.hstack([basis, extra])).T)
+    vectors = np.zeros((basis.shape[1] + extra.shape[1], problem.width))
+    vectors[:, varying] = np.hstack([basis, extra]).T
     directions = threaded_map(partial(Direction.of, problem), vectors)
     return [direction for direction in directions if np.abs(direction.slopes).max() > _FLAT]
 

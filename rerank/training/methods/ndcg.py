@@ -32,8 +32,8 @@ def graded_gains(problem: Problem) -> np.ndarray:
     """
     if isinstance(problem.metric, Ndcg):  # The lists come with the very gains to rank by.
         return np.column_stack(
-            [problem.statistics[:, 0], np.full(len(problem.dense), _TOP_LABEL, np.float32)]
-        )
+            [problem.statistics[:, 0], np.full(len(problem.dense), _TOP_LABEL)]
+        ).astype(np.float32)
     starts, lists = problem.offsets[:-1], owners(problem.offsets)
     above_worst = problem.gains - np.minimum.reduceat(problem.gains, starts)[lists]
     span = np.maximum.reduceat(above_worst, starts)[lists]
