@@ -1,7 +1,10 @@
 """The exception for a user's mistake, and help in wording it."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
+from contextvars import ContextVar
 from difflib import get_close_matches
+
+as_flags = ContextVar("as_flags", default=False)  # Set by the command line
 
 
 class RerankError(ValueError):
@@ -13,6 +16,21 @@ class NoSignal(RerankError):
 
     def __init__(self, cause: str) -> None:
         super().__init__(f"no signal to train on: {cause}")
+
+
+def option(name: str, value: object = None) -> str:
+    """An option as the user would write it: a flag, or in Python a keyword."""
+    if not as_flags.get():
+        return name if value is None else f"{name}={value!r}"
+    flag = "no-" * (value is False) + {"references": "ref"}.get(name, name).replace("_", "-")
+    return f"--{flag}" if value is None or isinstance(value, bool) else f"--{flag} {value}"
+
+
+def refuse(rules: Mapping[str, object]) -> None:
+    """Raise the first message whose condition holds."""
+    for message, is_broken in rules.items():
+        if is_broken:
+            raise RerankError(message)
 
 
 def at_line(path: object, line: int, cause: str) -> RerankError:

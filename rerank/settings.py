@@ -2,56 +2,35 @@
 
 import os
 import re
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from contextlib import suppress
+from functools import cache
 from typing import Annotated, Any, Literal, TypeVar
 
 import msgspec
-from msgspec import Meta, Struct, inspect
+from msgspec import Meta, Struct, inspect, structs
 
-from rerank.errors import RerankError, nearest
+from rerank.errors import RerankError, nearest, option
 
 Options = TypeVar("Options", bound=Struct)
 
-MethodName = Literal[
-    "expected-gain",
-    "perceptron",
-    "ndcg",
-    "likelihood",
-    "relative-margin",
-    "adagrad",
-    "pro",
-    "mira",
-    "mert",
-]
 Decode = Literal["max-derivation", "max-translation"]
 ExportFormat = Literal[
     "moses", "moses-domains", "weights", "vector", "json", "cdec", "joshua", "marian"
-]
-ListFormat = Literal[
-    "moses",
-    "marian",
-    "nematus",
-    "cdec",
-    "joshua",
-    "fairseq",
-    "sockeye",
-    "kaldi",
-    "svmlight",
-    "flat",
-    "jsonl",
 ]
 # In a config file, paths are relative to the file.
 File = Annotated[str, Meta(min_length=1, title="FILE")]
 NamedFile = Annotated[str, Meta(min_length=1, title="[NAME=]FILE")]
 Folder = Annotated[str, Meta(min_length=1, title="DIR")]
 Feature = Annotated[str, Meta(min_length=1, title="FEATURE")]
+Name = Annotated[str, Meta(min_length=1, title="NAME")]  # Registered, or python:FILE:NAME
 Count = Annotated[int, Meta(ge=1)]
 Whole = Annotated[int, Meta(ge=0, lt=2**62)]
 Positive = Annotated[float, Meta(gt=0, le=1e100)]
 NonNegative = Annotated[float, Meta(ge=0, le=1e100)]
 
 
+_FILES_OF_LISTS = "scores", "gains", "groups", "qrels", "run", "scorer"
 _NUMBERS: dict[type, type] = {inspect.IntType: int, inspect.FloatType: float}
 
 
@@ -65,7 +44,7 @@ class Common(Struct, kw_only=True, frozen=True):
 
 
 class ReadSettings(Common, kw_only=True, frozen=True):
-    format: Annotated[ListFormat | None, doc("the lists' format, if it is not unmistakable")] = None
+    format: Annotated[Name | None, doc("the lists' format, if it is not unmistakable")] = None
     candidates: Annotated[Count | None, doc("flat: lines for each input")] = None
     groups: Annotated[File | None, doc("svmlight: each list's size, if not in FILE.query")] = None
     scores: Annotated[
@@ -95,10 +74,10 @@ class FeatureSettings(ReadSettings, kw_only=True, frozen=True):
 
 class MetricSettings(FeatureSettings, kw_only=True, frozen=True):
     metric: Annotated[
-        Annotated[str, Meta(extra_json_schema={"joined": True})] | None,
+        Annotated[Name, Meta(extra_json_schema={"joined": True})] | None,
         doc(
-            "bleu, chrf, chrf++, ter, wer, cer, ndcg@K, gain, cost, retrieval@K, or a mix; by "
-            "default the model's or the store's, or else bleu"
+            "by default the model's or the store's, or else bleu; @K cuts a ranking, and a mix "
+            "such as bleu-ter adds up"
         ),
     ] = None
     run: Annotated[File | None, doc("retrieval: a TREC run with a query for each row")] = None
@@ -116,7 +95,11 @@ class MetricSettings(FeatureSettings, kw_only=True, frozen=True):
     )
 
 
+ModelModule = Annotated[Name | None, doc("the module that the model was trained with")]
+
+
 class ApplySettings(FeatureSettings, kw_only=True, frozen=True):
+    scorer: ModelModule = None
     output: Annotated[
         Literal["best", "keyed", "nbest", "jsonl", "scores", "trec"], doc("what to write")
     ] = "best"
@@ -129,6 +112,7 @@ class ApplySettings(FeatureSettings, kw_only=True, frozen=True):
 
 
 class EvaluateSettings(MetricSettings, kw_only=True, frozen=True):
+    scorer: ModelModule = None
     decode: Annotated[Decode, doc("pick the best row, or the most probable text")] = (
         "max-derivation"
     )
@@ -140,8 +124,10 @@ class EvaluateSettings(MetricSettings, kw_only=True, frozen=True):
 
 
 class Settings(MetricSettings, kw_only=True, frozen=True):
-    method: Annotated[MethodName, doc("how to fit the scorer")] = "expected-gain"
-    scorer: Annotated[Literal["linear", "mlp"], doc("mlp adds a network to the weights")] = "linear"
+    method: Annotated[Name, doc("how to fit the scorer")] = "expected-gain"
+    method_options: dict[str, Any] = {}  # Given flat, like the others; each method declares its own
+    loss: Annotated[Name | None, doc("a loss in place of the method's own")] = None
+    scorer: Annotated[Name, doc("any but linear adds a network to the weights")] = "linear"
     hidden: Annotated[Count, doc("mlp: hidden units")] = 16
     memory: Annotated[
         NonNegative | None,
@@ -161,12 +147,9 @@ class Settings(MetricSettings, kw_only=True, frozen=True):
         bool, doc("refuse references that do not seem to fit the lists")
     ] = True
     patience: Annotated[Count, doc("stop after this many epochs without a held-out gain")] = 5
-    epochs: Annotated[Count | None, doc("passes over the lists; each method has a default")] = None
-    penalty: Annotated[
-        NonNegative | None, doc("regularisation strength; cross-validated by default")
-    ] = None
-    folds: Annotated[Annotated[int, Meta(ge=2)], doc("folds of that cross-validation")] = 3
-    learning_rate: Annotated[Positive | None, doc("perceptron, ndcg, adagrad: step size")] = None
+    folds: Annotated[
+        Annotated[int, Meta(ge=2)], doc("folds of the cross-validation that chooses settings")
+    ] = 3
     fit_length: Annotated[
         bool, doc("correct the output's length after methods that judge sentences one by one")
     ] = True
@@ -185,24 +168,6 @@ class Settings(MetricSettings, kw_only=True, frozen=True):
         Literal["uniform", "perplexity", "bleu"], doc("with count tables, how to choose λ")
     ] = "perplexity"
 
-    level: Annotated[
-        Literal["corpus", "sentence"], doc("expected-gain: score the corpus, or each sentence")
-    ] = "corpus"
-    update: Annotated[
-        Literal["local", "bold", "hybrid"], doc("perceptron: which row to move towards")
-    ] = "local"
-    ndcg_loss: Annotated[Literal["approx", "lambda"], doc("ndcg: ApproxNDCG or LambdaLoss")] = (
-        "lambda"
-    )
-    cutoff: Annotated[Count, doc("ndcg: how many top rows count")] = 20
-    derivations: Annotated[
-        Literal["sum", "single"], doc("likelihood: the target is all rows of a text, or one")
-    ] = "single"
-    spread: Annotated[Positive, doc("relative-margin: the bound B on the spread of scores")] = 1.0
-    spread_rate: Annotated[Positive | None, doc("relative-margin: the cap D on that step")] = None
-    restarts: Annotated[Whole, doc("mert: random starting points")] = 20
-    random_directions: Annotated[Whole, doc("mert: directions to search besides the axes")] = 0
-
 
 class TuneSettings(Settings, kw_only=True, frozen=True):
     size: Annotated[Count, doc("rows to ask for in each list")] = 100
@@ -214,19 +179,6 @@ class TuneSettings(Settings, kw_only=True, frozen=True):
     online: Annotated[bool, doc("learn from each mini-batch as soon as it is decoded")] = False
     passes: Annotated[Count, doc("online: passes over the sentences")] = 2
     batch: Annotated[Count, doc("online: sentences in a mini-batch")] = 20
-
-
-class Plan(Settings, kw_only=True, frozen=True):
-    """Settings as a method gets them, with nothing left open."""
-
-    epochs: int
-    penalty: float
-
-    @classmethod
-    def of(cls, settings: Settings, epochs: int, penalty: float) -> "Plan":
-        given = {name: getattr(settings, name) for name in cls.__struct_fields__}
-        given.update(epochs=epochs, penalty=penalty)
-        return cls(**given)
 
 
 def split_name(given: str) -> tuple[str, str]:
@@ -249,33 +201,81 @@ def bare_type(kind: Any) -> tuple[Any, dict[str, Any]]:
             return kind, about
 
 
-def _plain(value: Any) -> Any:
-    if isinstance(value, list | tuple):
-        return [_plain(item) for item in value]
-    if hasattr(value, "item"):  # A NumPy number
-        return value.item()
-    return os.fspath(value) if isinstance(value, os.PathLike) else value
+@cache
+def fields_of(kind: type[Struct]) -> dict[str, inspect.Field]:
+    """A class's own fields first, then those that it inherits."""
+    fields = {field.name: field for field in inspect.type_info(kind).fields}  # type: ignore[attr-defined]
+    order = (name for base in kind.__mro__ for name in vars(base).get("__annotations__", ()))
+    return {name: fields[name] for name in order if name in fields and name != "method_options"}
+
+
+def values_of(settings: Struct) -> dict[str, Any]:
+    values = {name: getattr(settings, name) for name in fields_of(type(settings))}
+    return values | getattr(settings, "method_options", {})
+
+
+def settings_of(
+    kind: type[Options], settings: Struct | None, options: Mapping[str, Any]
+) -> Options:
+    """`options` override `settings`, which may be another verb's."""
+    given = values_of(settings) if settings else {}
+    if not isinstance(settings, kind):  # Its files describe other lists.
+        given = {key: value for key, value in given.items() if key not in _FILES_OF_LISTS}
+    flat = getattr(settings, "method_options", ()) if issubclass(kind, Settings) else ()
+    known = {key: value for key, value in given.items() if key in fields_of(kind) or key in flat}
+    return validated(kind, known | dict(options))
 
 
 def validated(kind: type[Options], values: Mapping[str, Any]) -> Options:
     """Check names, types and ranges. Numbers may be text, and one value may stand for several."""
-    types = {own.name: own.type for own in inspect.type_info(kind).fields}  # type: ignore[attr-defined]
-    plain = {key: _plain(value) for key, value in values.items()}
-    for key, value in plain.items():
-        if key not in types:
-            raise RerankError(f"unknown option {key!r}; did you mean {nearest(str(key), types)!r}?")
-        if isinstance(value, str) and bare_type(types[key])[1].get("several"):
-            plain[key] = [value]
-        elif isinstance(value, str) and (read := _NUMBERS.get(type(bare_type(types[key])[0]))):
-            with suppress(ValueError):  # Python takes more spellings than JSON does, such as .2
-                plain[key] = read(value)
+    fields, plain, objects = fields_of(kind), dict[str, Any](), {}
+    for key, value in values.items():
+        if key not in fields:
+            if not issubclass(kind, Settings):
+                raise unknown_option(key, fields)
+            plain.setdefault("method_options", {})[key] = value
+            continue
+        own_type, about = bare_type(fields[key].type)
+        is_one = about.get("several") and not isinstance(value, list | tuple)
+        plain[key] = _plain([value] if is_one else value, _NUMBERS.get(type(own_type)))
+        items = plain[key] if isinstance(plain[key], list) else [plain[key]]
+        if about.get("title") in ("NAME", "FEATURE") and not all(
+            isinstance(x, str | None) for x in items
+        ):
+            objects[key] = tuple(plain.pop(key)) if about.get("several") else plain.pop(key)
+        elif about.get("joined") and isinstance(value, list | tuple):
+            plain[key] = ",".join(value)
     try:
-        return msgspec.convert(plain, kind, strict=False)
+        return structs.replace(msgspec.convert(plain, kind, strict=False), **objects)
     except msgspec.ValidationError as error:
         cause, _, key = str(error).partition(" - at `$.")
         key = key.rstrip("`")
         if cause.startswith("Invalid enum value"):
             key = key.partition("[")[0]
-            choices, _ = bare_type(types[key])
+            choices, _ = bare_type(fields[key].type)
             cause = f"choose from {', '.join(choices.values)}, not {values[key]!r}"
         raise RerankError(f"{key}: {cause}" if key else cause) from None
+
+
+def _plain(value: Any, number: type | None) -> Any:
+    if isinstance(value, list | tuple):
+        return [_plain(item, number) for item in value]
+    if number and isinstance(value, str):
+        with suppress(ValueError):  # Python takes more spellings than JSON does, such as .2
+            return number(value)
+    if number and hasattr(value, "item"):  # From NumPy
+        return value.item()
+    return os.fspath(value) if isinstance(value, os.PathLike) else value
+
+
+def unknown_option(key: str, known: Iterable[str]) -> RerankError:
+    return RerankError(f"unknown option {key!r}; did you mean {nearest(str(key), known)!r}?")
+
+
+def refuse_unused(settings: Struct, uses: Mapping[str, tuple[str, object]]) -> None:
+    """`uses` gives, for some options, what they are for and whether there is such a thing."""
+    fields = fields_of(type(settings))
+    for names, (purpose, present) in uses.items():
+        for name in () if present else names.split():
+            if getattr(settings, name) != fields[name].default:
+                raise RerankError(f"{option(name)} is only for {purpose}")

@@ -6,8 +6,7 @@ from pathlib import Path
 from msgspec import inspect
 
 from rerank.cli.options import COMMANDS
-from rerank.cli.parsing import option_fields
-from rerank.settings import bare_type
+from rerank.cli.parsing import described, option_fields
 
 _INTRODUCTION = """# Options
 
@@ -31,12 +30,8 @@ def page() -> str:
 
 
 def _row(field: inspect.Field) -> str:
-    kind, about = bare_type(field.type)
-    meaning = about["description"]
-    if isinstance(kind, inspect.LiteralType):
-        meaning += ": " + ", ".join(f"`{value}`" for value in kind.values)
-    default = "" if field.default in (None, ()) else f"`{str(field.default).lower()}`"
-    default = "required" if field.required else default.replace("``", "")
+    meaning, default = described(field)
+    default = "required" if field.required else default and f"`{default.lower()}`"
     return f"| `{field.name}` | {default} | {meaning} |\n"
 
 

@@ -3,14 +3,15 @@
 from pathlib import Path
 
 import numpy as np
+import torch
 from sacrebleu.metrics import BLEU
 
 from rerank import Lists, Weights
-from rerank.metrics import Bleu
-from rerank.metrics.judged import Judged
-from rerank.sparse import Sparse
-from rerank.texts import Texts
-from rerank.training.problem import Problem
+from rerank.data.dataset import Dataset
+from rerank.data.sparse import Sparse
+from rerank.data.texts import Texts
+from rerank.metrics.bleu import Bleu
+from rerank.metrics.judging import judged
 from rerank.training.scaling import Scaling
 
 ROOT = Path(__file__).parent.parent
@@ -69,10 +70,32 @@ def telling_sparse(errors, random):
     return {f"errors_{errors}": 1, f"noise_{random.integers(300)}": 1}
 
 
-def problem_of(lists, references):
-    judged = Judged.of(lists, [Texts.of(lines) for lines in references], Bleu())
-    return Problem.of(judged, Scaling.of(lists, Weights({})))
+def dataset_of(lists, references):
+    """Scaled, as methods get it."""
+    dataset = Dataset.of(judged(lists, [Texts.of(lines) for lines in references], Bleu()))
+    return Scaling.of(dataset, Weights({})).applied(dataset)
+
+
+def scaled(lists, references):
+    return dataset_of(lists, references).whole.load()
 
 
 def toy_kernel_features():
     return TOY_FEATURES, Sparse.empty(3).arrays
+
+
+class Small(torch.nn.Module):
+    def __init__(self):
+        super().__init__()
+        self.layers = torch.nn.Sequential(
+            torch.nn.LazyLinear(16), torch.nn.Tanh(), torch.nn.Dropout(0.05), torch.nn.Linear(16, 1)
+        )
+
+    def forward(self, batch):
+        return self.layers(batch.dense).squeeze(-1)
+
+
+def hidden_in_the_middle(errors, random):
+    """Features that no linear model can use well: the best rows are near 0 in the second."""
+    sides = random.choice([-1, 1], len(errors))
+    return np.column_stack([2 * random.normal(size=len(errors)) - errors, errors * sides])

@@ -3,10 +3,10 @@ import pytest
 
 from helpers import made_up, telling_sparse
 from rerank import Lists, RerankError
-from rerank.lists import pool
-from rerank.parallel import limited_to, over_shares, threaded_map
-from rerank.ragged import argmax, descending, first_equal, offsets_of
-from rerank.texts import Texts, paste
+from rerank.data.lists import pool
+from rerank.data.ragged import argmax, descending, first_equal, offsets_of
+from rerank.data.texts import Texts, paste
+from rerank.runtime.threads import limited_to, over_shares, threaded_map
 
 
 def test_inputs_without_candidates_are_absent():

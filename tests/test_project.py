@@ -12,18 +12,8 @@ from helpers import ROOT
 
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
 LAYERS = [
-    "formats",
-    "metrics",
-    "features",
-    "stores",
-    "losses",
-    "scorers",
-    "training",
-    "domains",
-    "tuning",
-    "evaluation",
-    "api",
-    "cli",
+    *("errors", "settings", "runtime", "data", "formats", "metrics", "features", "storage"),
+    *("losses", "scorers", "evaluation", "training", "domains", "tuning", "api", "cli", "__main__"),
 ]
 
 
@@ -47,17 +37,10 @@ def test_the_page_of_options_is_current():
 
 
 def test_imports_point_one_way():
-    def layer(name):
-        return LAYERS.index(name) if name in LAYERS else -1
-
-    for path in (ROOT / "rerank").rglob("*.py"):
-        part = path.relative_to(ROOT / "rerank").parts[0]
+    for path in set((ROOT / "rerank").rglob("*.py")) - {ROOT / "rerank/__init__.py"}:
+        part = path.relative_to(ROOT / "rerank").parts[0].removesuffix(".py")
         for node in ast.walk(ast.parse(path.read_text())):
-            if (
-                isinstance(node, ast.ImportFrom)
-                and node.module.startswith("rerank.")
-                and part[0] != "_"
-            ):
+            if isinstance(node, ast.ImportFrom) and node.module.startswith("rerank."):
                 imported = node.module.split(".")[1]
-                assert layer(imported) <= layer(part), f"{path} imports {node.module}"
+                assert LAYERS.index(imported) <= LAYERS.index(part), f"{path}: {node.module}"
                 assert part != "losses" or imported == "losses"

@@ -4,109 +4,83 @@ import json
 import logging
 import os
 import sys
+from collections.abc import Callable
 from contextlib import ExitStack
+from dataclasses import replace
+from inspect import signature
 from pathlib import Path
 from typing import Any
 
 from msgspec import structs
 
 import rerank
+from rerank.cli import options as of
 from rerank.cli.moses_programs import write_programs
-from rerank.cli.options import (
-    Annotate,
-    Apply,
-    Evaluate,
-    Export,
-    Merge,
-    Mertdir,
-    Report,
-    Route,
-    Store,
-    Train,
-    Tune,
-)
 from rerank.cli.parsing import parse, with_absolute_paths
 from rerank.errors import RerankError
-from rerank.formats.outputs import claimed, replacing
+from rerank.formats.outputs import claimed, replacing, write_lines
+from rerank.formats.runs import CONFIG_FILE, RUN_FILES, run_files
 
 log = logging.getLogger("rerank")
 
 
-def train(options: Train) -> None:
-    from dataclasses import replace
+def _call(verb: Callable[..., Any], options: Any, *arguments: Any, **extra: Any) -> Any:
+    """Give a verb each of its other parameters that the options have."""
+    parameters = signature(verb).bind_partial(*arguments)
+    names = parameters.signature.parameters.keys() - parameters.arguments.keys()
+    known = structs.asdict(options) | {"settings": options}
+    known["references"] = list(map(Path, known.get("ref", ())))  # Strings could be the text itself.
+    return verb(*arguments, **{name: known[name] for name in names if name in known} | extra)
 
-    from rerank.api.result import RUN_FILES
-    from rerank.formats.runs import run_files
-    from rerank.team import started_by_torchrun
 
-    valid = [
-        getattr(options, f"valid_{name}")
-        for name in ("nbest", "ref", "source", "domains", "scores", "gains")
-    ]
-    valid[1] = _paths(options.valid_ref)
-    if any(valid) and not options.valid_nbest:
+def train(options: of.Train) -> None:
+    from rerank.runtime.processes import started_by_torchrun
+
+    files = "nbest", "ref", "source", "domains", "scores", "gains"
+    nbest, references, *others = valid = [getattr(options, f"valid_{name}") for name in files]
+    if any(valid) and not nbest:
         raise RerankError("the --valid options need --valid-nbest")
+    validation = rerank.Validation(nbest, list(map(Path, references)), *others) if nbest else None
     distributed = started_by_torchrun()
-    leads = not distributed or os.environ["RANK"] == "0"
     with ExitStack() as stack:
-        if leads:
+        if leads := not distributed or os.environ["RANK"] == "0":
             run_files(stack.enter_context(claimed(options.out)), RUN_FILES, options.overwrite)
-        result = rerank.train(
-            options.nbest,
-            _paths(options.ref),
-            validation=rerank.Validation(*valid) if options.valid_nbest else None,
-            distributed=distributed,
-            settings=options,
-            **_some(options, "init", "source", "domains", "corpora", "counts", "alignment"),
-        )
-        if not leads:
-            return
-        # The saved config names the files too, so that it repeats the run.
-        resolved = with_absolute_paths(options, overwrite=False)
-        replace(result, settings=resolved).save(options.out, overwrite=options.overwrite)
-    print(result)
-    log.info("saved the model in %s", options.out)
+        result = _call(rerank.train, options, validation=validation, distributed=distributed)
+        if leads:  # The saved config names the files too, so that it repeats the run.
+            resolved = with_absolute_paths(options, overwrite=False)
+            replace(result, settings=resolved).save(options.out, overwrite=options.overwrite)
+            print(result)
+            log.info("saved the model in %s", options.out)
 
 
-def store(options: Store) -> None:
-    extras = _some(options, "out", "source", "overwrite")
-    print(rerank.store(options.nbest, _paths(options.ref), settings=options, **extras))
+def store(options: of.Store) -> None:
+    print(_call(rerank.store, options))
 
 
-def apply(options: Apply) -> None:
-    nbest = options.nbest[0] if len(options.nbest) == 1 else options.nbest
+def apply(options: of.Apply) -> None:
     with replacing(options.out or "-") as file:
-        rerank.write_reranked(
-            options.model, nbest, file, settings=options, **_some(options, "source", "domains")
-        )
+        _call(rerank.write_reranked, options, file=file)
 
 
-def annotate(options: Annotate) -> None:
+def annotate(options: of.Annotate) -> None:
     with replacing(options.out or "-") as file:
-        rerank.write_annotated(options.nbest, file, source=options.source, settings=options)
+        _call(rerank.write_annotated, options, file=file)
 
 
-def export(options: Export) -> None:
+def export(options: of.Export) -> None:
     distilled = rerank.distil(options.model) if options.distil else None
-    text = rerank.export(
-        distilled.model if distilled else options.model,
-        **_some(options, "template", "format", "out", "weight_file", "domain"),
-    )
+    text = _call(rerank.export, options, distilled.model if distilled else options.model)
     if distilled:
         log.warning("%s", distilled)
     if not options.out or options.format == "moses-domains":
         sys.stdout.buffer.write(text.encode())
 
 
-def evaluate(options: Evaluate) -> None:
+def evaluate(options: of.Evaluate) -> None:
     if options.json and options.latex:
         raise RerankError("give --json or --latex, not both")
-    result = rerank.evaluate(
-        options.nbest,
-        _paths(options.ref),
-        *options.model,
-        settings=options,
-        **_some(options, "source", "domains"),
+    result = _call(
+        rerank.evaluate, options, options.nbest, list(map(Path, options.ref)), *options.model
     )
     if options.json:
         print(json.dumps(result.as_dict(), indent=2))
@@ -114,69 +88,41 @@ def evaluate(options: Evaluate) -> None:
         print(result.as_latex() if options.latex else result)
 
 
-def report(options: Report) -> None:
-    options = options if options.nbest else _with_training_inputs(options)
-    page = rerank.report(
-        options.model,
-        options.nbest,
-        _paths(options.ref),
-        settings=options,
-        **_some(options, "source", "domains"),
-    )
-    _print_lines([page], options.out)
+def report(options: of.Report) -> None:
+    if not options.nbest:  # Take the run's own inputs, where no flag says otherwise.
+        if not (config := Path(options.model, CONFIG_FILE)).is_file():
+            raise RerankError(f"report needs --nbest, as there is no {config} to name the lists")
+        trained = structs.asdict(parse(["train", "--config", str(config)])[1])
+        unset = {f.name for f in structs.fields(of.Report) if getattr(options, f.name) == f.default}
+        shared = unset.intersection(trained) - {"out", "seed", "scorer"}
+        if any("python:" in str(trained[name]) for name in shared):  # Loading never runs code.
+            raise RerankError(f"{config} names code of yours; give its --feature or --metric again")
+        options = structs.replace(options, **{name: trained[name] for name in shared})
+    _call(rerank.report, options, options.model, out=options.out or "-")
 
 
-def route(options: Route) -> None:
-    if options.output != "split":
-        verb = rerank.tag if options.output == "tagged" else rerank.route
-        _print_lines(verb(options.model, options.source, domains=options.domains), options.out)
-    elif options.out:
-        _print_lines(
-            rerank.split(options.model, options.source, options.out, domains=options.domains), None
-        )
-    else:
+def route(options: of.Route) -> None:
+    if options.output == "split" and not options.out:
         raise RerankError("--output split needs --out FOLDER")
+    verb: Any = {"labels": rerank.route, "tagged": rerank.tag, "split": rerank.split}[
+        options.output
+    ]
+    write_lines("-" if options.output == "split" else options.out or "-", _call(verb, options))
 
 
-def merge(options: Merge) -> None:
-    _print_lines(rerank.merge(options.folder), options.out)
+def merge(options: of.Merge) -> None:
+    write_lines(options.out or "-", rerank.merge(options.folder))
 
 
-def tune(options: Tune) -> None:
-    from rerank.api.tuning import split_arguments
+def tune(options: of.Tune) -> None:
+    from rerank.api.tune import split_arguments
 
     if (options.decoder is None) == (options.command is None):
         raise RerankError("tune needs either --decoder or --command")
-    decoder = options.decoder or split_arguments(options.command or "")
-    extras = _some(options, "init", "out", "domains", "overwrite")
-    references = _paths(options.ref)
-    print(rerank.tune(decoder, options.source, references, settings=options, **extras).path)
+    print(
+        _call(rerank.tune, options, options.decoder or split_arguments(options.command or "")).path
+    )
 
 
-def mertdir(options: Mertdir) -> None:
+def mertdir(options: of.Mertdir) -> None:
     write_programs(Path(options.folder))
-
-
-def _with_training_inputs(options: Report) -> Report:
-    """Fill in the lists, references and metric of the run, where no flag says otherwise."""
-    config = Path(options.model, "config.yaml")
-    if not config.is_file():
-        raise RerankError(f"report needs --nbest, as there is no {config} to name the lists")
-    _, trained = parse(["train", "--config", str(config)])
-    unset = (f.name for f in structs.fields(Report) if getattr(options, f.name) == f.default)
-    shared = [name for name in unset if hasattr(trained, name) and name not in ("out", "seed")]
-    return structs.replace(options, **_some(trained, *shared))
-
-
-def _some(options: object, *names: str) -> dict[str, Any]:
-    return {name: getattr(options, name) for name in names}
-
-
-def _print_lines(lines: list[str], out: str | None) -> None:
-    with replacing(out or "-") as file:
-        file.write("".join(line + "\n" for line in lines).encode())
-
-
-def _paths(names: tuple[str, ...]) -> list[Path]:
-    """Plain strings could be taken for the references themselves."""
-    return list(map(Path, names))

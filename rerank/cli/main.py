@@ -11,7 +11,7 @@ from typing import NoReturn
 from rerank.cli import commands
 from rerank.cli.moses_programs import PREFIX, PROGRAMS
 from rerank.cli.parsing import parse
-from rerank.errors import RerankError
+from rerank.errors import RerankError, as_flags
 from rerank.formats.outputs import protecting_inputs
 
 log = logging.getLogger("rerank")
@@ -22,8 +22,9 @@ def main(arguments: Sequence[str]) -> int:
     handler = logging.StreamHandler()
     handler.setFormatter(logging.Formatter("rerank: %(message)s"))
     log.addHandler(handler)
+    spelling = as_flags.set(True)
     try:
-        if program := {PREFIX + name: own for name, own in PROGRAMS.items()}.get(
+        if program := {PREFIX + name: function for name, function in PROGRAMS.items()}.get(
             "".join(arguments[:1])
         ):
             program(arguments[1:])
@@ -49,6 +50,7 @@ def main(arguments: Sequence[str]) -> int:
         return 130
     finally:
         log.removeHandler(handler)
+        as_flags.reset(spelling)
     return 0
 
 

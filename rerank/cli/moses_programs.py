@@ -20,11 +20,13 @@ from rerank.errors import RerankError
 from rerank.formats.outputs import note_input, require_not_input, write_text
 
 if TYPE_CHECKING:
-    from rerank.api.result import TrainResult
+    from rerank.training.result import TrainResult
 
 _MARK = "# Written by `rerank mertdir`."
 _SCORERS = {"BLEU": "bleu", "TER": "ter", "WER": "wer"}  # Moses's CHRF is not sacreBLEU's.
 _SCORER_CONFIGS = {"case:true": {}, "case:false": {"lowercase": True}, "reflen:closest": {}}
+_FILES, _SEED_AND_OUTPUT = ("-S --scfile", "-F --ffile"), ("-r --random-seed", "-o --output-file")
+_SWITCHES = "-b --binary", "--no-check-references"
 _OF_MERT = "restarts", "random_directions"
 _AS_MOSES = {"tokenize": "none", "lowercase": False}
 
@@ -40,27 +42,14 @@ def write_programs(folder: Path) -> None:
 
 
 def extractor(arguments: Sequence[str]) -> None:
-    options = _parse(
-        "extractor",
-        arguments,
-        "-S --scfile",
-        "-F --ffile",
-        "-r --reference",
-        "-n --nbest",
-        switches=("-b --binary", "-d --allow-duplicates", "--no-check-references"),
-    )
+    flags = "-S --scfile", "-F --ffile", "-r --reference", "-n --nbest"
+    options = _parse("extractor", arguments, *flags, switches=(*_SWITCHES, "-d --allow-duplicates"))
     _require(options, "scfile", "ffile", "reference", "nbest")
     for target in map(Path, (options.scfile, options.ffile)):
         # The lists' paths are relative, so that the working folder can be moved.
-        note = {
-            "rerank": 1,
-            "nbest": [_described(name, target.parent) for name in options.nbest.split(",")],
-            "references": [
-                str(Path(name).resolve(strict=True)) for name in options.reference.split(",")
-            ],
-            "scoring": _scoring(options),
-            "check": not options.no_check_references,
-        }
+        note = {"rerank": 1, "scoring": _scoring(options), "check": not options.no_check_references}
+        note["nbest"] = [_described(name, target.parent) for name in options.nbest.split(",")]
+        note["references"] = [str(Path(n).resolve(True)) for n in options.reference.split(",")]
         for name in (*options.nbest.split(","), *options.reference.split(",")):
             note_input(name)
         write_text(target, json.dumps(note))
@@ -70,16 +59,8 @@ def mert(arguments: Sequence[str]) -> None:
     from rerank.formats.files import read_lines
     from rerank.formats.weights_file import format_vector, parse_weights
 
-    flags = (
-        "-d --pdim",
-        "-n --ntry",
-        "-m --nrandom",
-        "-r --rseed",
-        "-t --type",
-        "-i --ifile",
-        "-T --threads",
-    )
-    options = _parse("mert", arguments, *flags, "-S --scfile", "-F --ffile")
+    flags = "-d --pdim", "-n --ntry", "-m --nrandom", "-r --rseed", "-t --type", "-T --threads"
+    options = _parse("mert", arguments, *flags, "-i --ifile", *_FILES)
     _require(options, "ffile", "ifile")
     if options.type not in (None, "powell"):
         raise _refusal("mert", f"-t {options.type}")
@@ -92,12 +73,8 @@ def mert(arguments: Sequence[str]) -> None:
         for value in line.split()
     ):
         raise _refusal("mert", "the bounds of --range")
-    chosen = {
-        "restarts": options.ntry,
-        "random_directions": options.nrandom,
-        "seed": options.rseed,
-        "threads": options.threads,
-    }
+    chosen = {"restarts": options.ntry, "random_directions": options.nrandom}
+    chosen |= {"seed": options.rseed, "threads": options.threads}
     # Line searches from the optimum of expected gain find weights that hold up better on new text.
     weights = parse_weights(start, options.ifile)
     lists, result = _train(options.ffile.split(","), weights, ["expected-gain", "mert"], chosen)
@@ -113,16 +90,8 @@ def kbmira(arguments: Sequence[str]) -> None:
     from rerank.formats.files import read_lines, read_text
     from rerank.formats.weights_file import parse_sparse_weights, parse_weight_line
 
-    flags = (
-        "-r --random-seed",
-        "-o --output-file",
-        "-C --cparam",
-        "-D --decay",
-        "-J --iters",
-        "-d --dense-init",
-        "-s --sparse-init",
-    )
-    options = _parse("kbmira", arguments, *flags, repeated=("-S --scfile", "-F --ffile"))
+    flags = "-C --cparam", "-D --decay", "-J --iters", "-d --dense-init", "-s --sparse-init"
+    options = _parse("kbmira", arguments, *flags, *_SEED_AND_OUTPUT, repeated=_FILES)
     _require(options, "ffile")
     if _number(options.decay or "0.999", "--decay") != 0.999:
         raise _refusal("kbmira", "--decay")
@@ -130,16 +99,10 @@ def kbmira(arguments: Sequence[str]) -> None:
     for number, line in enumerate(read_lines(options.dense_init) if options.dense_init else (), 1):
         name, values = parse_weight_line(line, options.dense_init, number)
         dense.setdefault(name, []).extend(values)
-    sparse = (
-        parse_sparse_weights(read_text(options.sparse_init), options.sparse_init)
-        if options.sparse_init
-        else {}
-    )
-    chosen = {
-        "seed": options.random_seed,
-        "epochs": options.iters,
-        "penalty": 1 / _number(options.cparam or "0.01", "--cparam"),
-    }
+    path = options.sparse_init
+    sparse = parse_sparse_weights(read_text(path), path) if path else {}
+    penalty = 1 / _number(options.cparam or "0.01", "--cparam")
+    chosen = {"seed": options.random_seed, "epochs": options.iters, "penalty": penalty}
     lists, result = _train(
         options.ffile, rerank.Weights(dense, sparse) if dense else None, ["mira"], chosen
     )
@@ -149,15 +112,8 @@ def kbmira(arguments: Sequence[str]) -> None:
 
 def pro(arguments: Sequence[str]) -> None:
     """Trains, too. The script then runs MegaM on the output, and ours only prints it."""
-    flags = "-r --random-seed", "-o --output-file"
-    # Our gains always smooth the brevity penalty.
-    options = _parse(
-        "pro",
-        arguments,
-        *flags,
-        repeated=("-S --scfile", "-F --ffile"),
-        switches=("-b --smooth-brevity-penalty",),
-    )
+    switches = ["-b --smooth-brevity-penalty"]  # Our gains always do.
+    options = _parse("pro", arguments, *_SEED_AND_OUTPUT, repeated=_FILES, switches=switches)
     _require(options, "ffile", "output_file")
     for name in (*options.ffile, *(options.scfile or ())):
         note_input(name)
@@ -176,14 +132,8 @@ def megam(arguments: Sequence[str]) -> None:
 def evaluator(arguments: Sequence[str]) -> None:
     from rerank.formats.files import read_lines
 
-    options = _parse(
-        "evaluator",
-        arguments,
-        "-R --reference",
-        "-n --nbest",
-        "-C --candidate",
-        switches=("-b --binary", "--no-check-references"),
-    )
+    flags = "-R --reference", "-n --nbest", "-C --candidate"
+    options = _parse("evaluator", arguments, *flags, switches=_SWITCHES)
     _require(options, "reference", "candidate" if options.candidate else "nbest")
     lists = options.nbest
     if options.candidate:
@@ -283,24 +233,16 @@ def _train(
         lists = replace(lists, sparse=lists.sparse.empty(lists.rows))
     given = {key: value for key, value in chosen.items() if value is not None}
     references, scoring = list(map(Path, note["references"])), _AS_MOSES | note["scoring"]
+    how = {"quiet": True, "shrink": False, "check_references": note["check"], **scoring}
     for method in methods:
-        result = rerank.train(
-            lists,
-            references,
-            init=start,
-            method=method,
-            quiet=True,
-            shrink=False,
-            check_references=note["check"],
-            **scoring,
-            **{key: given[key] for key in given if method == "mert" or key not in _OF_MERT},
-        )
+        taken = {key: given[key] for key in given if method == "mert" or key not in _OF_MERT}
+        result = rerank.train(lists, references, init=start, method=method, **how, **taken)
         start = result.model
     # mert-moses.pl gives the decoder six decimals of each normalised weight.
     weights = result.model.weights.normalised()
     if any(0 < abs(value) < 1e-4 for values in weights.dense.values() for value in values):
         rounded = rerank.Weights(
-            {name: [round(w, 6) for w in own] for name, own in weights.dense.items()},
+            {name: [round(w, 6) for w in values] for name, values in weights.dense.items()},
             weights.sparse,
         )
         scores = rerank.evaluate(lists, references, rounded, samples=0, **scoring)
@@ -331,6 +273,6 @@ def _write_numbered(result: "TrainResult", labels: Any, path: str | None) -> Non
     weights = result.model.weights
     dense = [value for label in labels for value in weights.dense[label]]
     sparse = weights.sparse | {
-        name: own[0] for name, own in weights.dense.items() if name not in labels
+        name: values[0] for name, values in weights.dense.items() if name not in labels
     }
     write_text(path or "-", numbered_lines(dense) + format_sparse_weights(sparse))

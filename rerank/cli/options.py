@@ -20,7 +20,7 @@ from rerank.settings import (
 )
 
 ModelPath = Annotated[str, Meta(min_length=1, title="MODEL")]
-PATH_TITLES = ("FILE", "[NAME=]FILE", "DIR", "MODEL", "FEATURE")
+PATH_TITLES = ("FILE", "[NAME=]FILE", "DIR", "MODEL", "FEATURE", "NAME")
 
 Nbests = Annotated[
     tuple[File, ...], doc("n-best files, pooled by sentence id; - is standard input")
@@ -101,7 +101,7 @@ class Export(Common, kw_only=True, frozen=True):
     out: Out = None
     weight_file: Annotated[File | None, doc("where a moses.ini's sparse weights go")] = None
     domain: Annotated[str | None, doc("export only this domain's weights")] = None
-    distil: Annotated[bool, doc("export an MLP's linear stand-in")] = False
+    distil: Annotated[bool, doc("export a network's linear stand-in")] = False
 
 
 class Evaluate(EvaluateSettings, kw_only=True, frozen=True):

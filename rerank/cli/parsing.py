@@ -9,17 +9,19 @@ from typing import Any, NoReturn
 
 from msgspec import inspect
 
+from rerank import __version__
 from rerank.cli.options import COMMANDS, PATH_TITLES
 from rerank.errors import RerankError, at_line, nearest
 from rerank.formats.outputs import note_input
 from rerank.formats.runs import CONFIG_OF_0_2, MODEL_FILE, is_ours
-from rerank.settings import Common, bare_type, split_name, validated
-from rerank.version import __version__
+from rerank.runtime.registry import REGISTRY
+from rerank.settings import Common, Settings, bare_type, fields_of, validated, values_of
 
 _METAVARS: dict[type, str] = {inspect.IntType: "N", inspect.FloatType: "X"}
 # What stands before a path, the path, and what stands after it. A model may be named, not a path.
 _AROUND_PATH = {
     "[NAME=]FILE": r"([\w.-]+=)?(.+)()",
+    "NAME": r"(python:)(.+\.py)(:\w+)",
     "FEATURE": r"(\w+:)(.+\.py(?=:)|[.~].*?)(:\w+|,\w+=.*|)",
 }
 
@@ -34,21 +36,16 @@ def parse(arguments: Sequence[str]) -> tuple[str, Common]:
     parser = Parser("rerank", description="Rerank n-best lists, and tune decoders' weights.")
     parser.add_argument("--version", action="version", version=f"rerank {__version__}")
     commands = parser.add_subparsers(dest="verb", metavar="COMMAND", required=True)
+    how: Any = {"allow_abbrev": False, "argument_default": argparse.SUPPRESS}
+    how["usage"] = "%(prog)s [--config FILE] [options]"
     for name, kind in COMMANDS.items():
-        command = commands.add_parser(
-            name,
-            help=kind.__doc__,
-            description=kind.__doc__,
-            usage="%(prog)s [--config FILE] [options]",
-            allow_abbrev=False,
-            argument_default=argparse.SUPPRESS,
-        )
-        command.add_argument(
-            "--config", metavar="FILE", help="YAML with any of these options as keys"
-        )
-        for field in option_fields(kind).values():
-            _add_flag(command, field)
-
+        command = commands.add_parser(name, help=kind.__doc__, description=kind.__doc__, **how)
+        if name in arguments[:1]:  # Only the chosen command's flags are worth their imports.
+            command.add_argument(
+                "--config", metavar="FILE", help="YAML with any of these options as keys"
+            )
+            for field in option_fields(kind).values():
+                _add_flag(command, field)
     namespace, unknown = parser.parse_known_args(arguments)
     flags = vars(namespace)
     name = flags.pop("verb")
@@ -62,9 +59,6 @@ def parse(arguments: Sequence[str]) -> tuple[str, Common]:
         if name != "train":  # It may repeat a run in place, and replaces no config but its own.
             note_input(path)
     values = config | flags
-    for key, value in values.items():
-        if isinstance(value, list) and bare_type(fields[key].type)[1].get("joined"):
-            values[key] = ",".join(map(str, value))
     if missing := [
         _flag(key) for key, field in fields.items() if field.required and not values.get(key)
     ]:
@@ -76,20 +70,43 @@ def parse(arguments: Sequence[str]) -> tuple[str, Common]:
 
 def _note_inputs(options: Common) -> None:
     """Before they are read, so that an output that would replace one is refused at once."""
-    for key, field in option_fields(type(options)).items():
+    for key, field in fields_of(type(options)).items():
         title, value = bare_type(field.type)[1].get("title"), getattr(options, key)
         if value and title in PATH_TITLES and key not in ("out", "weight_file"):
-            for path in value if isinstance(value, tuple) else [value]:
-                note_input(split_name(path)[1] if title == "[NAME=]FILE" else path)
-                if title == "MODEL":
-                    note_input(Path(path, MODEL_FILE))
+            for item in value if isinstance(value, tuple) else [value]:
+                if found := _around_path(item, title):
+                    is_run = title == "MODEL" and Path(item).is_dir()
+                    note_input(Path(item, MODEL_FILE) if is_run else found[2])
+
+
+def _around_path(item: str, title: str) -> re.Match | None:
+    return re.fullmatch(_AROUND_PATH.get(title, "()(.+)()"), item, re.DOTALL)
 
 
 def option_fields(kind: type[Common]) -> dict[str, inspect.Field]:
-    """A command's own options first, then the settings that it inherits."""
-    fields = {field.name: field for field in inspect.type_info(kind).fields}  # type: ignore[attr-defined]
-    order = (name for base in kind.__mro__ for name in vars(base).get("__annotations__", ()))
-    return {name: fields[name] for name in order if name in fields}
+    """A command's own options, the settings that it inherits, and any of the methods'."""
+    if not issubclass(kind, Settings):
+        return fields_of(kind)
+    from rerank.training.method import method_flags
+
+    return fields_of(kind) | {key: next(iter(by.values())) for key, by in method_flags().items()}
+
+
+def described(field: inspect.Field) -> tuple[str, str]:
+    """An option's meaning, with its choices; and its default."""
+    kind, about = bare_type(field.type)
+    choices = kind.values if isinstance(kind, inspect.LiteralType) else REGISTRY.get(field.name, ())
+    meaning = about["description"] + f": {', '.join(map(str, choices))}" * bool(choices)
+    if field.name in ("metric", "loss", "scorer"):
+        meaning += ", or python:FILE:NAME"
+    default = "" if field.required or field.default in (None, ()) else str(field.default)
+    if field.name not in {key for kind in COMMANDS.values() for key in kind.__struct_fields__}:
+        from rerank.training.method import method_flags
+
+        takers = method_flags()[field.name]
+        default = default if len({other.default for other in takers.values()}) == 1 else "by method"
+        meaning = f"{', '.join(takers)}: {meaning}"
+    return meaning, default
 
 
 def _flag(key: str) -> str:
@@ -98,7 +115,8 @@ def _flag(key: str) -> str:
 
 def _add_flag(parser: argparse.ArgumentParser, field: inspect.Field) -> None:
     kind, about = bare_type(field.type)
-    options: dict[str, Any] = {"help": about["description"]}
+    meaning, default = described(field)
+    options: dict[str, Any] = {"help": meaning}
     if about.get("positional"):
         parser.add_argument(field.name, metavar=about["title"], **options)
         return
@@ -106,12 +124,9 @@ def _add_flag(parser: argparse.ArgumentParser, field: inspect.Field) -> None:
         options["action"] = argparse.BooleanOptionalAction
     else:
         options["metavar"] = about.get("title", _METAVARS.get(type(kind), "NAME"))
-        if isinstance(kind, inspect.LiteralType):
-            options["help"] += ": " + ", ".join(map(str, kind.values))
         if about.get("several") or about.get("joined"):
             options |= {"nargs": "+", "action": "extend"}
-        if not field.required and field.default not in (None, ()):
-            options["help"] += f" (default: {field.default})"
+        options["help"] += f" (default: {default})" * bool(default)
     parser.add_argument(_flag(field.name), **options)
 
 
@@ -167,6 +182,9 @@ def _upgraded(config: dict[str, Any], path: Path) -> dict[str, Any]:
         "patience": not config.get("valid_nbest") and config.get("held_out") == "0.0",
         **dict.fromkeys(("cache", "precision"), not config.get("feature")),
     }
+    from rerank.training.method import method_flags
+
+    unused |= {key: config.get("method") not in takers for key, takers in method_flags().items()}
     kept = {key: value for key, value in config.items() if not unused.get(key)}
     return kept | ({"ndcg_gain": "exp"} if "retrieval" in metric else {})
 
@@ -180,7 +198,7 @@ def _paths(value: Any, field: inspect.Field, folder: Path) -> Any:
     def resolved(item: Any) -> Any:
         if not isinstance(item, str) or item in ("-", ""):
             return item
-        found = re.fullmatch(_AROUND_PATH.get(about["title"], "()(.+)()"), item, re.DOTALL)
+        found = _around_path(item, about["title"])
         if not found:
             return item
         before, path, after = found.groups("")
@@ -194,5 +212,7 @@ def _paths(value: Any, field: inspect.Field, folder: Path) -> Any:
 def with_absolute_paths(options: Common, **changes: Any) -> Any:
     """The same options, valid from any folder."""
     fields = option_fields(type(options))
-    values = {key: _paths(getattr(options, key), fields[key], Path.cwd()) for key in fields}
+    values = {
+        key: _paths(value, fields[key], Path.cwd()) for key, value in values_of(options).items()
+    }
     return validated(type(options), values | changes)

@@ -1,47 +1,48 @@
 """Training something on top of finished weights, by expected gain."""
 
 from collections import deque
-from collections.abc import Sequence
+from typing import Any
 
 import numpy as np
 import torch
 from torch import Tensor, nn
 
-from rerank.settings import Plan, Settings
-from rerank.training.batches import whole_batches
-from rerank.training.methods import expected_gain
-from rerank.training.problem import Problem, Step
+from rerank.data import Dataset
+from rerank.runtime.devices import device_for
+from rerank.scorers.batch import Batch
+from rerank.settings import Settings
+from rerank.training.annealing import anneal
+from rerank.training.methods.expected_gain import Options
+from rerank.training.state import State
 
 
 class Adjustment(nn.Module):
     """Scores are `sharpness × (base score + change)`. A subclass gives the change, and its
     parameters are penalised towards zero."""
 
-    def __init__(self, problem: Problem, base: np.ndarray, settings: Settings) -> None:
+    def __init__(self, dataset: Dataset, base: np.ndarray, settings: Settings) -> None:
         super().__init__()
-        self.problem, self.settings = problem, settings
-        scores = problem.scores(Step(base))
-        self.unit = problem.spread(Step(base)) or 1.0  # Changes are in these units.
-        self.batches = whole_batches(problem, settings)
-        self.device = self.batches[0].device
-        self.base_scores = [
-            batch.padded((scores / self.unit).astype(np.float32)) for batch in self.batches
-        ]
+        self.dataset, self.device = dataset, device_for(settings)
+        self.level: Any = settings.method_options.get("level") or "corpus"
+        self.unit = State(base).spread(dataset) or 1.0  # Changes are in these units.
+        self.base_scores = (State(base).scores(dataset.whole) / self.unit).astype(np.float32)
         self.log_sharpness = nn.Parameter(torch.zeros(()))
 
-    def changes(self) -> Sequence[Tensor]:
-        """One [lists, rows] for each batch."""
+    def change(self, batch: Batch) -> Tensor:
         raise NotImplementedError
 
-    def scores(self) -> list[Tensor]:
-        pairs = zip(self.base_scores, self.changes(), strict=True)
-        return [self.log_sharpness.exp() * (base + change) for base, change in pairs]
+    def forward(self, batch: Batch) -> Tensor:
+        return self.log_sharpness.exp() * (batch.derived(self._base) + self.change(batch))
+
+    def _base(self, batch: Batch) -> Tensor:
+        return batch.padded(self.base_scores)
 
     def fit(self, penalty: float) -> None:
-        self.to(self.device)
-        plan = Plan.of(self.settings, expected_gain.METHOD.epochs, penalty)
-        batches = self.problem.parts.map(lambda _: self.batches)
-        stages = expected_gain.anneal(
-            lambda _: self.scores(), list(self.parameters()), self.problem, batches, plan
+        options, parameters = (
+            Options(penalty=penalty, level=self.level),
+            [*self.to(self.device).parameters()],
         )
-        deque(stages, maxlen=0)
+        deque(
+            anneal(self, parameters, self.dataset, options, bool(self.dataset.head.sparse.names)),
+            maxlen=0,
+        )

@@ -3,7 +3,7 @@
 import warnings
 from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import Any, Protocol
+from typing import Any
 
 import numpy as np
 from sklearn.cluster import KMeans
@@ -13,15 +13,10 @@ from sklearn.naive_bayes import MultinomialNB
 from sklearn.preprocessing import StandardScaler, normalize
 from sklearn.utils.extmath import randomized_svd
 
-from rerank.scorers.router import ANY_WORD, Router, terms_of
+from rerank.scorers import ANY_WORD, Router, terms_of
 
 _TOPICS = 20
 _SMOOTHING = 0.1
-
-
-class Clusterer(Protocol):
-    def router(self, sentences: np.ndarray, count: int, seed: int) -> Router:
-        """Cluster the tuning sentences at these positions."""
 
 
 @dataclass(frozen=True)
@@ -66,10 +61,7 @@ class ProfileClusterer:
         common = self.counts.common(np.arange(len(sentences)))
         topics = common.counts @ common.topics()
         self.vectors = np.hstack(
-            [
-                normalize(topics),
-                normalize(StandardScaler().fit_transform(profiles)),
-            ]
+            [normalize(topics), normalize(StandardScaler().fit_transform(profiles))]
         )
 
     def router(self, sentences: np.ndarray, count: int, seed: int) -> Router:

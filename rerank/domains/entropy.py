@@ -2,18 +2,16 @@
 language model for each component corpus."""
 
 import math
-from collections import defaultdict
+from collections import Counter, defaultdict
 from collections.abc import Sequence
 from dataclasses import replace
-from itertools import pairwise
+from itertools import chain, pairwise
 
 import numpy as np
-from nltk.lm import NgramCounter, Vocabulary
-from nltk.lm.smoothing import WittenBell
 from sklearn.preprocessing import normalize
 
 from rerank.domains.clustering import cluster_names, cosine_kmeans
-from rerank.scorers.router import ANY_WORD, END, START, Router
+from rerank.scorers import ANY_WORD, END, START, Router
 
 _UNKNOWN_WORDS = 100_000  # How many words share the probability of an unseen one
 
@@ -41,19 +39,21 @@ def bigram_model(corpus: Sequence[str]) -> dict[str, float]:
     unseen pair.
     """
     sentences = [[START, *line.lower().split(), END] for line in corpus]
-    counts = NgramCounter([*pairwise(words), *zip(words[1:])] for words in sentences)
-    smoothing, unigrams = WittenBell(Vocabulary(), counts), counts.unigrams
-    unseen = len(unigrams) / (len(unigrams) + unigrams.N())
+    bigrams = Counter(chain.from_iterable(map(pairwise, sentences)))
+    unigrams = Counter(word for words in sentences for word in words[1:])
+    unseen = len(unigrams) / (len(unigrams) + unigrams.total())
     floor = unseen / _UNKNOWN_WORDS
-    probability = {word: floor + (1 - unseen) * unigrams.freq(word) for word in unigrams}
+    probability = {
+        word: floor + (1 - unseen) * n / unigrams.total() for word, n in unigrams.items()
+    }
 
     weights = defaultdict(float, {word: math.log(p / floor) for word, p in probability.items()})
     weights[ANY_WORD] = math.log(floor)
-    for context, followers in counts[2].items():
-        _, backoff = smoothing.alpha_gamma(END, context)
+    kinds = Counter(context for context, _ in bigrams)  # How many different words follow each
+    tokens = Counter(word for words in sentences for word in words[:-1])
+    for context, count in kinds.items():
         # Each sentence has one start and one end, and the start is not a term.
-        weights[END if context == (START,) else context[0]] += math.log(backoff)
-        for word in followers:
-            seen = (1 - backoff) * followers.freq(word)
-            weights[f"{context[0]} {word}"] = math.log1p(seen / (backoff * probability[word]))
+        weights[END if context == START else context] += math.log(count / (count + tokens[context]))
+    for (context, word), count in bigrams.items():
+        weights[f"{context} {word}"] = math.log1p(count / (kinds[context] * probability[word]))
     return weights

@@ -7,44 +7,43 @@ import torch
 from sklearn.linear_model import LogisticRegression
 from torch import Tensor, nn
 
+from rerank.data import Dataset
 from rerank.domains.adjustment import Adjustment
 from rerank.domains.clustering import TermCounts
 from rerank.domains.vectors import with_common_length
-from rerank.scorers.router import ANY_WORD, Router
+from rerank.scorers import ANY_WORD, Mixture, Router
+from rerank.scorers.batch import Batch
 from rerank.settings import Settings
-from rerank.training.problem import Problem, Step
+from rerank.training.gradient import features
+from rerank.training.state import State
 
 _PENALTY = 20.0
 
 
-class Mixture(Adjustment):
+class Experts(Adjustment):
     def __init__(
         self,
-        problem: Problem,
+        dataset: Dataset,
         base: np.ndarray,
         inputs: np.ndarray,
         gate: np.ndarray,
         settings: Settings,
     ) -> None:
-        super().__init__(problem, base, settings)
-        self.inputs = [
-            torch.from_numpy(inputs[b.lists]).float().to(self.device) for b in self.batches
-        ]
-        self.first_gate = torch.from_numpy(gate).float().to(self.device)
+        super().__init__(dataset, base, settings)
+        self.inputs, self.first_gate = inputs, torch.from_numpy(gate).float().to(self.device)
         self.gate_change = nn.Parameter(torch.zeros(gate.shape))
-        self.experts = nn.Parameter(torch.zeros(gate.shape[1], problem.width))
+        self.experts = nn.Parameter(torch.zeros(gate.shape[1], dataset.width))
 
-    def changes(self) -> Sequence[Tensor]:
-        gate = self.first_gate + self.gate_change
-        blends = [(inputs @ gate).softmax(-1) @ self.experts for inputs in self.inputs]
-        return [
-            (b.dense @ w.unsqueeze(-1)).squeeze(-1)
-            for b, w in zip(self.batches, blends, strict=True)
-        ]
+    def change(self, batch: Batch) -> Tensor:
+        shares = (batch.derived(self._inputs) @ (self.first_gate + self.gate_change)).softmax(-1)
+        return (batch.derived(features) @ (shares @ self.experts).unsqueeze(-1)).squeeze(-1)
+
+    def _inputs(self, batch: Batch) -> Tensor:
+        return batch.tensor(self.inputs[batch.positions]).float()
 
 
 def fit_mixture(
-    problem: Problem,
+    dataset: Dataset,
     base: np.ndarray,
     source: Sequence[str],
     groups: np.ndarray,
@@ -54,18 +53,19 @@ def fit_mixture(
     """Returns [names + 1, columns] with `base` first, and the gate, which starts from `groups`."""
     topics = _topic_router(source)
     inputs = topics.logits(source)
-    mixture = Mixture(problem, base, inputs, _first_gate(inputs, groups, len(names)), settings)
+    mixture = Experts(dataset, base, inputs, _first_gate(inputs, groups, len(names)), settings)
     mixture.fit(_PENALTY)
     gate = (mixture.first_gate + mixture.gate_change).double().numpy(force=True)
     router = Router(names, topics.terms, topics.matrix @ gate, "gate")
 
     vectors = np.tile(base, (len(names) + 1, 1))
-    vectors[1:, : problem.width] += mixture.unit * mixture.experts.double().numpy(force=True)
-    shares = np.repeat(router.shares(source), problem.sizes, axis=0)
+    vectors[1:, : dataset.width] += mixture.unit * mixture.experts.double().numpy(force=True)
+    shares = np.repeat(Mixture.blend(router.logits(source)), np.diff(dataset.offsets), axis=0)
     scores = sum(
-        share * problem.scores(Step(v)) for share, v in zip(shares.T, vectors[1:], strict=True)
+        share * State(v).scores(dataset.whole)
+        for share, v in zip(shares.T, vectors[1:], strict=True)
     )
-    return with_common_length(problem, vectors, np.asarray(scores)), router
+    return with_common_length(dataset, vectors, np.asarray(scores)), router
 
 
 def _topic_router(source: Sequence[str]) -> Router:

@@ -6,15 +6,11 @@ from difflib import SequenceMatcher
 
 import numpy as np
 
+from rerank.data import Lists, argmax, column_names, list_moments, owners, positions
+from rerank.data.sentinels import without_sentinels
 from rerank.evaluation.significance import sentence_gaps
-from rerank.lists import Lists, column_names, label_spans
-from rerank.metrics.judged import Judged
-from rerank.ragged import argmax, owners, positions
-from rerank.scorers.model import Model
-from rerank.sparse import Sparse
-from rerank.training.scaling import Scaling
-from rerank.training.sentinels import without_sentinels
-from rerank.weights import Weights
+from rerank.metrics import oracle_scores
+from rerank.scorers import Model
 
 _MOST_FEATURES, _MOST_SENTENCES, _DECIDING_FEATURES = 30, 8, 3
 Words = list[tuple[str, bool]]  # Stretches of text, each with whether it differs
@@ -31,13 +27,13 @@ class Change:
 
 
 class Analysis:
-    def __init__(self, model: Model, judged: Judged) -> None:
-        lists = model.recomputed(judged.lists).with_dense(model.weights.layout)
-        self.model, self.judged, self.lists = replace(model, corpus=None), judged, lists
+    def __init__(self, model: Model, lists: Lists) -> None:
+        lists = model.recomputed(lists).with_dense(model.weights.layout)
+        self.model, self.lists = replace(model, corpus=None), lists
         self.scores = self.model.row_scores(lists)
         weights = model.weights.for_lists(lists)
         self.vector, self.deviations = weights.vector(lists), _deviations(lists)
-        self.without = {name: self.model.row_scores(own) for name, own in self._ablated()}
+        self.without = {name: self.model.row_scores(ablated) for name, ablated in self._ablated()}
 
     def influences(self) -> list[tuple[str, float, float]]:
         """The strongest features, their weights, and those times their deviations in lists."""
@@ -48,55 +44,40 @@ class Analysis:
 
     def losses(self) -> list[tuple[str, float]]:
         """The score lost when each group stops varying, without retraining."""
-        whole = self.judged.score(self.scores)
+        whole = self.lists.score(self.scores)
         return sorted(
-            ((name, whole - self.judged.score(own)) for name, own in self.without.items()),
+            ((name, whole - self.lists.score(ablated)) for name, ablated in self.without.items()),
             key=lambda entry: -entry[1],
         )
 
     def oracle_by_depth(self) -> list[tuple[int, float]]:
-        judged, ranks, deepest = (
-            self.judged,
-            positions(self.lists.offsets),
-            int(self.lists.sizes.max()),
-        )
+        ranks, deepest = positions(self.lists.offsets), int(self.lists.sizes.max())
         depths = [
-            step * 10**power
-            for power in range(9)
-            for step in (1, 2, 5)
-            if step * 10**power < deepest
+            d for power in range(9) for step in (1, 2, 5) if (d := step * 10**power) < deepest
         ]
         curve = []
         for depth in (*depths, deepest):
-            rows = np.flatnonzero(ranks < depth)
-            own = judged.take(rows)
-            curve.append((depth, judged.metric.shown(own.score(own.oracle))))
+            top = self.lists.take(np.flatnonzero(ranks < depth))
+            curve.append((depth, top.metric.shown(top.score(oracle_scores(top)))))
         return curve
 
     def changes(self) -> tuple[list[Change], list[Change]]:
         """The inputs that gained most over the first-best, and those that lost most."""
-        judged, best = self.judged, argmax(self.scores, self.lists.offsets)
+        lists, best = self.lists, argmax(self.scores, self.lists.offsets)
         gaps = sentence_gaps(
-            judged.metric, judged.outcomes(self.scores), judged.outcomes(0 * self.scores)
+            lists.metric, lists.outcomes(self.scores), lists.outcomes(0 * self.scores)
         )
         order, keys = np.argsort(-gaps, kind="stable"), self.lists.keys()
 
         def change(index: int) -> Change:
             old, new = self.lists.offsets[index], best[index]
             lead = self.scores[new] - self.scores[old]
-            shares = sorted(
-                ((name, lead - own[new] + own[old]) for name, own in self.without.items()),
-                key=lambda entry: -entry[1],
-            )
-            reference = judged.references[0][self.lists.ids[index]] if judged.references else None
+            parts = ((name, lead - rest[new] + rest[old]) for name, rest in self.without.items())
+            shares = sorted(parts, key=lambda entry: -entry[1])
+            reference = next((text[lists.ids[index]] for text in lists.inputs.references), None)
             deciding = [entry for entry in shares[:_DECIDING_FEATURES] if entry[1] > 0]
-            return Change(
-                keys[index],
-                gaps[index],
-                reference,
-                *_differences(self.lists.text[old], self.lists.text[new]),
-                deciding,
-            )
+            texts = _differences(lists.text[old], lists.text[new])
+            return Change(keys[index], gaps[index], reference, *texts, deciding)
 
         better, worse = order[gaps[order] > 0], order[gaps[order] < 0][::-1]
         return [change(i) for i in better[:_MOST_SENTENCES]], [
@@ -110,11 +91,7 @@ class Analysis:
             name.partition("_")[0] + "_*" if "_" in name else "other sparse"
             for name in lists.sparse.names
         ]
-        labels = [
-            label or "unlabelled"
-            for label, span in label_spans(lists.layout).items()
-            for _ in range(span.start, span.stop)
-        ]
+        labels = [name or "unlabelled" for name, size in lists.layout.items() for _ in range(size)]
         names, groups = np.unique([*labels, *prefixes], return_inverse=True)
         strengths, firsts = (
             np.bincount(groups, np.abs(self.vector * self.deviations)),
@@ -132,9 +109,7 @@ class Analysis:
 
 def _deviations(lists: Lists) -> np.ndarray:
     """Every feature's deviation within lists, dense then sparse."""
-    dense = Scaling.of(
-        without_sentinels(replace(lists, sparse=Sparse.empty(lists.rows))), Weights({})
-    ).deviation
+    dense = np.sqrt(list_moments(without_sentinels(lists))[1].mean(axis=0))
     sparse, count = lists.sparse, len(lists.sparse.names)
     entry_lists = owners(lists.offsets)[owners(sparse.offsets)]
     shares = sparse.values / lists.sizes[entry_lists]

@@ -9,6 +9,7 @@ from jinja2 import Environment, PackageLoader, StrictUndefined
 
 from rerank.evaluation.analysis import Analysis
 from rerank.evaluation.scores import Evaluation
+from rerank.scorers import Linear
 
 _LEFT, _RIGHT, _TOP, _BOTTOM = 48, 440, 24, 170  # The plot's edges within the picture
 _MOST_TICKS = 10
@@ -26,17 +27,21 @@ class Chart:
     ) -> "Chart":
         """Evenly spaced points, one for each label."""
         values = np.concatenate(list(series.values()))
-        margin = max(0.05 * np.ptp(values), 10.0**-digits)
-        low, high = values.min() - margin, values.max() + margin
+        # Ticks are 1, 2 or 5 times a power of ten apart.
+        rough = max(np.ptp(values) / 4, 10.0**-digits)
+        power = int(np.floor(np.log10(rough)))
+        step = next(size * 10.0**power for size in (1, 2, 5, 10) if size * 10.0**power >= rough)
+        ticks = step * np.arange(np.floor(values.min() / step), np.floor(values.max() / step) + 2)
+        low, high, digits = ticks[0], ticks[-1], max(0, -int(np.floor(np.log10(step))))
         xs = np.linspace(_LEFT, _RIGHT, len(labels)).round(1).tolist()
 
         def y(value: float) -> float:
             return round(float(_BOTTOM + (value - low) / (high - low) * (_TOP - _BOTTOM)), 1)
 
         return cls(
-            {name: list(zip(xs, map(y, own), strict=True)) for name, own in series.items()},
+            {name: list(zip(xs, map(y, points), strict=True)) for name, points in series.items()},
             list(zip(xs, map(str, labels), strict=True))[:: -(-len(xs) // _MOST_TICKS)],
-            [(y(value), f"{value:.{digits}f}") for value in np.linspace(low, high, 4).tolist()],
+            [(y(value), f"{value:.{digits}f}") for value in ticks.tolist()],
         )
 
 
@@ -57,7 +62,7 @@ def render(
         influences=analysis.influences(),
         losses=analysis.losses(),
         changes=analysis.changes(),
-        linear=not (analysis.model.network or analysis.model.domains.weights),
+        linear=isinstance(analysis.model.scorer, Linear),
     )
 
 

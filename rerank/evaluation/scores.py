@@ -6,10 +6,10 @@ from typing import Any
 
 import numpy as np
 
+from rerank.data import Lists
 from rerank.evaluation.significance import p_value, resampled_scores, sentence_gaps
 from rerank.evaluation.tables import Rows, latex_table, table
-from rerank.metrics import Metric
-from rerank.metrics.judged import Judged
+from rerank.metrics import BaseMetric, signature_of
 
 FIRST_BEST, ORACLE = "first-best", "oracle"
 
@@ -26,7 +26,7 @@ class Score:
     losses: int | None = None
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, repr=False)
 class Evaluation:
     """`evaluation["oracle"].score`; printing it gives a table."""
 
@@ -43,56 +43,29 @@ class Evaluation:
     @classmethod
     def of(
         cls,
-        judged: Judged,
-        scores: Mapping[str, np.ndarray],
-        **options: Any,
-    ) -> "Evaluation":
-        """Score each system's ranking, and the oracle's."""
-        rankings = {**scores, ORACLE: judged.oracle}
-        outcomes = {name: judged.outcomes(own) for name, own in rankings.items()}
-        return cls.of_outcomes(judged, outcomes, **options)
-
-    @classmethod
-    def of_outcomes(
-        cls,
-        judged: Judged,
-        answered: Mapping[str, np.ndarray],
+        lists: Lists,
+        outcomes: Mapping[str, np.ndarray],
         *,
         samples: int = 0,
         seed: int = 0,
         baseline: str | None = None,
-        by_domain: bool = False,
-        listed_only: bool = False,
+        labels: np.ndarray | None = None,
     ) -> "Evaluation":
-        """An input without a list counts as empty output, unless `listed_only`.
+        """From each system's [inputs, statistics], as `lists` were judged. With bootstrap
+        `samples`, compare each with the baseline, by default the first. `labels` split the
+        inputs."""
+        metric, baseline = lists.metric, baseline or next(iter(outcomes))
+        signature = signature_of(lists) + (f"|bs:{samples}|seed:{seed}" if samples else "")
 
-        With bootstrap `samples`, compare each system with the baseline, by default the first.
-        """
-        metric, unanswered = judged.metric, judged.unanswered()[: 0 if listed_only else None]
-        baseline = baseline or next(iter(answered))
-        outcomes = {name: np.vstack([own, unanswered]) for name, own in answered.items()}
-        signature = judged.signature + (f"|bs:{samples}|seed:{seed}" if samples else "")
-
-        def of_part(part: np.ndarray) -> "Evaluation":
-            systems = _scores(
-                metric, {name: own[part] for name, own in outcomes.items()}, baseline, samples, seed
-            )
+        def of_part(part: Any) -> "Evaluation":
+            chosen = {name: values[part] for name, values in outcomes.items()}
+            systems, count = _scores(metric, chosen, baseline, samples, seed), len(chosen[baseline])
             return cls(
-                metric.name, signature, len(part), systems, baseline, metric.sign > 0, metric.digits
+                metric.name, signature, count, systems, baseline, metric.sign > 0, metric.digits
             )
 
-        whole, labels = of_part(np.arange(len(outcomes[ORACLE]))), judged.lists.inputs.labels
-        if not (by_domain and labels):
-            return whole
-        ids = np.append(judged.lists.ids, judged.unanswered_ids())
-        own = np.array([*labels, *[""] * judged.inputs])[ids]
-        return replace(
-            whole,
-            domains={
-                name: of_part(np.flatnonzero(own == name))
-                for name in sorted(set(own.tolist()) - {""})
-            },
-        )
+        names = () if labels is None else sorted(set(labels.tolist()) - {""})
+        return replace(of_part(slice(None)), domains={n: of_part(labels == n) for n in names})
 
     def __getitem__(self, system: str) -> Score:
         return self.systems[system]
@@ -100,30 +73,24 @@ class Evaluation:
     def columns(self, prefix: str = "") -> list[list[str]]:
         """Each kind of figure that there is, under its heading."""
         scores, digits = self.systems.values(), self.digits
+        span = f"{{:.{digits}f}} to {{:.{digits}f}}"
         columns = {
             prefix + self.metric: [f"{s.score:.{digits}f}" for s in scores],
-            "95% interval": [
-                "{:.{n}f} to {:.{n}f}".format(*s.interval, n=digits) if s.interval else ""
-                for s in scores
-            ],
-            "length ratio": [
-                "" if s.length_ratio is None else f"{s.length_ratio:.3f}" for s in scores
-            ],
-            "p": ["" if s.p_value is None else f"{s.p_value:.3f}" for s in scores],
-            "wins/ties/losses": [
-                "" if s.wins is None else f"{s.wins}/{s.ties}/{s.losses}" for s in scores
-            ],
+            "95% interval": [span.format(*s.interval) if s.interval else "" for s in scores],
+            "length ratio": [_cell("{:.3f}", s.length_ratio) for s in scores],
+            "p": [_cell("{:.3f}", s.p_value) for s in scores],
+            "wins/ties/losses": [_cell("{}/{}/{}", s.wins, s.ties, s.losses) for s in scores],
         }
         return [[heading, *cells] for heading, cells in columns.items() if any(cells)]
 
     def tables(self) -> Iterator[tuple[Rows, str]]:
         """A table and its caption for each metric, and each domain."""
-        for own in (self, *self.other_metrics):
-            for name, part in {"": own, **own.domains}.items():
+        for values in (self, *self.other_metrics):
+            for name, part in {"": values, **values.domains}.items():
                 caption = f"{part.sentences:,} inputs" if name else part.signature
                 yield list(zip([name, *part.systems], *part.columns(), strict=True)), caption
 
-    def __str__(self) -> str:
+    def __repr__(self) -> str:
         return "\n\n".join(f"{table(rows)}\n{caption}" for rows, caption in self.tables())
 
     def as_latex(self) -> str:
@@ -133,34 +100,28 @@ class Evaluation:
         return asdict(self)
 
 
+def _cell(form: str, *values: float | None) -> str:
+    return "" if None in values else form.format(*values)
+
+
 def _scores(
-    metric: Metric, outcomes: dict[str, np.ndarray], baseline: str, samples: int, seed: int
+    metric: BaseMetric, outcomes: dict[str, np.ndarray], baseline: str, samples: int, seed: int
 ) -> dict[str, Score]:
-    totals = {name: own.sum(axis=0) for name, own in outcomes.items()}
+    totals = {name: values.sum(axis=0) for name, values in outcomes.items()}
     scores = {
-        name: Score(metric.shown(metric.score(own)), metric.length_ratio(own))
-        for name, own in totals.items()
+        name: Score(metric.shown(metric.score(values)), metric.length_ratio(values))
+        for name, values in totals.items()
     }
     if not samples:
         return scores
-    resampled = dict(
-        zip(
-            outcomes,
-            metric.sign * resampled_scores(metric, list(outcomes.values()), samples, seed),
-            strict=True,
-        )
-    )
-    for name, own in resampled.items():
-        low, high = np.percentile(own, [2.5, 97.5]).tolist()
+    draws = metric.sign * resampled_scores(metric, list(outcomes.values()), samples, seed)
+    resampled = dict(zip(outcomes, draws, strict=True))
+    for name, values in resampled.items():
+        low, high = np.percentile(values, [2.5, 97.5]).tolist()
         scores[name] = replace(scores[name], interval=(low, high))
         if name != baseline:
             signs = np.sign(sentence_gaps(metric, outcomes[name], outcomes[baseline])).tolist()
-            p = p_value(scores[name].score - scores[baseline].score, own - resampled[baseline])
-            scores[name] = replace(
-                scores[name],
-                p_value=p,
-                wins=signs.count(1),
-                ties=signs.count(0),
-                losses=signs.count(-1),
-            )
+            p = p_value(scores[name].score - scores[baseline].score, values - resampled[baseline])
+            wins, ties, losses = map(signs.count, (1, 0, -1))
+            scores[name] = replace(scores[name], p_value=p, wins=wins, ties=ties, losses=losses)
     return scores

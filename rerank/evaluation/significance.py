@@ -4,13 +4,13 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from rerank.metrics import Metric
+from rerank.metrics import BaseMetric
 
 _BLOCK_CELLS = 4_000_000
 
 
 def resampled_scores(
-    metric: Metric, outcomes: Sequence[np.ndarray], samples: int, seed: int
+    metric: BaseMetric, outcomes: Sequence[np.ndarray], samples: int, seed: int
 ) -> np.ndarray:
     """[systems, samples]: every system's score on the same draws of the lists."""
     random, lists, together = np.random.default_rng(seed), len(outcomes[0]), np.hstack(outcomes)
@@ -32,7 +32,7 @@ def p_value(gap: float, resampled_gaps: np.ndarray) -> float:
     return float(reached + 1) / (len(sizes) + 1)
 
 
-def sentence_gaps(metric: Metric, ours: np.ndarray, theirs: np.ndarray) -> np.ndarray:
+def sentence_gaps(metric: BaseMetric, ours: np.ndarray, theirs: np.ndarray) -> np.ndarray:
     """For each list, how much better `ours` is, each being scored beside an average sentence."""
     background = metric.background(theirs.mean(axis=0))
     return metric.score(ours + background) - metric.score(theirs + background)

@@ -22,21 +22,6 @@ def table(rows: Rows) -> str:
 
 def latex_table(rows: Rows, caption: str) -> str:
     header, *body = (" & ".join(cell.translate(_LATEX) for cell in row) + r" \\" for row in rows)
-    tabular = [
-        rf"\begin{{tabular}}{{l{'r' * (len(rows[0]) - 1)}}}",
-        r"\hline",
-        header,
-        r"\hline",
-        *body,
-        r"\hline",
-        r"\end{tabular}",
-    ]
-    return "\n".join(
-        [
-            r"\begin{table}",
-            r"\centering",
-            *tabular,
-            rf"\caption{{{caption.translate(_LATEX)}}}",
-            r"\end{table}",
-        ]
-    )
+    start = r"\begin{table}", r"\centering", rf"\begin{{tabular}}{{l{'r' * (len(rows[0]) - 1)}}}"
+    end = r"\end{tabular}", rf"\caption{{{caption.translate(_LATEX)}}}", r"\end{table}"
+    return "\n".join([*start, r"\hline", header, r"\hline", *body, r"\hline", *end])

@@ -1,15 +1,16 @@
 """Adding named features to lists."""
 
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Iterable
 from dataclasses import dataclass, replace
 from functools import partial
 from pathlib import Path
 
 import numpy as np
 
-from rerank.errors import RerankError, listed
-from rerank.features.cheap import COLUMNS
-from rerank.features.custom import Function, custom_column, load_function
+from rerank.data import Lists, Sparse, Texts, label_spans
+from rerank.errors import RerankError, listed, option
+from rerank.features.custom import custom_column
+from rerank.features.ngrams import target_ngrams
 from rerank.features.recipe import (
     NEED_SOURCE,
     PRETRAINED,
@@ -18,12 +19,10 @@ from rerank.features.recipe import (
     recipe_of,
     recipes_named,
 )
-from rerank.features.target_ngrams import target_ngrams
-from rerank.lists import Lists, label_spans
+from rerank.features.simple import COLUMNS
 from rerank.metrics.tokenize import without_markup
-from rerank.settings import FeatureSettings
-from rerank.sparse import Sparse
-from rerank.texts import Texts
+from rerank.runtime.registry import load_python, python_name
+from rerank.settings import FeatureSettings, refuse_unused
 
 _CHECKED_LISTS = 20
 
@@ -35,20 +34,29 @@ class Annotator:
     makers: dict[str, Callable[[Lists], np.ndarray | Sparse]]  # Each is set up when first needed.
 
     @classmethod
-    def of(cls, settings: FeatureSettings, functions: Sequence[Function] = ()) -> "Annotator":
-        """For `settings.feature` and the caller's own functions."""
-        recipes = recipes_named(settings.feature)
-        own = [(r, load_function(r.argument)) for r in recipes if r.kind == "python"]
-        own += [(Recipe("python", getattr(f, "__name__", type(f).__name__)), f) for f in functions]
-        makers: dict = {r.label: partial(custom_column, f, str(r)) for r, f in own}
-        if len(makers) < len(own):
-            raise RerankError(f"each function needs its own name: {listed(r for r, _ in own)}")
-        return cls(settings, {r.label: r for r in [*recipes, *(r for r, _ in own)]}, makers)
+    def of(cls, settings: FeatureSettings) -> "Annotator":
+        recipes = recipes_named(name for name in settings.feature if isinstance(name, str))
+        functions = [(r, load_python(r.argument)) for r in recipes if r.kind == "python"]
+        functions += [
+            (Recipe("python", python_name(f)), f) for f in filter(callable, settings.feature)
+        ]
+        makers: dict = {r.label: partial(custom_column, f, str(r)) for r, f in functions}
+        named = [recipe for recipe, _ in functions]
+        if len(makers) < len(named):
+            raise RerankError(f"each function needs its own name: {listed(named)}")
+        return cls(settings, {recipe.label: recipe for recipe in [*recipes, *named]}, makers)
+
+    def checked(self) -> "Annotator":
+        has_models = any(recipe.kind in PRETRAINED for recipe in self.recipes.values())
+        refuse_unused(self.settings, {"cache precision": ("pretrained models", has_models)})
+        return self
 
     def for_weights(self, names: Iterable[str]) -> "Annotator":
         """For the added features among a model's, and no others."""
         recipes = {label: recipe_of(label) for label in added_labels(names)}
-        return replace(self, recipes={label: self._moved(own) for label, own in recipes.items()})
+        return replace(
+            self, recipes={label: self._moved(recipe) for label, recipe in recipes.items()}
+        )
 
     def _moved(self, recipe: Recipe) -> Recipe:
         """A pretrained model whose folder is gone may be named again, in its new place."""
@@ -82,12 +90,8 @@ class Annotator:
         added = self.missing(lists)
         if not (added.layout or added.sparse.names):
             return lists
-        return replace(
-            lists,
-            layout={**lists.layout, **added.layout},
-            dense=np.hstack([lists.dense, added.dense]),
-            sparse=lists.sparse.beside(added.sparse),
-        )
+        columns = dict(zip(added.layout, added.dense.T, strict=True))
+        return replace(lists.with_columns(columns), sparse=lists.sparse.beside(added.sparse))
 
     def missing(self, lists: Lists) -> Lists:
         """The lists with only the features that they lack."""
@@ -96,7 +100,7 @@ class Annotator:
         if lists.inputs.source is None and (
             needy := [recipe for recipe in wanted.values() if recipe.kind in NEED_SOURCE]
         ):
-            raise RerankError(f"the source text (--source) is needed for {listed(needy)}")
+            raise RerankError(f"{option('source')} is needed for {listed(needy)}")
         columns, sparse = {}, Sparse.empty(lists.rows)
         repeated = [
             label for label in self.makers if label in lists.layout and label in self.recipes
@@ -135,7 +139,7 @@ class Annotator:
     def _maker(self, recipe: Recipe) -> Callable[[Lists], np.ndarray | Sparse]:
         if recipe.kind in PRETRAINED:
             if Path(recipe.argument).is_absolute() and not Path(recipe.argument).exists():
-                advice = f"name its new place, as in --feature {recipe.kind}:FOLDER"
+                advice = f"name its new place, as in {option('feature', recipe.kind + ':FOLDER')}"
                 raise RerankError(f"the folder {recipe.argument} is not there; {advice}")
             from rerank.features.costly import CostlyColumn
 
@@ -143,6 +147,6 @@ class Annotator:
         if recipe.kind == "ngrams":
             return lambda lists: target_ngrams(lists.text, int(recipe.argument), recipe.label)
         if recipe.kind == "python":
-            advice = f"name it, as in --feature python:FILE.py:{recipe.argument}"
+            advice = f"name it, as in {option('feature', 'python:FILE.py:' + recipe.argument)}"
             raise RerankError(f"the model needs a function of yours, and runs no code; {advice}")
         return COLUMNS[recipe.kind]

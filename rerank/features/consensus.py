@@ -7,19 +7,19 @@ how many rows have each k-th copy.
 
 import numpy as np
 
-from rerank.compiled import kernel
-from rerank.hashing import combine, find_slot, table_size
-from rerank.lists import Lists
+from rerank.data import Lists
 from rerank.metrics.bleu import ORDERS, bleu
 from rerank.metrics.chrf import CHARACTER_ORDERS, f_score
 from rerank.metrics.words import LETTERS, WORDS, hash_units
-from rerank.parallel import over_shares
+from rerank.runtime.hashing import combine, find_slot, table_size
+from rerank.runtime.kernels import kernel
+from rerank.runtime.threads import over_shares
 
 
 def consensus_bleu(lists: Lists) -> np.ndarray:
-    own, others, matches = _mean_statistics(lists, WORDS, ORDERS)
+    ours, others, matches = _mean_statistics(lists, WORDS, ORDERS)
     smoothing = (np.arange(ORDERS) > 0)[:, None]  # BLEU+1
-    pairs = np.stack([matches + smoothing, own + smoothing], axis=1).reshape(2 * ORDERS, -1)
+    pairs = np.stack([matches + smoothing, ours + smoothing], axis=1).reshape(2 * ORDERS, -1)
     return bleu([*pairs, others[0]])
 
 
@@ -78,11 +78,11 @@ def _count_list(units: np.ndarray, starts: np.ndarray, first: int, result: np.nd
                 holders[slot] += 1
                 total += 1
         for row in range(rows):
-            own = matches = 0
+            ours = matches = 0
             for place in range(starts[row], starts[row + 1] - order):
-                own, matches = own + 1, matches + holders[slots[place]] - 1
-            result[0, order, first + row] = own
-            result[1, order, first + row] = (total - own) / max(1, rows - 1)
+                ours, matches = ours + 1, matches + holders[slots[place]] - 1
+            result[0, order, first + row] = ours
+            result[1, order, first + row] = (total - ours) / max(1, rows - 1)
             result[2, order, first + row] = matches / max(1, rows - 1)
         for used in slots:
             keys[used] = holders[used] = 0

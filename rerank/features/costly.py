@@ -9,15 +9,14 @@ from typing import Any
 
 import numpy as np
 
-from rerank.devices import device_for, has_fast_bfloat16
+from rerank.data import Lists, Texts, paste
 from rerank.errors import RerankError
 from rerank.features.cache import Cache
 from rerank.features.recipe import Recipe
-from rerank.hashing import number_keys
-from rerank.lists import Lists
-from rerank.progress import progress
+from rerank.runtime.devices import device_for, has_fast_bfloat16
+from rerank.runtime.hashing import number_keys
+from rerank.runtime.progress import progress
 from rerank.settings import FeatureSettings
-from rerank.texts import Texts, paste
 
 _VERSION = 1  # Raise it when scores change, so that cached ones are not used.
 _ROWS_PER_SAVE = 2000

@@ -1,29 +1,14 @@
 """A user's own feature: `function(texts, source)` gives a number for each text of one list."""
 
-import pkgutil
-import runpy
 from collections.abc import Callable, Sequence
 from itertools import pairwise
 
 import numpy as np
 
+from rerank.data import MAX_MAGNITUDE, Lists
 from rerank.errors import RerankError
-from rerank.formats.outputs import note_input
-from rerank.lists import MAX_MAGNITUDE, Lists
 
 Function = Callable[[list[str], str | None], Sequence[float]]
-
-
-def load_function(location: str) -> Function:
-    """`FILE.py:NAME` or `MODULE:NAME`."""
-    home, _, name = location.rpartition(":")
-    try:
-        if home.endswith(".py"):
-            note_input(home)
-            return runpy.run_path(home)[name]
-        return pkgutil.resolve_name(location if home else f"__main__:{name}")
-    except Exception as error:  # The user's code may raise anything.
-        raise RerankError(f"cannot load the feature python:{location}: {error!r}") from error
 
 
 def custom_column(function: Function, name: str, lists: Lists) -> np.ndarray:

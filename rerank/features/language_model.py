@@ -9,7 +9,7 @@ from transformers import AutoModelForCausalLM
 from rerank.errors import RerankError
 from rerank.features.prefix_tree import Window, windows
 from rerank.features.pretrained import Pretrained, log_probabilities
-from rerank.parallel import threaded_map
+from rerank.runtime.threads import threaded_map
 
 _WINDOW, _WINDOW_CUDA = 256, 1024  # Nodes
 

@@ -6,8 +6,8 @@ from itertools import chain, pairwise
 
 import numpy as np
 
-from rerank.compiled import kernel
-from rerank.ragged import offsets_of, owners
+from rerank.data import offsets_of, owners
+from rerank.runtime.kernels import kernel
 
 
 @dataclass(frozen=True)

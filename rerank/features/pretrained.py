@@ -11,7 +11,7 @@ from transformers.activations import NewGELUActivation
 from transformers.pytorch_utils import Conv1D
 
 from rerank.errors import RerankError, quoted
-from rerank.parallel import thread_count
+from rerank.runtime.threads import thread_count
 
 _CACHED_LOGITS = 400_000  # As float32, this many stay in a CPU's cache.
 

@@ -2,12 +2,20 @@
 
 import numpy as np
 
-from rerank.compiled import kernel
+from rerank.data import (
+    Lists,
+    Sparse,
+    Texts,
+    column_names,
+    joined,
+    json_objects,
+    json_values,
+    numerals,
+    owners,
+    paste,
+)
 from rerank.formats.scanning import BAR, is_blank
-from rerank.lists import Lists, column_names
-from rerank.ragged import owners
-from rerank.sparse import Sparse
-from rerank.texts import Texts, joined, json_values, numerals, paste
+from rerank.runtime.kernels import kernel
 
 
 def annotated_lines(lists: Lists, added: Lists, in_place: bool) -> Texts:
@@ -28,36 +36,25 @@ def annotated_lines(lists: Lists, added: Lists, in_place: bool) -> Texts:
 
 
 def _json_lines(lists: Lists, added: Lists) -> Texts:
-    keys, ids = lists.inputs.keys, lists.row_ids
-    own_ids = numerals(ids) if keys is None else json_values(list(keys)).take(ids)
-    pieces: list[Texts | str] = [
-        '{"id": ',
-        own_ids,
-        ', "text": ',
-        json_values(lists.text.strings()),
-        ', "features": {',
-    ]
-    names = json_values([*column_names(lists.layout), *added.layout]).strings()
-    for number, column in enumerate([*lists.dense.T, *added.dense.T]):
-        pieces += [f"{', ' * (number > 0)}{names[number]}: ", numerals(column)]
-    pieces.append("}")
+    fields = {"id": lists.json_ids(), "text": json_values(lists.texts)}
+    names, columns = [*column_names(lists.layout), *added.layout], [*lists.dense.T, *added.dense.T]
+    if names:
+        fields["features"] = json_objects(dict(zip(names, map(numerals, columns), strict=True)))
     if (sparse := lists.sparse.beside(added.sparse)).names:
         labels = paste(json_values(list(sparse.names)), ": ")
-        pieces += [', "sparse": {', _entries(sparse, labels, ", "), "}"]
-    if "gain" in lists.extras:
-        pieces += [', "gain": ', numerals(lists.extras["gain"])]
-    return paste(*pieces, "}")
+        fields["sparse"] = paste("{", _entries(sparse, labels, ", "), "}")
+    return json_objects(
+        fields | {n: numerals(lists.extras[n]) for n in lists.extras.keys() & {"gain"}}
+    )
 
 
 def _entries(sparse: Sparse, labels: Texts, separator: str) -> Texts:
     """Each row's labels and values."""
     is_later = np.diff(owners(sparse.offsets), prepend=-1) == 0
     values, numbers = np.unique(sparse.values, return_inverse=True)
-    entries = paste(
-        Texts.of(["", separator]).take(is_later.astype(np.int64)),
-        labels.take(sparse.columns.astype(np.int64)),
-        numerals(values).take(numbers),
-    )
+    separators = Texts.of(["", separator]).take(is_later.astype(np.int64))
+    names = labels.take(sparse.columns.astype(np.int64))
+    entries = paste(separators, names, numerals(values).take(numbers))
     return joined(entries, sparse.offsets)
 
 

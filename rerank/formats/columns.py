@@ -8,14 +8,13 @@ from operator import or_
 
 import numpy as np
 
-from rerank.compiled import kernel
+from rerank.data import MAX_MAGNITUDE, NEWLINE, Texts, first_equal, offsets_of
 from rerank.errors import RerankError, at_line, quoted
-from rerank.formats.files import LONE_RETURN, Chunk
+from rerank.formats.files import LONE_RETURN, Chunk, chunks, display_name
+from rerank.formats.outputs import FilePath
 from rerank.formats.scanning import is_blank, scan_number, skip_blanks
-from rerank.hashing import number_keys
-from rerank.lists import MAX_MAGNITUDE
-from rerank.ragged import first_equal, offsets_of
-from rerank.texts import NEWLINE, Texts
+from rerank.runtime.hashing import number_keys
+from rerank.runtime.kernels import kernel
 
 
 @dataclass(frozen=True)
@@ -27,9 +26,10 @@ class Column:
     file: str
 
     @classmethod
-    def of(cls, chunks: Iterable[Chunk], file: str, *, is_log: bool = False) -> "Column":
-        pieces = []
+    def of(cls, chunks: Iterable[Chunk], *, is_log: bool = False) -> "Column":
+        pieces, file, first = list[bytes](), "", 1
         for chunk in chunks:
+            file, first = chunk.file, first if pieces else chunk.first_line
             chunk.text(0, len(chunk.data))  # Checks the encoding.
             pieces.append(chunk.data.tobytes())
             if is_log:  # A progress bar ends its lines with a carriage return alone.
@@ -37,9 +37,13 @@ class Column:
             elif found := re.search(rb"\r[ \t\r]*+[^\n]", pieces[-1]):
                 raise chunk.error(found.start(), LONE_RETURN)
         text = Texts.from_lines(b"".join(pieces))
-        return cls(text, np.arange(1, len(text) + 1), file).between(
+        return cls(text, first + np.arange(len(text)), file).between(
             text.offsets[:-1], text.offsets[1:] - 1
         )
+
+    @classmethod
+    def read(cls, path: FilePath) -> "Column":
+        return replace(cls.of(chunks(path)), file=display_name(path))
 
     def __len__(self) -> int:
         return len(self.text)
@@ -99,10 +103,7 @@ class Column:
     def whole_numbers(self, what: str, limit: int) -> np.ndarray:
         counts, values, bad = _scan_numbers(self.text.data, self.text.offsets)
         self.require((counts == 1) & (np.arange(len(self)) != bad), f"expected {what}")
-        self.require(
-            (values == values.round()) & (values >= 0) & (values <= limit),
-            f"expected {what} up to {limit:,}",
-        )
+        self.require(values == values.round().clip(0, limit), f"expected {what} up to {limit:,}")
         return values.astype(np.int64)
 
     def numbered(self) -> tuple[np.ndarray, list[str]]:

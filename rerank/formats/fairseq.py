@@ -1,13 +1,14 @@
 """The output of fairseq-generate: tab-separated lines such as `H-7 score text`, among logs."""
 
 from dataclasses import replace
+from functools import partial
 
 import numpy as np
 
+from rerank.data import MAX_ID, Inputs, Lists, Texts
 from rerank.errors import RerankError
+from rerank.formats.base import Format
 from rerank.formats.columns import Column
-from rerank.lists import MAX_ID, Lists
-from rerank.sentences import Sentences
 
 
 def read_fairseq(lines: Column) -> Lists:
@@ -16,12 +17,12 @@ def read_fairseq(lines: Column) -> Lists:
         raise RerankError(f"{lines.file} has no H- lines")
 
     def companions(tag: bytes) -> Column | None:
-        own_ids, own = _tagged(lines, tag)
-        if len(own) and not np.array_equal(own_ids, ids):
+        tag_ids, found = _tagged(lines, tag)
+        if len(found) and not np.array_equal(tag_ids, ids):
             raise RerankError(
                 f"{lines.file}: each H- line needs its {tag.decode()} line; is the file cut off?"
             )
-        return own if len(own) else None
+        return found if len(found) else None
 
     scores, text = fields.partition(b"\t")
     features = {"score": scores.numbers()}
@@ -36,9 +37,14 @@ def read_fairseq(lines: Column) -> Lists:
         return lists
     references = np.full(known.max() + 1, "", object)
     references[known] = targets.text.strings()
-    return replace(lists, inputs=Sentences(references=[references.tolist()]))
+    return replace(lists, inputs=Inputs(references=[Texts.of(references)]))
 
 
 def _tagged(lines: Column, tag: bytes) -> tuple[np.ndarray, Column]:
     tags, rest = lines.take(lines.starting_with(tag)).partition(b"\t")
     return tags.partition(b"-")[1].whole_numbers("a sentence id", MAX_ID), rest
+
+
+FORMAT = Format(
+    lambda chunks, *_: iter([partial(read_fairseq, Column.of(chunks, is_log=True))]), r"H-\d+\t.*"
+)

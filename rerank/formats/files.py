@@ -11,10 +11,10 @@ from typing import IO
 import numpy as np
 from xopen import xopen
 
-from rerank.compiled import kernel
+from rerank.data import NEWLINE
 from rerank.errors import RerankError, at_line
 from rerank.formats.outputs import COMPRESSED, FilePath, note_input
-from rerank.texts import NEWLINE
+from rerank.runtime.kernels import kernel
 
 CHUNK_BYTES = 4 << 20
 MAX_LINE_BYTES = 16 << 20

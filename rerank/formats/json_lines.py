@@ -1,19 +1,18 @@
-"""JSON lines: our own, with a row on each line, and Sockeye's, with a list on each."""
+"""JSON lines, with a row on each."""
 
-import json
 from collections.abc import Iterable, Iterator
-from itertools import chain, count
+from functools import partial
+from itertools import count
 from operator import attrgetter, itemgetter
 from typing import Annotated, Any, Literal
 
 import msgspec
 import numpy as np
 
+from rerank.data import MAX_ID, MAX_MAGNITUDE, Lists, Sparse, Texts
+from rerank.formats.base import Format, Piece
 from rerank.formats.columns import Column
 from rerank.formats.files import Chunk
-from rerank.lists import MAX_ID, MAX_MAGNITUDE, Lists
-from rerank.sparse import Sparse
-from rerank.texts import Texts
 
 Value = Annotated[float, msgspec.Meta(ge=-MAX_MAGNITUDE, le=MAX_MAGNITUDE)]
 Name = Annotated[str, msgspec.Meta(pattern=r"^\S+\Z")]
@@ -28,11 +27,11 @@ class Row(msgspec.Struct, gc=False):
     gain: Value | None = None
 
 
-def read_jsonl(chunks: Iterable[Chunk]) -> Iterator[Lists]:
+def read_jsonl(chunks: Iterable[Chunk], *_: object) -> Iterator[Piece]:
     """Each chunk's rows. The first row sets what all must have, and `keys` grows as they come."""
     first, numbers, keys = None, dict[str, int](), list[str]()
     for chunk in chunks:
-        if not len(lines := Column.of([chunk], chunk.file).filled()):
+        if not len(lines := Column.of([chunk]).filled()):
             continue
         if first is None:
             first = _any_row(lines, 0)
@@ -49,7 +48,8 @@ def read_jsonl(chunks: Iterable[Chunk]) -> Iterator[Lists]:
             new = [key for key in dict.fromkeys(ids) if key not in numbers]
             numbers.update(zip(new, count(len(keys))))
             keys += new
-        yield Lists.from_rows(
+        yield partial(
+            Lists.from_rows,
             np.array(list(map(numbers.get, ids)) if keyed else ids),
             Texts.of(texts),
             {name: np.fromiter(map(itemgetter(name), features), float) for name in first.features},
@@ -88,37 +88,4 @@ def _difference(first: Row, row: Row) -> str:
     return "every row needs a gain, or none"
 
 
-def read_sockeye(lines: Column) -> Lists:
-    """Its scores are costs, one for each factor. They become `cost`, `cost1` and so on."""
-    lines, ids, texts, costs = lines.filled(), [], [], []
-    for index, line in enumerate(lines.text.strings()):
-        try:
-            record = json.loads(line)  # Only this parser takes the -Infinity of an empty input.
-            own = record.get("translations") or [record["translation"]]
-            scores = record["scores"] if "translations" in record else [record["score"]]
-            number, values = (
-                record["sentence_id"] - 1,
-                np.array(scores, float).reshape(len(own), -1),
-            )
-            if not any(own):
-                values = np.zeros((len(own), 0))
-            elif not (np.abs(values) <= MAX_MAGNITUDE).all():
-                raise ValueError("a score is not finite")
-            if not (
-                isinstance(number, int) and 0 <= number <= MAX_ID and set(map(type, own)) == {str}
-            ):
-                raise ValueError("sentence_id counts from 1, and translations are strings")
-        except (ValueError, KeyError, TypeError, AttributeError) as error:
-            raise lines.error(index, f"this is not Sockeye's JSON output ({error})") from None
-        ids.append([number] * len(own))
-        texts.append(own)
-        costs.append(values)
-    width = max(values.shape[1] for values in costs)
-    for index, values in enumerate(costs):
-        if values.shape[1] not in (0, 1, width):
-            raise lines.error(index, f"expected {width} scores for each translation")
-    dense = np.concatenate(
-        [np.pad(values, ((0, 0), (0, width - values.shape[1]))) for values in costs]
-    )
-    columns = {f"cost{factor or ''}": column for factor, column in enumerate(dense.T)}
-    return Lists.from_rows(np.concatenate(ids), Texts.of(chain.from_iterable(texts)), columns)
+FORMAT = Format(read_jsonl, r'\{\s*"(id|text|features|sparse|gain)".*')

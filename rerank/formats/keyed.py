@@ -5,17 +5,18 @@ from collections.abc import Sequence
 
 import numpy as np
 
+from rerank.data import Lists, Texts
 from rerank.errors import RerankError, listed
+from rerank.formats.base import Format
 from rerank.formats.columns import Column, find
-from rerank.lists import Lists
-from rerank.texts import Texts
+from rerank.settings import ReadSettings
 
 log = logging.getLogger("rerank")
 
 _MAX_RANK = 10**9
 
 
-def read_kaldi(lines: Column) -> Lists:
+def read_kaldi(lines: Column, _: ReadSettings) -> Lists:
     row_keys, text = lines.filled().partition()
     row_keys.require_distinct()
     utterances, ranks = row_keys.partition(b"-", last=True)
@@ -68,3 +69,6 @@ def in_order_of(keys: Sequence[str], lines: Sequence[str], name: str) -> list[st
             f"{name} has no line that starts with {listed(missing, 3)}, as the lists' keys need"
         )
     return [*map(texts.pop, keys), *(texts[key] for key in sorted(texts))]
+
+
+KALDI = Format.of_lines(read_kaldi, r"\S+-\d+(\s.*)?")

@@ -2,21 +2,17 @@
 
 import json
 
+from rerank.data import Weights
 from rerank.errors import RerankError, listed
 from rerank.formats.numbers import plain_decimal
-from rerank.weights import Weights
 
 
 def format_json(weights: Weights) -> str:
     dense = {
         name: values[0] if len(values) == 1 else values for name, values in weights.dense.items()
     }
-    return (
-        json.dumps(
-            dense | {n: w for n, w in weights.sparse.items() if w}, ensure_ascii=False, indent=1
-        )
-        + "\n"
-    )
+    sparse = {name: weight for name, weight in weights.sparse.items() if weight}
+    return json.dumps(dense | sparse, ensure_ascii=False, indent=1) + "\n"
 
 
 def format_cdec(weights: Weights) -> str:
@@ -50,9 +46,7 @@ def _scalars(weights: Weights, tool: str) -> dict[str, float]:
     }
     # A line that starts with # is a comment.
     unfit = [
-        name or "unlabelled values"
-        for name in named
-        if weights.layout.get(name, 1) != 1 or name[:1] in "#"
+        n or "unlabelled values" for n in named if weights.layout.get(n, 1) > 1 or n[:1] in "#"
     ]
     if unfit:
         raise RerankError(f"{tool} needs one plain name for each weight, unlike {listed(unfit)}")

@@ -2,17 +2,28 @@
 
 import numpy as np
 
-from rerank.errors import RerankError
-from rerank.lists import Lists
-from rerank.ragged import argmax, descending, owners, positions
-from rerank.texts import NEWLINE, Texts, json_values, numerals, paste
+from rerank.data import (
+    NEWLINE,
+    Lists,
+    Texts,
+    argmax,
+    descending,
+    json_objects,
+    json_values,
+    numerals,
+    owners,
+    paste,
+    positions,
+)
+from rerank.errors import RerankError, option
 
 
-def best_lines(lists: Lists, best: np.ndarray) -> np.ndarray:
+def best_lines(lists: Lists, best: np.ndarray, keeps_breaks: bool) -> np.ndarray:
     """The bytes of a line for each id from the first to the last, empty where there is no list."""
-    text = _on_one_line(lists.text.take(best))
+    text = lists.text.take(best)
+    data = text.hidden() if keeps_breaks else _on_one_line(text).data
     gaps = np.diff(lists.ids) - 1
-    return np.insert(text.data, np.repeat(text.offsets[1:-1], gaps), NEWLINE)
+    return np.insert(data, np.repeat(text.offsets[1:-1], gaps), NEWLINE)
 
 
 def nbest_lines(lists: Lists, scores: np.ndarray, top: int | None) -> Texts:
@@ -28,18 +39,10 @@ def nbest_lines(lists: Lists, scores: np.ndarray, top: int | None) -> Texts:
 
 def json_lines(lists: Lists, scores: np.ndarray, top: int | None) -> Texts:
     rows, ranks = _ranking(lists, scores, top)
-    keys, ids = lists.inputs.keys, lists.row_ids[rows]
-    fields = {
-        "id": (ids if keys is None else np.array(keys, object)[ids]).tolist(),
-        "rank": (ranks + 1).tolist(),
-        "decoder_rank": (positions(lists.offsets)[rows] + 1).tolist(),
-        "score": scores[rows].tolist(),
-        "text": lists.text.take(rows).strings(),
-    }
-    pieces: list[Texts | str] = []
-    for key, values in fields.items():
-        pieces += [f'{", " if pieces else "{"}"{key}": ', json_values(values)]
-    return paste(*pieces, "}")
+    numbers = {"rank": ranks + 1, "decoder_rank": positions(lists.offsets)[rows] + 1}
+    numbers["score"] = scores[rows]
+    fields = {"id": lists.json_ids().take(rows)} | {key: numerals(n) for key, n in numbers.items()}
+    return json_objects(fields | {"text": json_values(lists.text.take(rows).strings())})
 
 
 def _ranking(lists: Lists, scores: np.ndarray, top: int | None) -> tuple[np.ndarray, np.ndarray]:
@@ -83,14 +86,11 @@ def _strictly_falling(scores: np.ndarray, ranks: np.ndarray) -> np.ndarray:
 
 def _on_one_line(text: Texts) -> Texts:
     if text.has_line_breaks():
-        raise RerankError("a text has a line break, which one line cannot hold; use --output jsonl")
+        raise RerankError(
+            f"a text has a line break, which one line cannot hold; use {option('output', 'jsonl')}"
+        )
     return text
 
 
-WRITERS = {
-    "nbest": nbest_lines,
-    "jsonl": json_lines,
-    "keyed": keyed_lines,
-    "scores": score_lines,
-    "trec": trec_lines,
-}
+WRITERS = {"nbest": nbest_lines, "jsonl": json_lines, "keyed": keyed_lines}
+WRITERS |= {"scores": score_lines, "trec": trec_lines}

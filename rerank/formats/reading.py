@@ -3,44 +3,28 @@
 import re
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import replace
+from functools import partial
 from itertools import chain, groupby
-from operator import attrgetter
-from pathlib import Path
-from typing import TypeVar
+from operator import itemgetter
 
 import numpy as np
 
-from rerank.errors import RerankError
+from rerank.data import Lists, concatenate, pool, require_same_features
+from rerank.errors import RerankError, option
+from rerank.formats.base import Format, Piece
 from rerank.formats.columns import Column
-from rerank.formats.fairseq import read_fairseq
 from rerank.formats.files import Chunk, chunks, display_name, uncompressed_name
-from rerank.formats.json_lines import read_jsonl, read_sockeye
-from rerank.formats.keyed import read_kaldi, values_for
-from rerank.formats.moses_nbest import DIALECTS, parse_chunks
-from rerank.formats.moses_scan import last_list_start
-from rerank.formats.numbers import NUMBER
-from rerank.formats.outputs import FilePath
-from rerank.formats.svmlight import read_svmlight
-from rerank.lists import Lists, concatenate, pool
-from rerank.ragged import Selection
-from rerank.settings import ReadSettings, split_name
-from rerank.texts import Texts
+from rerank.formats.keyed import values_for
+from rerank.formats.moses.scan import last_list_start
+from rerank.formats.outputs import FilePath, note_input
+from rerank.runtime.registry import REGISTRY, lookup
+from rerank.runtime.threads import threaded_map
+from rerank.settings import ReadSettings, refuse_unused, split_name
 
-Result = TypeVar("Result")
+Extend = Callable[[Lists], Lists]  # Adds features to one file's lists, before they are pooled
 
-_SAMPLE_BYTES = 1 << 16
-_GLUED = rf"(?:\s*\S+={NUMBER}(?!\S))"
-# A format is unmistakable if the whole of the first line matches. The first that does wins.
-_SIGNS = {
-    "sockeye": r'\{(?=.*"translations?").*"sentence_id".*',
-    "jsonl": r'\{\s*"(id|text|features|sparse|gain)".*',
-    "nematus": rf"\d+\s*\|\|\|(?:(?!\|\|\|).)*\|\|\|(\s*+{NUMBER}(?!\S))++",
-    "marian": rf".*\|\|\|\s*F0=[^|]*\|\|\|\s*{NUMBER}",
-    "cdec": rf"\d+\s*\|\|\|(?:(?!\|\|\|).)*\|\|\|{_GLUED}++\s*\|\|\|.*",
-    "moses": r".*?\|\|\|.*",
-    "svmlight": rf"{NUMBER}\s+(qid:\S+|\d+:{NUMBER})(\s.*)?",
-    "kaldi": r"\S+-\d+(\s.*)?",
-}
+_SAMPLE_BYTES = 1 << 20
+_FIRST_LINE = rb"(?m)^[ \t]*[^#\s].*"
 
 
 def read_lists(
@@ -49,188 +33,85 @@ def read_lists(
     *,
     distinct: bool = True,
     verbatim: bool = False,
-    extend: Callable[[Lists], Lists] | None = None,
+    extend: Extend | None = None,
 ) -> Lists:
-    """Pool files by sentence id. If `distinct`, rows that repeat text and features drop.
+    """Pool files by id. If `distinct`, ||| rows that repeat text and features drop."""
+    settings, pools = settings or ReadSettings(), False
+    has_joins = bool(settings.scores or settings.gains)
 
-    `extend` adds features to each file's lists as the decoder wrote them, before they are pooled.
-    """
-    settings = settings or ReadSettings()
-    name, pieces = _opened(paths, settings, len)
-    if not (extend and is_streamed(name, settings)):
-        lists = _read(name, pieces, len(paths), settings, distinct, verbatim)
+    def numbered_pieces() -> Iterator[tuple[int, Piece]]:
+        nonlocal pools
+        for number, path in enumerate(paths):
+            format, pieces = open_lists(path, settings, verbatim, len(paths) > 1)
+            pools = format.pools
+            yield from ((number, piece) for piece in pieces)
+
+    def parsed(numbered: tuple[int, Piece]) -> tuple[int, Lists, np.ndarray | None]:
+        lists = numbered[1]()
+        return numbered[0], lists, lists.row_hashes() if distinct and pools else None
+
+    files, parts, hashes = zip(*threaded_map(parsed, numbered_pieces()), strict=True)
+    for number, layout in dict(zip(files, (part.layout for part in parts), strict=True)).items():
+        require_same_features(
+            parts[0].layout, display_name(paths[0]), layout, display_name(paths[number])
+        )
+    if has_joins:  # By position, so in the file's order. A repeated row then keeps its place.
+        lists = pool([_joined(concatenate(parts), settings)])
         return extend(lists) if extend else lists
-    files = groupby(pieces, attrgetter("file"))
-    parts = [_read(name, own, 1, settings, False, verbatim) for _, own in files]
+    if not extend:
+        return pool(parts, hashes if distinct and pools else None)
+    by_file = groupby(zip(files, parts, strict=True), itemgetter(0))
+    wholes = [pool([lists for _, lists in numbered]) for _, numbered in by_file]
+    return pool_extended(wholes, extend, distinct and pools)
+
+
+def pool_extended(parts: Sequence[Lists], extend: Extend, distinct: bool) -> Lists:
+    """Rows count as repeated by what the decoder wrote, whatever is added to them."""
     return pool(list(map(extend, parts)), list(map(Lists.row_hashes, parts)) if distinct else None)
 
 
-def _whole_lists(blocks: Iterator[Lists]) -> Iterator[Lists]:
-    """Hold back each block's last list, which the next block may continue."""
-    waiting = next(blocks)
-    if waiting.inputs.keys is not None:  # Files that go by key can be matched only to all keys.
-        waiting = concatenate([waiting, *blocks])
-    for block in blocks:
-        if len(waiting) > 1:
-            yield waiting.select(np.arange(len(waiting) - 1))
-        waiting = concatenate([waiting.select(np.array([len(waiting) - 1])), block])
-    yield waiting
+def open_lists(
+    path: FilePath, settings: ReadSettings, verbatim: bool, is_pooled: bool
+) -> tuple[Format, Iterator[Piece]]:
+    """A file's format, and its pieces. A pipe can be opened only once."""
+    format = lookup("format", settings.format or ("flat" if settings.candidates else None))
+    if format and not isinstance(format, Format):  # The user's function
+        note_input(path)
+        return Format(lambda *_: iter(())), iter([partial(format, path)])
+    rest, seen = chunks(path, last_list_start), []
+    for chunk in rest:
+        seen.append(chunk)
+        if re.search(_FIRST_LINE, chunk.data.data):
+            break
+    if all(map(Chunk.is_blank, seen)):
+        raise RerankError(f"{display_name(path)}: the file has no rows")
+    format = format or _detect(seen[-1])
+    uses = {"candidates": "the flat format", "groups": "SVMlight rows"}
+    refuse_unused(settings, {name: (use, name in format.options) for name, use in uses.items()})
+    if is_pooled and not format.pools:
+        raise RerankError(f"only lists with ||| fields can be pooled, unlike {display_name(path)}")
+    return format, format.read(chain(seen, rest), settings, verbatim)
 
 
-def is_streamed(name: str, settings: ReadSettings) -> bool:
-    """Whether files can be read and pooled piece by piece."""
-    return name in DIALECTS and not (settings.scores or settings.gains)
-
-
-def map_blocks(
-    function: Callable[[Lists], Result],
-    path: FilePath,
-    settings: ReadSettings,
-    *,
-    verbatim: bool = False,
-) -> Iterator[Result]:
-    """Apply `function` to a file block by block, where its format allows that, or else to all of
-    it. Adjacent rows with one id share a block."""
-    name, pieces = _opened([path], settings, last_list_start)
-    if is_streamed(name, settings):
-        return parse_chunks(lambda part: function(pool([part])), pieces, DIALECTS[name], verbatim)
-    if name == "jsonl" and not (settings.scores or settings.gains):
-        return (function(pool([block])) for block in _whole_lists(read_jsonl(pieces)))
-    return iter([function(_read(name, pieces, 1, settings, False, verbatim))])
-
-
-def are_streamed(paths: Sequence[FilePath], settings: ReadSettings) -> bool:
-    """The same before reading. A pipe cannot be looked at first, so its format must be given."""
-    if settings.format or not Path(paths[0]).is_file():
-        return is_streamed(settings.format or "", settings)
-    return is_streamed(_opened(paths[:1], settings, len)[0], settings)
-
-
-def _read(
-    name: str,
-    pieces: Iterator[Chunk],
-    files: int,
-    settings: ReadSettings,
-    distinct: bool,
-    verbatim: bool,
-) -> Lists:
-    joins = settings.scores or settings.gains
-    if name in DIALECTS:
-        hashed = distinct and not joins
-        parsed = parse_chunks(
-            lambda part: (part, part.row_hashes() if hashed else np.empty(0)),
-            pieces,
-            DIALECTS[name],
-            verbatim,
-        )
-        parts, hashes = zip(*parsed, strict=True)
-        if not joins:
-            return pool(parts, hashes if distinct else None)
-        lists = concatenate(parts)
-    elif files > 1:
-        raise RerankError(
-            f"only lists with ||| fields can be pooled; join the {name} files into one"
-        )
-    elif name == "jsonl":
-        lists = concatenate(list(read_jsonl(pieces)))
-    else:
-        first = next(pieces)
-        lists = _read_whole(
-            name, Column.of(chain([first], pieces), first.file, is_log=name == "fairseq"), settings
-        )
-    # Whatever joins by position does so in the file's order. Rows then stay as they are, since a
-    # repeated document still takes up a rank.
-    return pool([_joined(lists, settings)])
-
-
-def _read_whole(name: str, lines: Column, settings: ReadSettings) -> Lists:
-    if name == "svmlight":
-        return read_svmlight(lines, settings.groups)
-    if name == "flat":
-        return _read_flat(lines, settings.candidates)
-    readers = {
-        "kaldi": read_kaldi,
-        "fairseq": read_fairseq,
-        "sockeye": read_sockeye,
-    }
-    return readers[name](lines)
-
-
-def _read_flat(lines: Column, candidates: int | None) -> Lists:
-    if candidates is None:
-        raise RerankError("the flat format needs --candidates, the lines for each input")
-    if len(lines) % candidates:
-        raise RerankError(
-            f"{lines.file} has {len(lines):,} lines, which is no multiple of {candidates}"
-        )
-    ids, (text, last) = np.arange(len(lines)) // candidates, lines.partition(b"\t", last=True)
-    bare = last.is_empty()  # With no text, trimming has left the score in its place.
-    rows = np.arange(len(lines))
-    numbers = Texts.gather(
-        [last.text, text.text], Selection([len(rows)] * 2, rows + bare * len(rows))
-    )
-    if bare.all() or not (scores := replace(lines, text=numbers)).are_numbers():
-        return Lists.from_rows(ids, lines.text)
-    starts = text.text.offsets[:-1]  # Each line is `text TAB score`, as NeMo writes beams.
-    text = text.between(starts, np.where(bare, starts, text.text.offsets[1:] - 1))
-    return Lists.from_rows(ids, text.text, {"score": scores.numbers()})
+def _detect(chunk: Chunk) -> Format:
+    # fairseq's rows come after its logs.
+    found = re.search(rb"(?<![^\r\n])H-\d+\t.*", chunk.data[:_SAMPLE_BYTES].data)
+    if found := found or re.search(_FIRST_LINE, chunk.data.data):
+        line = chunk.text(*found.span()).strip()
+        for name in REGISTRY["format"]:
+            if (sign := getattr(lookup("format", name), "sign", "")) and re.fullmatch(sign, line):
+                return lookup("format", name)
+    cause = f"cannot tell what format this is; name it with {option('format')}"
+    raise chunk.error(found.start() if found else 0, cause)
 
 
 def _joined(lists: Lists, settings: ReadSettings) -> Lists:
-    def values(path: str) -> np.ndarray:
-        return values_for(Column.of(chunks(path), display_name(path)), lists)
-
     for given in settings.scores:
         name, path = split_name(given)
         name = name or uncompressed_name(path)
         if name in lists.layout or name in lists.sparse.names or not re.fullmatch(r"\S+", name):
-            raise RerankError(
-                f"scores: {path} needs a name of its own, without spaces; write NAME={path}"
-            )
-        lists = replace(
-            lists,
-            layout={**lists.layout, name: 1},
-            dense=np.column_stack([lists.dense, values(path)]),
-        )
-    return (
-        replace(lists, extras={**lists.extras, "gain": values(settings.gains)})
-        if settings.gains
-        else lists
-    )
-
-
-def _opened(
-    paths: Sequence[FilePath], settings: ReadSettings, boundary: Callable[[np.ndarray], int]
-) -> tuple[str, Iterator[Chunk]]:
-    """The format's name, and all the files' chunks. A pipe can be opened only once."""
-    pieces = chain.from_iterable(_with_rows(path, boundary) for path in paths)
-    seen = [next(pieces)]
-    while seen[-1].is_blank():
-        seen.append(next(pieces))
-    name = settings.format or ("flat" if settings.candidates else _detect(seen[-1]))
-    for option, format in (("candidates", "flat"), ("groups", "svmlight")):
-        if getattr(settings, option) and name != format:
-            raise RerankError(f"--{option} is for the {format} format, not for {name}")
-    return name, chain(seen, pieces)
-
-
-def _with_rows(path: FilePath, boundary: Callable[[np.ndarray], int]) -> Iterator[Chunk]:
-    empty = True
-    for chunk in chunks(path, boundary):
-        empty = empty and chunk.is_blank()
-        yield chunk
-    if empty:
-        raise RerankError(f"{display_name(path)}: the file has no rows")
-
-
-def _detect(chunk: Chunk) -> str:
-    if re.search(rb"(^|\r)H-\d+\t", chunk.data[: 16 * _SAMPLE_BYTES].data, re.MULTILINE):
-        return "fairseq"
-    if found := re.search(rb"^[ \t]*[^#\s].*", chunk.data.data, re.MULTILINE):
-        line = chunk.text(*found.span()).strip()
-        for name, sign in _SIGNS.items():
-            if re.fullmatch(sign, line):
-                return name
-    raise chunk.error(
-        found.start() if found else 0, "cannot tell what format this is; name it with --format"
-    )
+            cause = f"needs a name of its own, without spaces; write NAME={path}"
+            raise RerankError(f"scores: {path} {cause}")
+        lists = lists.with_columns({name: values_for(Column.read(path), lists)})
+    gains = {"gain": values_for(Column.read(settings.gains), lists)} if settings.gains else {}
+    return replace(lists, extras={**lists.extras, **gains})

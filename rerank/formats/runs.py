@@ -4,10 +4,11 @@ import re
 from collections.abc import Iterable
 from pathlib import Path
 
-from rerank.errors import RerankError
+from rerank.errors import RerankError, option
 from rerank.formats.outputs import require_replaceable
 
-MODEL_FILE, CONFIG_FILE, HISTORY_FILE = "model.json", "config.yaml", "history.jsonl"
+RUN_FILES = MODEL_FILE, CONFIG_FILE, HISTORY_FILE = "model.json", "config.yaml", "history.jsonl"
+TENSORS_FILE = "scorer.safetensors"
 CONFIG_MARK = "# Written by `rerank train`.\n"
 CONFIG_OF_0_2 = r"threads: \w+\nquiet: \w+\nformat: \w+\ncandidates: "
 
@@ -15,6 +16,7 @@ CONFIG_OF_0_2 = r"threads: \w+\nquiet: \w+\nformat: \w+\ncandidates: "
 _SIGNS = {
     MODEL_FILE: r'\{\s*"format_version": \d+,\s*"about"',
     CONFIG_FILE: f"{CONFIG_MARK}|{CONFIG_OF_0_2}",
+    TENSORS_FILE: r'(?s).*"written by":"rerank"',
     HISTORY_FILE: r'\{"(phase|number|sentences)":|\Z',
 }
 
@@ -23,14 +25,14 @@ def is_ours(path: Path, sign: str | None = None) -> bool:
     if not path.is_file():
         return False
     with path.open(errors="replace") as file:
-        return re.match(sign or _SIGNS[path.name], file.read(200)) is not None
+        return re.match(sign or _SIGNS[path.name], file.read(1 << 16)) is not None
 
 
 def run_files(folder: Path, names: Iterable[str], overwrite: bool) -> list[Path]:
     """An earlier run's files, once it is clear that `names` may take their place."""
     names = list(names)
     if not overwrite and (held := [name for name in names if (folder / name).exists()]):
-        advice = "choose another folder, or --overwrite"
+        advice = f"choose another folder, or {option('overwrite', True)}"
         raise RerankError(f"{folder} already holds {held[0]}; {advice}")
     ours = [folder / name for name in _SIGNS if overwrite and is_ours(folder / name)]
     if is_ours(folder / HISTORY_FILE, r'\{"(number|sentences)":'):  # `tune` exports its result.

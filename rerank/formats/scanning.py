@@ -2,9 +2,9 @@
 
 import numpy as np
 
-from rerank.compiled import helper
-from rerank.hashing import byte_at
-from rerank.texts import NEWLINE
+from rerank.data import NEWLINE
+from rerank.runtime.hashing import byte_at
+from rerank.runtime.kernels import helper
 
 SPACE, TAB, RETURN, BAR, PLUS, MINUS, POINT, ZERO, LOWER_E, UPPER_E = b" \t\r|+-.0eE"
 _POWERS_OF_TEN = np.array([float(f"1e{power}") for power in range(309)])

@@ -5,20 +5,21 @@ from pathlib import Path
 
 import numpy as np
 
-from rerank.errors import RerankError
+from rerank.data import MAX_ID, Lists, Selection, Sparse, Texts, numerals, paste
+from rerank.errors import RerankError, option
+from rerank.formats.base import Format
 from rerank.formats.columns import Column
-from rerank.formats.files import chunks, uncompressed_name
-from rerank.formats.moses_scan import COLON
+from rerank.formats.files import uncompressed_name
+from rerank.formats.moses.scan import COLON
+from rerank.formats.numbers import NUMBER
 from rerank.formats.outputs import FilePath
 from rerank.formats.scanning import SPACE
-from rerank.hashing import number_keys
-from rerank.lists import MAX_ID, Lists
-from rerank.ragged import Selection
-from rerank.sparse import Sparse
-from rerank.texts import Texts, numerals, paste
+from rerank.runtime.hashing import number_keys
+from rerank.settings import ReadSettings
 
 
-def read_svmlight(lines: Column, groups: FilePath | None) -> Lists:
+def read_svmlight(lines: Column, settings: ReadSettings) -> Lists:
+    groups = settings.groups
     body, comments = lines.partition(b"#")
     filled = np.flatnonzero(~body.is_empty())
     grades, entries = body.take(filled).partition()
@@ -27,7 +28,7 @@ def read_svmlight(lines: Column, groups: FilePath | None) -> Lists:
     keys = None
     if len(entries.starting_with(b"qid:")):
         if groups:
-            raise RerankError(f"{lines.file} has qid:, so it takes no --groups")
+            raise RerankError(f"{lines.file} has qid:, so it takes no {option('groups')}")
         queries, entries = entries.partition()
         queries.require(
             np.isin(np.arange(len(queries)), queries.starting_with(b"qid:")), "expected qid:"
@@ -35,14 +36,8 @@ def read_svmlight(lines: Column, groups: FilePath | None) -> Lists:
         ids, keys = queries.partition(b":")[1].numbered()
     else:
         ids = _ids_from_sizes(lines.file, groups, len(grades))
-    lists = Lists.from_rows(
-        ids,
-        _documents(comments.take(filled)),
-        {},
-        _entries(entries),
-        keys=keys,
-        gain=grades.numbers(),
-    )
+    documents, gains = _documents(comments.take(filled)), grades.numbers()
+    lists = Lists.from_rows(ids, documents, {}, _entries(entries), keys=keys, gain=gains)
     return replace(lists, absent_is_zero=True)
 
 
@@ -91,13 +86,15 @@ def _ids_from_sizes(file: str, groups: FilePath | None, rows: int) -> np.ndarray
     groups = groups or sizes_file(file)
     if not Path(groups).exists():
         raise RerankError(
-            f"{file} has no qid:, and there is no {groups}; give the lists' sizes with --groups"
+            f"{file} has no qid:, and there is no {groups}; give the lists' sizes with "
+            f"{option('groups')}"
         )
-    sizes = (
-        Column.of(chunks(groups), str(groups)).filled().whole_numbers("the size of a list", MAX_ID)
-    )
+    sizes = Column.read(groups).filled().whole_numbers("the size of a list", MAX_ID)
     if sizes.sum() != rows:
         raise RerankError(
             f"the sizes in {groups} add up to {sizes.sum():,}, but {file} has {rows:,} rows"
         )
     return np.repeat(np.arange(len(sizes)), sizes)
+
+
+FORMAT = Format.of_lines(read_svmlight, rf"{NUMBER}\s+(qid:\S+|\d+:{NUMBER})(\s.*)?", "groups")

@@ -4,13 +4,10 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from rerank.data import Lists, Texts, offsets_of, paste
 from rerank.errors import RerankError
 from rerank.formats.columns import Column, find
-from rerank.formats.files import chunks, display_name
 from rerank.formats.outputs import FilePath
-from rerank.lists import Lists
-from rerank.ragged import offsets_of
-from rerank.texts import Texts, paste
 
 
 @dataclass(frozen=True)
@@ -48,7 +45,7 @@ class Qrels(Entries):
 
 
 def _read(path: FilePath, count: int, value_field: int) -> Entries:
-    rest = lines = Column.of(chunks(path), display_name(path)).filled()
+    rest = lines = Column.read(path).filled()
     fields = []
     for _ in range(count):
         field, rest = rest.partition()

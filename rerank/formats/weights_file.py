@@ -3,10 +3,9 @@
 import re
 from collections.abc import Iterable, Mapping, Sequence
 
-from rerank.errors import RerankError, at_line, quoted
+from rerank.data import UNLABELLED, Weights
+from rerank.errors import RerankError, at_line, option, quoted
 from rerank.formats.numbers import NUMBER, parse_number, plain_decimal
-from rerank.lists import UNLABELLED
-from rerank.weights import Weights
 
 _TOKEN = re.compile(r"[^ \t\r]+")  # A sparse name may hold a no-break space.
 
@@ -59,7 +58,9 @@ def format_weights(weights: Weights) -> str:
 
 def format_vector(weights: Weights) -> str:
     if any(weights.sparse.values()):
-        raise RerankError("a bare vector cannot hold sparse weights; use --format weights")
+        raise RerankError(
+            f"a bare vector cannot hold sparse weights; use {option('format', 'weights')}"
+        )
     return weight_line(UNLABELLED, [w for values in weights.dense.values() for w in values]) + "\n"
 
 

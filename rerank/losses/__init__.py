@@ -13,14 +13,3 @@ from rerank.losses.expected import (
 from rerank.losses.likelihood import likelihood_loss
 from rerank.losses.ndcg import approx_ndcg_loss, lambda_loss
 from rerank.losses.perceptron import perceptron_loss
-
-__all__ = [
-    "approx_ndcg_loss",
-    "entropy",
-    "expected_corpus_loss",
-    "expected_gain_loss",
-    "expected_statistics",
-    "lambda_loss",
-    "likelihood_loss",
-    "perceptron_loss",
-]

@@ -24,13 +24,13 @@ def approx_ndcg_loss(
     gains, ranked = masked(gains, mask, 0), masked(scores, mask)
     top_scores, top = _top(ranked.detach(), cutoff)
     real = top_scores > -math.inf
-    own = masked(scores, mask, 0).gather(-1, top)
-    ahead = (ranked.unsqueeze(-2) - own.unsqueeze(-1)).sigmoid()  # [..., k, n]
+    leaders = masked(scores, mask, 0).gather(-1, top)
+    ahead = (ranked.unsqueeze(-2) - leaders.unsqueeze(-1)).sigmoid()  # [..., k, n]
     discounts = real * _discount(
         (0.5 + ahead.sum(-1)).clamp(min=1)
     )  # A row is half ahead of itself.
     if cutoff:
-        true_sum = (real * _discount(_ranks(own))).sum(-1, keepdim=True)
+        true_sum = (real * _discount(_ranks(leaders))).sum(-1, keepdim=True)
         discounts = discounts * true_sum / discounts.sum(-1, keepdim=True).clamp(min=1e-4)
     return -(gains.gather(-1, top) * discounts).sum(-1) / _ideal(_top(gains, cutoff)[0])
 

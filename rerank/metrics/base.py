@@ -1,26 +1,27 @@
 """What a metric must provide. Every method and report is written against this."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, ClassVar, Self
 
 import numpy as np
 
-from rerank.compiled import callback, helper, kernel
-from rerank.lists import Lists
+from rerank import __version__
+from rerank.data import Lists, Selection, Texts, argmax
 from rerank.metrics.pairs import Pairs
 from rerank.metrics.tokenize import tokenized, without_markup
-from rerank.parallel import over_ranges
-from rerank.ragged import Selection, argmax
-from rerank.texts import Texts
-from rerank.version import __version__
+from rerank.runtime.kernels import callback, helper, kernel
+from rerank.runtime.threads import over_ranges
+from rerank.settings import MetricSettings
 
 # One `Texts` for each reference file, with a line for each input.
 References = Sequence[Texts]
 
+_BACKGROUND_SENTENCES = 3
 
-class Metric(ABC):
+
+class BaseMetric(ABC):
     name: str
     width: int  # How many statistics a row has
     size_column: int  # The one that gives a list's weight in the corpus
@@ -29,18 +30,24 @@ class Metric(ABC):
     digits = 2
     conventions = ""  # For the signature
     needs_references = False
-
+    is_unbounded = False  # Whether its first statistic may be any number, and so a sentinel
+    options: ClassVar[tuple[str, ...]] = ()  # The settings that it uses
     # formula(totals, softness, width): the score of summed statistics; higher is better.
     # It uses only `totals[i]` and arithmetic operators, so that it serves NumPy arrays, torch's
     # autograd and compiled kernels. `softness` is the relative width over which to round off any
     # corner, for optimisers that follow gradients.
     formula: Callable[[Any, float, int], Any]
 
+    @classmethod
+    def of(cls, settings: MetricSettings, depth: int, known: Mapping[str, str]) -> Self:
+        """`depth` is the K of `name@K`, or 0. `known` holds the options in an earlier signature."""
+        return cls()
+
     @abstractmethod
     def statistics(self, lists: Lists, references: References) -> np.ndarray:
         """[rows, width]."""
 
-    def fitted(self, references: References) -> "Metric":
+    def fitted(self, references: References) -> "BaseMetric":
         """With any option settled that depends on the references."""
         return self
 
@@ -50,13 +57,9 @@ class Metric(ABC):
         """[lists, width]: what each list adds to the corpus when ranked by `scores`."""
         return statistics[argmax(scores, offsets)].astype(np.float64)
 
-    def unlisted(self, lists: Lists) -> np.ndarray:
-        """[inputs, width]: what inputs add that only the metric's own files know of."""
-        return np.zeros((0, self.width))
-
-    def unanswered(self, ids: np.ndarray, references: References) -> np.ndarray:
-        """[ids, width]: what inputs without a list add."""
-        return np.zeros((len(ids), self.width))
+    def unanswered(self, lists: Lists) -> np.ndarray:
+        """[inputs, width]: what the inputs without a list add."""
+        return np.zeros((len(lists.unanswered_ids()), self.width))
 
     def background(self, typical: np.ndarray) -> np.ndarray:
         """Statistics to add to a row's, so that it can be scored by itself."""
@@ -64,21 +67,17 @@ class Metric(ABC):
 
     def signature(self, references: int) -> str:
         """All that is needed to reproduce a score."""
-        return "|".join(
-            filter(
-                None,
-                (self.name, self._options(references), self.conventions, f"rerank:{__version__}"),
-            )
-        )
+        parts = self.name, self._options(references), self.conventions, f"rerank:{__version__}"
+        return "|".join(filter(None, parts))
 
     def _options(self, references: int) -> str:
         return ""
 
-    def terms(self) -> list[tuple[float, "Metric", int]]:
+    def terms(self) -> list[tuple[float, "BaseMetric", int]]:
         """The weighted formulas that make up the score, each with its first column."""
         return [(1.0, self, 0)]
 
-    def smooth_score(self, totals: Any, softness: float) -> Any:
+    def smooth_score(self, totals: Any, softness: float = 0.0) -> Any:
         """[width, ...] to [...], for arrays or tensors."""
         return sum(
             weight * part.formula(totals[start:], softness, part.width)
@@ -104,20 +103,33 @@ class Metric(ABC):
         """A score as people read it."""
         return self.sign * float(score) + 0.0
 
+    @property
+    def pointer(self) -> Any:
+        """The formula, as a kernel takes it."""
+        return callback(self.formula)
+
     def compiled(self) -> tuple:
         """The score in the form that `score_with` takes."""
         weights, parts, starts = zip(*self.terms(), strict=True)
-        return (
-            tuple(callback(part.formula) for part in parts),
-            weights,
-            starts,
-            tuple(p.width for p in parts),
-        )
+        return tuple(p.pointer for p in parts), weights, starts, tuple(p.width for p in parts)
 
     def length_ratio(self, totals: np.ndarray) -> float | None:
         if self.length_column is None:
             return None
         return float(totals[self.length_column] / (totals[self.size_column] or 1))
+
+    def raw_gains(self, lists: Lists, typical: np.ndarray) -> np.ndarray:
+        """What each row adds to the corpus score, in score × size.
+
+        A sentence is scored beside `typical` ones. That smooths it, as adding one to BLEU's counts
+        would, but also smooths the brevity penalty, so it does not favour short output.
+        """
+        background = self.background(_BACKGROUND_SENTENCES * typical)
+        scores = self.scores_with(
+            lists.statistics, lists.offsets, np.tile(background, (len(lists), 1))
+        )
+        sizes = (lists.statistics[lists.offsets[:-1]] + background)[:, self.size_column]
+        return scores * np.repeat(sizes, lists.sizes)
 
     def scores_with(
         self, statistics: np.ndarray, offsets: np.ndarray, backgrounds: np.ndarray
@@ -135,7 +147,7 @@ class Metric(ABC):
 
 
 @dataclass(frozen=True)
-class TextMetric(Metric):
+class TextMetric(BaseMetric):
     """A metric that compares a row's text with references."""
 
     tokenize: str = "none"
@@ -143,7 +155,18 @@ class TextMetric(Metric):
     remove: tuple[str, ...] = ()
 
     needs_references = True
+    options = "tokenize", "lowercase"
     counts_words = True
+    compares_words = True  # Whether good rows share words with their references
+
+    @classmethod
+    def of(cls, settings: MetricSettings, depth: int, known: Mapping[str, str]) -> Self:
+        lowercase = known["case"] == "lc" if known else cls.lowercase
+        return cls(
+            settings.tokenize or known.get("tok") or cls.tokenize,
+            lowercase if settings.lowercase is None else settings.lowercase,
+            tuple(settings.remove or known.get("remove", "").replace(",", " ").split()),
+        )
 
     @abstractmethod
     def compare(self, pairs: Pairs) -> np.ndarray: ...
@@ -151,25 +174,21 @@ class TextMetric(Metric):
     def statistics(self, lists: Lists, references: References) -> np.ndarray:
         return self.compare(self._pairs(lists.text, lists.ids, lists.offsets, references))
 
-    def unanswered(self, ids: np.ndarray, references: References) -> np.ndarray:
-        return self.compare(
-            self._pairs(
-                Texts.from_lines(b"\n" * len(ids)), ids, np.arange(len(ids) + 1), references
-            )
-        )
+    def unanswered(self, lists: Lists) -> np.ndarray:
+        ids, references = lists.unanswered_ids(), lists.inputs.references
+        empty = Texts.from_lines(b"\n" * len(ids))
+        return self.compare(self._pairs(empty, ids, np.arange(len(ids) + 1), references))
 
     def prepared(self, text: Texts) -> Texts:
-        return tokenized(
-            without_markup(text, self.remove),
-            self.tokenize,
-            self.lowercase,
-        )
+        return tokenized(without_markup(text, self.remove), self.tokenize, self.lowercase)
 
     def _pairs(
         self, text: Texts, ids: np.ndarray, offsets: np.ndarray, references: References
     ) -> Pairs:
         lines = (ids[:, None] + len(references[0]) * np.arange(len(references))).ravel()
-        wanted = Texts.gather(references, Selection([len(own) for own in references], lines))
+        wanted = Texts.gather(
+            references, Selection([len(reference) for reference in references], lines)
+        )
         return Pairs(self.prepared(text), offsets, self.prepared(wanted), len(references))
 
     def _options(self, references: int) -> str:

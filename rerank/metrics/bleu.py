@@ -9,7 +9,7 @@ from typing import Any
 
 import numpy as np
 
-from rerank.lists import Lists
+from rerank.data import Lists
 from rerank.metrics.base import References, TextMetric
 from rerank.metrics.ngrams import count_ngrams
 from rerank.metrics.pairs import Pairs
@@ -47,8 +47,8 @@ class Bleu(TextMetric):
         """Raw text gets sacreBLEU's default, and tokenised text Moses's."""
         if self.tokenize != "auto":
             return self
-        sample = (own.take(np.arange(min(len(own), _SAMPLE_LINES))) for own in references)
-        lines = [line for own in sample for line in without_markup(own, self.remove).strings()]
+        sample = (text.take(np.arange(min(len(text), _SAMPLE_LINES))) for text in references)
+        lines = [line for text in sample for line in without_markup(text, self.remove).strings()]
         return replace(self, tokenize="none" if is_tokenized(lines) else "13a")
 
     def statistics(self, lists: Lists, references: References) -> np.ndarray:

@@ -20,10 +20,10 @@ def f_score(totals: Any, softness: float, width: int) -> Any:
     """100 · F_β of the mean precision and the mean recall, over the orders that both sides have."""
     precision = recall = present = 0.0
     for order in range(width // 3):
-        own, wanted, matches = totals[3 * order], totals[3 * order + 1], totals[3 * order + 2]
-        precision = precision + matches / (own + (own == 0))
+        given, wanted, matches = totals[3 * order], totals[3 * order + 1], totals[3 * order + 2]
+        precision = precision + matches / (given + (given == 0))
         recall = recall + matches / (wanted + (wanted == 0))
-        present = present + 1.0 * (own * wanted > 0)
+        present = present + 1.0 * (given * wanted > 0)
     divisor = present * (_RECALL_WEIGHT * precision + recall)
     return 100 * (1 + _RECALL_WEIGHT) * precision * recall / (divisor + (divisor == 0))
 
@@ -61,5 +61,5 @@ def _statistics(pairs: Pairs, unit: int, orders: int) -> np.ndarray:
     counts = count_ngrams(pairs, unit, orders)
     wanted = (counts[:, -1:] - np.arange(orders, dtype=np.float32)).clip(min=0)
     # An order that the reference is too short for does not count against the row.
-    own = counts[:, 1:-1:2] * (wanted > 0)
-    return np.stack([own, wanted, counts[:, :-1:2]], axis=-1).reshape(len(counts), 3 * orders)
+    given = counts[:, 1:-1:2] * (wanted > 0)
+    return np.stack([given, wanted, counts[:, :-1:2]], axis=-1).reshape(len(counts), 3 * orders)

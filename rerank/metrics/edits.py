@@ -8,12 +8,12 @@ from typing import Any
 
 import numpy as np
 
-from rerank.compiled import helper, kernel
 from rerank.errors import RerankError
 from rerank.metrics.base import TextMetric
 from rerank.metrics.pairs import Pairs, for_lists, references_of
 from rerank.metrics.shifts import edits_with_shifts
 from rerank.metrics.words import CHARACTERS, WORDS, hash_units
+from rerank.runtime.kernels import helper, kernel
 
 _MAX_TER_BYTES = 10_000  # Its tables grow with the square of the length.
 
@@ -55,7 +55,7 @@ class Ter(Wer):
 
     def compare(self, pairs: Pairs) -> np.ndarray:
         if (
-            max(np.diff(own.offsets).max(initial=0) for own in (pairs.text, pairs.references))
+            max(np.diff(lines.offsets).max(initial=0) for lines in (pairs.text, pairs.references))
             > _MAX_TER_BYTES
         ):
             raise RerankError(f"TER takes rows and references of up to {_MAX_TER_BYTES:,} bytes")
@@ -74,10 +74,10 @@ def _count_edits(
 ) -> None:
     text, text_offsets, offsets, references, _, _ = arrays
     for index in range(first_list, stop_list):
-        first, stop, own = offsets[index], offsets[index + 1], references_of(arrays, index)
+        first, stop, lines = offsets[index], offsets[index + 1], references_of(arrays, index)
         statistics[first:stop, 0], total = np.inf, 0
         for line in np.flatnonzero(present[index]):
-            wanted = _units(unit, references, own[line], own[line + 1])
+            wanted = _units(unit, references, lines[line], lines[line + 1])
             costs, total = np.empty(len(wanted) + 1, np.int64), total + len(wanted)
             for row in range(first, stop):
                 given = _units(unit, text, text_offsets[row], text_offsets[row + 1])

@@ -1,16 +1,17 @@
 """Metrics of a number that comes with each row. The statistics are a value and a count of 1."""
 
+from collections.abc import Mapping
 from dataclasses import dataclass
 from functools import cached_property
-from typing import Any
+from typing import Any, ClassVar, Self
 
 import numpy as np
 
-from rerank.errors import RerankError
+from rerank.data import Lists, descending, owners, positions
+from rerank.errors import RerankError, option
 from rerank.formats.trec import Qrels
-from rerank.lists import Lists
-from rerank.metrics.base import Metric, References
-from rerank.ragged import descending, owners, positions
+from rerank.metrics.base import BaseMetric, References
+from rerank.settings import MetricSettings
 
 _MAX_GRADE = 60
 
@@ -20,12 +21,11 @@ def mean(totals: Any, softness: float, width: int) -> Any:
 
 
 @dataclass(frozen=True)
-class Gain(Metric):
+class Gain(BaseMetric):
     """The top rows' mean gain, such as a COMET score or a reward."""
 
-    name: str = "gain"
-    sign: int = 1
-
+    name, is_unbounded = "gain", True
+    options: ClassVar[tuple[str, ...]] = ("gains",)
     width, size_column, digits = 2, 1, 4
     formula = staticmethod(mean)
 
@@ -34,10 +34,16 @@ class Gain(Metric):
 
     def values(self, lists: Lists) -> np.ndarray:
         if "gain" not in lists.extras:
-            raise RerankError(f"{self.name} needs a number for each row; give them with --gains")
+            raise RerankError(
+                f"{self.name} needs a number for each row; give them with {option('gains')}"
+            )
         if np.abs(lists.extras["gain"]).max() > 1e30:
             raise RerankError("gains must be within ±1e30")
         return self.sign * lists.extras["gain"]
+
+
+class Cost(Gain):
+    name, sign = "cost", -1
 
 
 @dataclass(frozen=True)
@@ -52,6 +58,17 @@ class Ndcg(Gain):
     depth: int = 10
     gain: str = "exp"
     qrels: str | None = None
+
+    is_unbounded = False
+
+    @classmethod
+    def of(cls, settings: MetricSettings, depth: int, known: Mapping[str, str]) -> Self:
+        gain = settings.ndcg_gain or known.get("gain") or ("linear" if settings.qrels else "exp")
+        return cls(depth or 10, gain, settings.qrels)
+
+    def __post_init__(self) -> None:
+        options = "qrels" if self.qrels else "gains", "ndcg_gain"
+        vars(self).update(name=f"NDCG@{self.depth}", options=options)
 
     def _options(self, references: int) -> str:
         return f"gain:{self.gain}|empty:0"
@@ -77,7 +94,7 @@ class Ndcg(Gain):
         values = dcg(statistics[:, 0], scores, offsets, self.depth)
         return np.column_stack([values, statistics[offsets[:-1], 1]])
 
-    def unlisted(self, lists: Lists) -> np.ndarray:
+    def unanswered(self, lists: Lists) -> np.ndarray:
         return np.tile([0.0, 1.0], (self.judgements.unlisted(lists) if self.qrels else 0, 1))
 
     def ideal(self, lists: Lists) -> np.ndarray:

@@ -4,15 +4,13 @@ import re
 
 import numpy as np
 
-from rerank.errors import RerankError
+from rerank.data import Lists, Texts
+from rerank.errors import RerankError, option
 from rerank.metrics.base import TextMetric
 from rerank.metrics.chrf import Chrf
-from rerank.metrics.judged import Judged
 from rerank.metrics.ngrams import count_ngrams
 from rerank.metrics.pairs import Pairs
 from rerank.metrics.words import LETTERS, WORDS
-from rerank.ragged import argmax
-from rerank.texts import Texts
 
 _FEWEST_LISTS = 10
 _LEAST_OVERLAP = (
@@ -23,30 +21,30 @@ _CHANCE_LINES, _LEAD = 4, 0.04
 _CLEAR_LEAD, _SHIFTED_RUN = 0.2, 6
 
 # Pairs of spellings that exclude each other, and the option that reconciles them.
-_STYLES = (
-    (r" [.?!]$", r"\w[.?!]$", "are tokenised, and {other} are not; try --tokenize 13a"),
-    (r"^[^A-Z]*[a-z][^A-Z]*$", r"[A-Z]", "are lower-cased, and {other} are not; try --lowercase"),
-    (r"^[^a-z]*[A-Z][^a-z]*$", r"[a-z]", "are upper-cased, and {other} are not; try --lowercase"),
+_STYLES: tuple[tuple, ...] = (
+    (r" [.?!]$", r"\w[.?!]$", "are tokenised, and {other} are not", "tokenize", "13a"),
+    (r"^[^A-Z]*[a-z][^A-Z]*$", r"[A-Z]", "are lower-cased, and {other} are not", "lowercase", True),
+    (r"^[^a-z]*[A-Z][^a-z]*$", r"[a-z]", "are upper-cased, and {other} are not", "lowercase", True),
 )
 _SUBWORDS = {"bpe": "@@ ", "sentencepiece": "▁"}
 
 
-def require_matching_references(judged: Judged) -> None:
-    if cause := reference_mismatch(judged):
-        raise RerankError(f"{cause} (if they are right as they are, use --no-check-references)")
+def require_matching_references(best: Lists) -> None:
+    if cause := reference_mismatch(best):
+        raise RerankError(
+            f"{cause} (if they are right as they are, use {option('check_references', False)})"
+        )
 
 
-def reference_mismatch(judged: Judged) -> str | None:
-    """What seems to be wrong, if anything."""
-    metric = next(
-        (part for _, part, _ in judged.metric.terms() if isinstance(part, TextMetric)), None
-    )
-    if metric is None or len(judged.lists) < _FEWEST_LISTS:
+def reference_mismatch(lists: Lists) -> str | None:
+    """What seems to be wrong, if anything, given only the best row of each judged list."""
+    metrics = (part for _, part, _ in lists.metric.terms() if isinstance(part, TextMetric))
+    metric = next((part for part in metrics if part.compares_words), None)
+    if metric is None or len(lists) < _FEWEST_LISTS:
         return None
-    lists = judged.lists
-    best = metric.prepared(lists.text.take(argmax(judged.oracle, lists.offsets)))
-    for number, given in enumerate(judged.references, start=1):
-        name = "the references" + f" of file {number}" * (len(judged.references) > 1)
+    best, references = metric.prepared(lists.text), lists.inputs.references
+    for number, given in enumerate(references, start=1):
+        name = "the references" + f" of file {number}" * (len(references) > 1)
         if (
             lists.inputs.source is not None
             and list(lists.inputs.source[: len(given)]) == given.strings()
@@ -72,21 +70,23 @@ def _other_style(
         )
 
     sides = ("the rows", rows, name, references), (name, references, "the rows", rows)
-    for own_name, own, other_name, other in sides:
+    for our_name, ours, other_name, other in sides:
         for kind, mark in _SUBWORDS.items():
-            if share(mark, own) > 0.05 and share(mark, other) == 0:
-                cause = f"{own_name} are split into subwords, and {other_name} are not"
-                return f"{cause}; try --remove {kind}"
-        if sees_spaces and share(r"\S \S", own) > 0.8 and share(r"\S \S", other) < 0.1:
-            advice = "try --metric wer --tokenize char, which ignores spacing"
-            return f"{own_name} have spaces between words, and {other_name} do not; {advice}"
-        for pattern, opposite, cause in _STYLES[0 if counts_words else 1 :]:
+            if share(mark, ours) > 0.05 and share(mark, other) == 0:
+                cause = f"{our_name} are split into subwords, and {other_name} are not"
+                return f"{cause}; try {option('remove', kind)}"
+        if sees_spaces and share(r"\S \S", ours) > 0.8 and share(r"\S \S", other) < 0.1:
+            advice = (
+                f"try {option('metric', 'wer')} {option('tokenize', 'char')}, which ignores spacing"
+            )
+            return f"{our_name} have spaces between words, and {other_name} do not; {advice}"
+        for pattern, opposite, cause, *remedy in _STYLES[0 if counts_words else 1 :]:
             if (
-                share(pattern, own) > 0.5
+                share(pattern, ours) > 0.5
                 and share(opposite, other) > 0.5
-                and share(opposite, own) + share(pattern, other) < 0.2
+                and share(opposite, ours) + share(pattern, other) < 0.2
             ):
-                return f"{own_name} {cause.format(other=other_name)}"
+                return f"{our_name} {cause.format(other=other_name)}; try {option(*remedy)}"
     return None
 
 
@@ -97,10 +97,10 @@ def _other_lines(best: Texts, reference: Texts, ids: np.ndarray, name: str) -> s
     def overlap(offset: int) -> np.ndarray:
         """The share of words that each list's best row has in common with a reference line."""
         lines = reference.take((ids + offset) % len(reference))
-        matches, own, theirs = count_ngrams(
+        matches, ours, theirs = count_ngrams(
             Pairs(best, np.arange(len(ids) + 1), lines, 1), unit, 1
         ).T
-        return np.where(theirs > 0, 2 * matches / (own + theirs).clip(min=1), np.nan)
+        return np.where(theirs > 0, 2 * matches / (ours + theirs).clip(min=1), np.nan)
 
     aligned = overlap(0)
     for offset in (1, -1, 2, -2):

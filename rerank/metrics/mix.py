@@ -5,14 +5,14 @@ from itertools import accumulate
 
 import numpy as np
 
-from rerank.lists import Lists
-from rerank.metrics.base import Metric, References
+from rerank.data import Lists
+from rerank.metrics.base import BaseMetric, References
 
 
 @dataclass(frozen=True)
-class Mix(Metric):
+class Mix(BaseMetric):
     name: str
-    parts: tuple[tuple[float, Metric], ...]  # Weights are positive, as each formula is a gain.
+    parts: tuple[tuple[float, BaseMetric], ...]  # Weights are positive, as each formula is a gain.
 
     def __post_init__(self) -> None:
         first, parts = self.parts[0][1], [part for _, part in self.parts]
@@ -24,7 +24,7 @@ class Mix(Metric):
             needs_references=any(part.needs_references for part in parts),
         )
 
-    def terms(self) -> list[tuple[float, Metric, int]]:
+    def terms(self) -> list[tuple[float, BaseMetric, int]]:
         starts = accumulate((part.width for _, part in self.parts), initial=0)
         return [
             (weight, part, start) for (weight, part), start in zip(self.parts, starts, strict=False)
@@ -36,18 +36,16 @@ class Mix(Metric):
     def statistics(self, lists: Lists, references: References) -> np.ndarray:
         return np.hstack([part.statistics(lists, references) for _, part in self.parts])
 
-    def unanswered(self, ids: np.ndarray, references: References) -> np.ndarray:
-        return np.hstack([part.unanswered(ids, references) for _, part in self.parts])
+    def unanswered(self, lists: Lists) -> np.ndarray:
+        blocks = [part.unanswered(lists) for _, part in self.parts]
+        count = max(map(len, blocks))
+        return np.hstack([np.pad(block, ((0, count - len(block)), (0, 0))) for block in blocks])
 
     def outcomes(
         self, statistics: np.ndarray, scores: np.ndarray, offsets: np.ndarray
     ) -> np.ndarray:
-        return np.hstack(
-            [
-                p.outcomes(statistics[:, i : i + p.width], scores, offsets)
-                for _, p, i in self.terms()
-            ]
-        )
+        columns = ((part, statistics[:, i : i + part.width]) for _, part, i in self.terms())
+        return np.hstack([part.outcomes(values, scores, offsets) for part, values in columns])
 
     def background(self, typical: np.ndarray) -> np.ndarray:
         return np.concatenate(

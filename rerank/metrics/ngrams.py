@@ -2,10 +2,10 @@
 
 import numpy as np
 
-from rerank.compiled import helper, kernel
-from rerank.hashing import combine, find_slot, table_size
 from rerank.metrics.pairs import Pairs, for_lists, references_of
 from rerank.metrics.words import hash_units
+from rerank.runtime.hashing import combine, find_slot, table_size
+from rerank.runtime.kernels import helper, kernel
 
 
 def count_ngrams(pairs: Pairs, unit: int, orders: int) -> np.ndarray:

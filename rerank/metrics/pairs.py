@@ -6,10 +6,10 @@ from typing import Any
 
 import numpy as np
 
-from rerank.compiled import kernel
+from rerank.data import Texts
 from rerank.metrics.words import hash_sentences
-from rerank.parallel import over_shares
-from rerank.texts import Texts
+from rerank.runtime.kernels import kernel
+from rerank.runtime.threads import over_shares
 
 
 @dataclass(frozen=True)
@@ -29,14 +29,15 @@ class Pairs:
         """With a copy of another reference in place of each missing one."""
         if self.count == 1 or (present := self.present()).all():
             return self
-        own = np.where(present, np.arange(self.count), present.argmax(axis=1, keepdims=True))
-        lines = own + self.count * np.arange(len(own))[:, None]
+        chosen = np.where(present, np.arange(self.count), present.argmax(axis=1, keepdims=True))
+        lines = chosen + self.count * np.arange(len(chosen))[:, None]
         return replace(self, references=self.references.take(lines.ravel()))
 
     def each_reference(self) -> list["Pairs"]:
         lines = np.arange(len(self.references)).reshape(-1, self.count)
         return [
-            replace(self, references=self.references.take(own.copy()), count=1) for own in lines.T
+            replace(self, references=self.references.take(chosen.copy()), count=1)
+            for chosen in lines.T
         ]
 
 

@@ -1,15 +1,17 @@
 """A query's worth is the NDCG of the documents that it retrieves (Wang et al. 2013)."""
 
+from collections.abc import Mapping
 from dataclasses import dataclass
+from typing import Self
 
 import numpy as np
 
-from rerank.errors import RerankError
+from rerank.data import Lists, offsets_of
+from rerank.errors import RerankError, option
 from rerank.formats.columns import find
 from rerank.formats.trec import read_run
-from rerank.lists import Lists
 from rerank.metrics.graded import Gain, Ndcg, dcg
-from rerank.ragged import offsets_of
+from rerank.settings import MetricSettings
 
 
 @dataclass(frozen=True)
@@ -19,18 +21,24 @@ class Retrieval(Gain):
     As in trec_eval, ties go to the later document name, and the ideal has every judged document.
     """
 
-    depth: int = 10
-    gain: str = "linear"
-    qrels: str | None = None
-    run: str | None = None
+    ndcg: Ndcg
+    run: str | None
 
-    def _options(self, references: int) -> str:
-        return f"gain:{self.gain}|empty:0"
+    options = "run", "qrels", "ndcg_gain"
+    is_unbounded = False
+
+    @classmethod
+    def of(cls, settings: MetricSettings, depth: int, known: Mapping[str, str]) -> Self:
+        return cls(Ndcg.of(settings, depth, known), settings.run)
+
+    def __post_init__(self) -> None:
+        name, conventions = f"retrieved {self.ndcg.name}", self.ndcg._options(0)
+        vars(self).update(name=name, conventions=conventions, depth=self.ndcg.depth)
 
     def values(self, lists: Lists) -> np.ndarray:
-        if not (self.run and self.qrels):
-            raise RerankError(f"{self.name} needs --run and --qrels")
-        run, ndcg = read_run(self.run), Ndcg(self.name, 1, self.depth, self.gain, self.qrels)
+        if not (self.run and self.ndcg.qrels):
+            raise RerankError(f"{self.name} needs {option('run')} and {option('qrels')}")
+        run, ndcg = read_run(self.run), self.ndcg
         rows = find(run.queries.text, lists.row_keys())
         if rows.max(initial=-1) < 0:
             raise RerankError(f"{self.run} has no query of these lists; name queries as input-rank")
@@ -40,5 +48,5 @@ class Retrieval(Gain):
         order = np.argsort(run.documents.text.strings())[::-1]
         order = order[np.argsort(rows[order], kind="stable")][np.count_nonzero(rows < 0) :]
         offsets = offsets_of(np.bincount(rows[order], minlength=lists.rows))
-        found = dcg(gains[order], run.values[order], offsets, self.depth)
+        found = dcg(gains[order], run.values[order], offsets, ndcg.depth)
         return found / np.where(ideal > 0, ideal, 1)

@@ -7,7 +7,7 @@ import math
 
 import numpy as np
 
-from rerank.compiled import helper, kernel
+from rerank.runtime.kernels import helper, kernel
 
 _MAX_PHRASE, _MAX_DISTANCE, _MAX_TRIES, _BAND = 10, 50, 1000, 25
 _FAR = 1 << 29
@@ -23,11 +23,8 @@ def edits_with_shifts(given: np.ndarray, wanted: np.ndarray) -> int:
     for column in range(len(wanted) + 1):
         table[0, column] = column
     trial = table.copy()
-    partners, missed, wrong = (
-        np.empty(len(wanted), np.int64),
-        np.empty(len(wanted), np.bool_),
-        np.empty(len(given), np.bool_),
-    )
+    partners = np.empty(len(wanted), np.int64)
+    missed, wrong = np.empty(len(wanted), np.bool_), np.empty(len(given), np.bool_)
     shifts = tries = 0
     while True:
         edits = _fill(words, wanted, table, 0)
@@ -56,12 +53,8 @@ def edits_with_shifts(given: np.ndarray, wanted: np.ndarray) -> int:
                             same = min(start, target)  # The rows above this do not change.
                             for column in range(len(wanted) + 1):
                                 trial[same, column] = table[same, column]
-                            option = (
-                                edits - _fill(moved, wanted, trial, same),
-                                length,
-                                -start,
-                                -target,
-                            )
+                            saved = edits - _fill(moved, wanted, trial, same)
+                            option = (saved, length, -start, -target)
                             best = option if option > best else best
                     if tries >= _MAX_TRIES:
                         return shifts + edits
@@ -77,17 +70,17 @@ def _fill(words: np.ndarray, wanted: np.ndarray, table: np.ndarray, known: int) 
     slope = len(wanted) / len(words)
     band = math.ceil(slope / 2 + _BAND) if slope / 2 > _BAND else _BAND
     for row in range(known + 1, len(words) + 1):
-        above, own, word = table[row - 1], table[row], words[row - 1]
+        above, current, word = table[row - 1], table[row], words[row - 1]
         centre = math.floor(row * slope)
         first = max(0, centre - band)
         stop = len(wanted) + 1 if row == len(words) else min(len(wanted) + 1, centre + band)
         left = _FAR
         if first == 0:
-            left = own[0] = above[0] + 1
+            left = current[0] = above[0] + 1
         for column in range(np.uint64(max(first, 1) - 1), np.uint64(stop - 1)):
             next_column = column + np.uint64(1)
             left = min(above[column] + (word != wanted[column]), above[next_column] + 1, left + 1)
-            own[next_column] = left
+            current[next_column] = left
     return np.int64(table[len(words), len(wanted)])  # type: ignore[return-value]
 
 

@@ -2,16 +2,15 @@
 
 import re
 from collections.abc import Callable, Sequence
-from functools import cache, partial
+from functools import cache
 
 import numpy as np
 
+from rerank.data import NEWLINE, Texts, copy_runs, offsets_of
 from rerank.errors import RerankError
-from rerank.hashing import number_keys
 from rerank.metrics.words import find_words
-from rerank.parallel import threaded_map
-from rerank.ragged import copy_runs, offsets_of
-from rerank.texts import NEWLINE, Texts
+from rerank.runtime.hashing import number_keys
+from rerank.runtime.threads import threaded_map
 
 # These see of a word's surroundings only whether it starts or ends the line.
 _WORD_BY_WORD = ("13a", "intl", "char", "zh")
@@ -26,23 +25,24 @@ _WORD_START = "▁".encode()
 
 
 def without_markup(text: Texts, kinds: Sequence[str]) -> Texts:
-    return text.edited(partial(_without_markup, kinds=kinds)) if kinds else text
-
-
-def _without_markup(data: bytes, kinds: Sequence[str]) -> bytes:
+    if not kinds:
+        return text
+    data = text.hidden().tobytes()
     for kind, pattern in _MARKUP.items():
         if kind in kinds:
             data = re.sub(pattern, b"", data)
     if "sentencepiece" in kinds and _WORD_START in data:  # Plain references have no pieces to join.
         spaced = b"\n" + data.replace(b" ", b"").replace(_WORD_START, b" ")
         data = spaced.replace(b"\n ", b"\n")[1:]
-    return data
+    return Texts.from_hidden(data)
 
 
 def is_tokenized(lines: Sequence[str]) -> bool:
     """Whether punctuation stands apart from words; without any, whether all is in one case."""
     text = "\n".join(lines)
-    apart, attached = (len(re.findall(rf"{own}[.,?!](?!\S)", text)) for own in (" ", r"[^\s.]"))
+    apart, attached = (
+        len(re.findall(rf"{before}[.,?!](?!\S)", text)) for before in (" ", r"[^\s.]")
+    )
     return apart > attached if apart or attached else text in (text.lower(), text.upper())
 
 

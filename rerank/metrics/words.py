@@ -4,8 +4,8 @@ import string
 
 import numpy as np
 
-from rerank.compiled import helper, kernel
-from rerank.hashing import EMPTY_HASH, byte_at, combine, hash_byte, hash_span
+from rerank.runtime.hashing import EMPTY_HASH, byte_at, combine, hash_byte, hash_span
+from rerank.runtime.kernels import helper, kernel
 
 # What a metric counts. CHARACTERS takes in the spaces between words, and LETTERS does not.
 WORDS, WORDS_AND_PUNCTUATION, LETTERS, CHARACTERS = range(4)

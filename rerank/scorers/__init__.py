@@ -1,1 +1,14 @@
-"""From features to scores: the saved model, and the torch modules that training moves."""
+"""From lists to scores, and the saved model."""
+
+from rerank.scorers.domains import GLOBAL, Domains, Mixture
+from rerank.scorers.linear import Linear
+from rerank.scorers.model import Model, ModelLike, as_trained
+from rerank.scorers.neural import (
+    Neural,
+    batch_rows,
+    device_of,
+    module_of,
+    module_scores,
+    require_scores,
+)
+from rerank.scorers.router import ANY_WORD, END, START, Router, terms_of

@@ -1,44 +1,40 @@
-"""A trained model."""
+"""A trained model: the features that it needs, a scorer, and what it knows of its text."""
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from functools import cached_property
-from pathlib import Path
 from typing import Any
 
 import numpy as np
+from msgspec import structs
 
-from rerank.errors import RerankError, listed
-from rerank.features.cheap import TOTAL, with_total
-from rerank.features.corpus_weights import CorpusWeights, Recomputer
+from rerank.data import Lists, Weights, first_equal
+from rerank.errors import RerankError, listed, option
+from rerank.features.corpus_weights.recompute import CorpusWeights, Recomputer
 from rerank.features.recipe import NGRAM_PREFIX, added_labels
-from rerank.formats.files import read_text
-from rerank.formats.moses_ini import MosesIni, is_ini
-from rerank.formats.outputs import FilePath, replacing, require_replaceable
-from rerank.formats.runs import MODEL_FILE, is_ours
-from rerank.formats.weights_file import parse_weights
-from rerank.lists import Lists
-from rerank.ragged import argmax, first_equal
-from rerank.rows import linear_scores
+from rerank.features.simple import TOTAL, with_total
+from rerank.formats.outputs import FilePath
 from rerank.scorers.domains import GLOBAL, Domains
-from rerank.scorers.model_file import from_json, to_json
-from rerank.scorers.network import Network
-from rerank.settings import Decode
-from rerank.weights import Weights
+from rerank.scorers.linear import Linear, Scorer
+from rerank.scorers.model_file import load_model, save_model
+from rerank.settings import Decode, Options
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, repr=False)
 class Model:
-    weights: Weights
-    # Scores times this are log-probabilities, up to a constant. Weights keep the decoder's scale.
-    sharpness: float = 1.0
-    network: Network | None = None
-    distilled: Weights | None = None  # The linear stand-in for a model with a network
-    domains: Domains = field(default_factory=lambda: Domains({}))
+    scorer: Scorer
     corpus: CorpusWeights | None = None
-    about: dict[str, Any] = field(default_factory=dict)  # How it was trained and judged
     remove: tuple[str, ...] = ()  # The markup that its features did not see
+    about: dict[str, Any] = field(default_factory=dict)  # How it was trained and judged
     plain: "Model | None" = None  # For a decoder, if this one needs the decoder's total or order
+
+    @classmethod
+    def of(cls, given: "ModelLike", scorer: object = None) -> "Model":
+        if isinstance(given, Model):
+            return given
+        if isinstance(given, Weights | Mapping):
+            return cls(Linear(given if isinstance(given, Weights) else Weights.of(given)))
+        return cls.load(given, scorer)
 
     @classmethod
     def of_features(cls, lists: Lists, labels: Sequence[str]) -> "Model":
@@ -46,19 +42,43 @@ class Model:
         if any(label.startswith(NGRAM_PREFIX) for label in labels):
             raise RerankError("ngrams rank nothing until they are trained")
         zeros = {label: [0.0] * width for label, width in lists.layout.items()}
-        return cls(Weights(zeros | {label: [1.0] for label in labels}))
+        return cls.of(Weights(zeros | {label: [1.0] for label in labels}))
+
+    @classmethod
+    def load(cls, path: FilePath, scorer: object = None) -> "Model":
+        """A folder that `train` wrote, a moses.ini, or a weights file. If the model was trained
+        with a module of yours, give one like it as `scorer`, and it takes the saved tensors."""
+        return load_model(cls, path, scorer)
+
+    def save(self, directory: FilePath) -> None:
+        save_model(self, directory)
+
+    def __repr__(self) -> str:
+        dense, sparse = sum(self.weights.layout.values()), len(self.weights.sparse)
+        kind = getattr(self.scorer, "name", type(self.scorer).__name__)
+        return f"<{kind} model of {dense} dense and {sparse:,} sparse features>"
+
+    @property
+    def weights(self) -> Weights:
+        return self.scorer.weights
+
+    @property
+    def domains(self) -> Domains:
+        """Any other scorer has only the global weights."""
+        return self.scorer if isinstance(self.scorer, Domains) else Domains(self.weights)
 
     @cached_property
     def added(self) -> list[str]:
         """The labels of the features that rerank adds to a decoder's."""
         return added_labels(self.weights.names)
 
-    def linear_weights(self) -> Weights:
-        return self.distilled or self.weights
+    @property
+    def has_module(self) -> bool:
+        """Whether the scorer holds a module other than our MLP."""
+        return getattr(self.scorer, "name", "mlp") != "mlp"
 
-    def best_rows(self, lists: Lists, decode: Decode = "max-derivation") -> np.ndarray:
-        """The top row of each list. Ties keep the decoder's order."""
-        return argmax(self.row_scores(lists, decode), lists.offsets)
+    def linear_weights(self) -> Weights:
+        return getattr(self.scorer, "distilled", None) or self.weights
 
     def scores(self, lists: Lists, decode: Decode = "max-derivation") -> np.ndarray:
         """One score for each row, in the order in which the rows were given."""
@@ -69,34 +89,23 @@ class Model:
 
         Under max-translation, each row gets the score of all the rows with its text together.
         """
-        lists = self._with_own_additions(lists)
-        own = self.weights.for_lists(lists)
+        lists = self._with_additions(lists)
         self.weights.require_fit(lists)
-        lists = (
-            lists.in_layout(self.weights.layout, "the model")
-            if self.network
-            else lists.matching(own.layout, "the model")
-        )
-        shares = self.domains.shares(lists.inputs, lists.ids)
-        lists = self.recomputed(lists, shares)
-        scores = np.zeros(lists.rows)
-        for share, weights in zip(
-            shares.T, [self.weights, *self.domains.weights.values()], strict=True
-        ):
-            if share.any():
-                vector = weights.for_lists(lists).vector(lists)
-                scores += np.repeat(share, lists.sizes) * linear_scores(
-                    lists.dense, vector, lists.sparse
-                )
-        if self.network:
-            inputs = self.network.anchors.inputs(lists.dense, lists.offsets)
-            scores += self.network.scores(*inputs, lists.offsets) / self.sharpness
+        # Where absent means 0, weights alone need no dense columns, but a network does.
+        weights = self.weights if hasattr(self.scorer, "module") else self.weights.for_lists(lists)
+        if lists.inputs.labels and not self.domains.by_name:
+            self.domains.shares(lists.inputs, lists.ids)  # Refuses any label.
+        lists = self.recomputed(lists.matching(weights.layout, "the model"))
+        scores = self.scorer.scores(lists)
         if decode == "max-translation":
-            texts = first_equal(lists.text.hashes(), lists.offsets)
-            return _log_sums(scores * self.sharpness, texts) / self.sharpness
+            texts, sharpness = (
+                first_equal(lists.text.hashes(), lists.offsets),
+                self.scorer.sharpness,
+            )
+            return _log_sums(scores * sharpness, texts) / sharpness
         return scores
 
-    def _with_own_additions(self, lists: Lists) -> Lists:
+    def _with_additions(self, lists: Lists) -> Lists:
         """Features that were added for other models drop."""
         if TOTAL in self.added and TOTAL not in lists.layout:
             lists = with_total(lists)
@@ -105,45 +114,37 @@ class Model:
             raise RerankError(f"the lists lack {listed(missing)}; annotate them first")
         return lists.without(set(added_labels(lists.layout)).difference(self.added))
 
-    def recomputed(self, lists: Lists, shares: np.ndarray | None = None) -> Lists:
+    def recomputed(self, lists: Lists) -> Lists:
         """The lists with the translation features that each sentence's corpus weights give."""
         if not self.corpus:
             return lists
-        if shares is None:
-            shares = self.domains.shares(lists.inputs, lists.ids)
+        groups = self.domains.shares(lists.inputs, lists.ids).argmax(axis=1)
         lambdas = np.stack([self.corpus.of(name) for name in self.domains.names])
-        return Recomputer(lists, self.corpus.tables).under(lambdas, shares.argmax(axis=1))
+        return Recomputer(lists, self.corpus.tables).under(lambdas, groups)
 
     def of_domain(self, name: str) -> "Model":
         """A plain model that gives every sentence one domain's weights; "" for the global ones."""
         if name not in self.domains.names:
-            known = listed(self.domains.weights) or "global weights"
+            known = listed(self.domains.by_name) or "global weights"
             raise RerankError(f"the model has no domain {name!r}, only {known}")
         corpus = self.corpus and replace(self.corpus, lambdas={GLOBAL: self.corpus.of(name)})
-        return replace(
-            self,
-            weights=self.domains.weights.get(name, self.weights),
-            domains=Domains({}),
-            corpus=corpus,
-        )
+        if not self.domains.by_name:
+            return replace(self, corpus=corpus)
+        weights = self.domains.by_name.get(name, self.weights)
+        return replace(self, scorer=Linear(weights, self.scorer.sharpness), corpus=corpus)
 
-    def save(self, directory: FilePath) -> None:
-        path = Path(directory, MODEL_FILE)
-        require_replaceable(path.parent, [MODEL_FILE], [path] if is_ours(path) else [])
-        with replacing(path) as file:
-            file.write(to_json(self))
 
-    @classmethod
-    def load(cls, path: FilePath) -> "Model":
-        """A directory that `train` wrote, a moses.ini, or a weights file."""
-        file = Path(path, MODEL_FILE) if Path(path).is_dir() else path
-        text = read_text(file)
-        if Path(file).suffix == ".json":
-            try:
-                return cls(**from_json(text, cls))
-            except (ValueError, TypeError) as error:
-                raise RerankError(f"{file}: cannot load this model: {error}") from None
-        return cls(MosesIni(text, file).weights() if is_ini(text) else parse_weights(text, file))
+ModelLike = Model | Weights | Mapping[str, float | Sequence[float]] | FilePath
+
+
+def as_trained(settings: Options, models: Iterable[Model | None]) -> Options:
+    """Unless the settings say otherwise, text is read as the models' was."""
+    removals = {frozenset(model.remove) for model in models if model and model.about}
+    if settings.remove or not any(removals):  # type: ignore[attr-defined]
+        return settings
+    if len(removals) > 1:
+        raise RerankError(f"the models' markup differs, so choose with {option('remove')}")
+    return structs.replace(settings, remove=tuple(sorted(removals.pop())))
 
 
 def _log_sums(scores: np.ndarray, groups: np.ndarray) -> np.ndarray:

@@ -1,17 +1,25 @@
 """model.json. Every released format version must keep opening."""
 
-from dataclasses import asdict
+from pathlib import Path
 from typing import Any
 
 import msgspec
 import numpy as np
 
-from rerank.features.corpus_weights import CorpusWeights, CountTables
-from rerank.formats.count_tables import CountFiles
-from rerank.scorers.domains import GLOBAL, Domains
-from rerank.scorers.network import Anchors, Network
+from rerank.data import Weights
+from rerank.errors import RerankError
+from rerank.features.corpus_weights.recompute import CorpusWeights, CountTables
+from rerank.formats.files import read_text
+from rerank.formats.moses.count_tables import CountFiles
+from rerank.formats.moses.ini import MosesIni, is_ini
+from rerank.formats.outputs import FilePath, note_input, updating
+from rerank.formats.runs import MODEL_FILE, TENSORS_FILE, is_ours
+from rerank.formats.weights_file import parse_weights
+from rerank.runtime.registry import REGISTRY
+from rerank.scorers.domains import GLOBAL, Domains, Mixture
+from rerank.scorers.linear import Linear, Scorer
+from rerank.scorers.neural import Neural, load_tensors, module_of
 from rerank.scorers.router import Router
-from rerank.weights import Weights
 
 FORMAT_VERSION = 2
 
@@ -39,75 +47,133 @@ class _Saved(msgspec.Struct, omit_defaults=True, forbid_unknown_fields=True):
     counts: CountFiles | None = None
     lambdas: dict[str, list] = {}
     router: _Router | None = None
-    remove: tuple[str, ...] = ()  # From version 2, as is the next
+    # From version 2:
+    remove: tuple[str, ...] = ()
+    module: str | None = None
+    module_share: float = 1.0
     plain: "_Saved | None" = None
 
 
-def to_json(model: Any) -> bytes:
-    return msgspec.json.format(msgspec.json.encode(_saved(model)), indent=1) + b"\n"
+def save_model(model: Any, directory: FilePath) -> None:
+    ours = [path for name in (MODEL_FILE, TENSORS_FILE) if is_ours(path := Path(directory, name))]
+    with updating(directory, ours, last=MODEL_FILE) as draft:
+        saved = _saved(model)
+        (draft / MODEL_FILE).write_bytes(
+            msgspec.json.format(msgspec.json.encode(saved), indent=1) + b"\n"
+        )
+        if saved.module:
+            from safetensors.torch import save_file
+
+            if model.scorer.module is None:
+                raise RerankError(f"load the model with its module {saved.module} to save it again")
+            # Copies, since tied tensors would be refused.
+            tensors = {
+                k: v.contiguous().clone() for k, v in model.scorer.module.state_dict().items()
+            }
+            save_file(tensors, draft / TENSORS_FILE, {"written by": "rerank"})
 
 
 def _saved(model: Any) -> _Saved:
-    weights, router = model.weights, model.domains.router
-    saved = _Saved(FORMAT_VERSION, model.about, weights.dense, weights.sparse, model.sharpness)
-    saved.distilled, saved.domains = model.distilled, model.domains.weights
-    if model.network:
-        saved.anchors, saved.network = (
-            _lists(asdict(model.network.anchors)),
-            _lists(model.network.parameters),
-        )
+    scorer, router = model.scorer, model.domains.router
+    saved = _Saved(
+        FORMAT_VERSION, model.about, scorer.weights.dense, scorer.weights.sparse, scorer.sharpness
+    )
+    saved.domains, saved.remove = model.domains.by_name, model.remove
+    saved.plain = model.plain and _saved(model.plain)
+    if isinstance(scorer, Neural):
+        saved.distilled = scorer.distilled
+        if scorer.name == "mlp":
+            saved.anchors = _lists(vars(scorer.module.anchors))
+            saved.network = _lists(scorer.module.arrays())
+        else:
+            saved.module, saved.module_share = scorer.name, scorer.share
     if model.corpus:
         saved.counts, saved.lambdas = model.corpus.tables.files, _lists(model.corpus.lambdas)
     if router:
-        saved.router = _Router(
-            router.kind, router.terms, _lists(dict(zip(router.names, router.matrix.T, strict=True)))
-        )
-    saved.remove, saved.plain = model.remove, model.plain and _saved(model.plain)
+        columns = dict(zip(router.names, router.matrix.T, strict=True))
+        saved.router = _Router(router.kind, router.terms, _lists(columns))
     return saved
 
 
-def from_json(text: str, kind: type) -> dict[str, Any]:
-    """The fields of a `Model`. Raises `ValueError` or `TypeError` if the file is damaged."""
-    version = msgspec.json.decode(text, type=_Version).format_version
-    if version is None:  # Plain weights, as `export --format json` writes them
-        return {
-            "weights": Weights.of(msgspec.json.decode(text, type=dict[str, float | list[float]]))
-        }
-    if version not in (1, FORMAT_VERSION):
-        raise ValueError(f"its format is version {version}, not {FORMAT_VERSION}; upgrade rerank")
-    return _fields(msgspec.json.decode(text, type=_Saved), kind)
+def load_model(kind: Any, path: FilePath, module: object) -> Any:
+    """`kind` is `Model`."""
+    file = Path(path, MODEL_FILE) if Path(path).is_dir() else Path(path)
+    text = read_text(file)
+    if file.suffix != ".json":
+        return kind.of(
+            MosesIni(text, file).weights() if is_ini(text) else parse_weights(text, file)
+        )
+    try:
+        version = msgspec.json.decode(text, type=_Version).format_version
+        if version is None:  # Plain weights, as `export` writes them in JSON
+            return kind.of(msgspec.json.decode(text, type=dict[str, float | list[float]]))
+        if version not in (1, FORMAT_VERSION):
+            raise ValueError(
+                f"its format is version {version}, not {FORMAT_VERSION}; upgrade rerank"
+            )
+        return _model(kind, msgspec.json.decode(text, type=_Saved), file, module)
+    except (ValueError, TypeError, KeyError) as error:
+        raise RerankError(f"{file}: cannot load this model: {error}") from None
 
 
-def _fields(saved: _Saved, kind: type) -> dict[str, Any]:
-    weights, network, corpus, router = Weights(saved.dense, saved.sparse), None, None, None
-    _require(saved.sharpness > 0, "sharpness")
-    _require(all(own.layout == weights.layout for own in saved.domains.values()), "domains")
-    if saved.anchors or saved.network:
-        network = Network(Anchors(**_arrays(saved.anchors or {})), _arrays(saved.network or {}))
-        network.check_shapes(sum(weights.layout.values()))
+def _model(kind: Any, saved: _Saved, file: Path, module: object) -> Any:
+    corpus = None
     if saved.counts:
         corpus = CorpusWeights(CountTables(saved.counts), _arrays(saved.lambdas))
-        shapes = {own.shape for own in corpus.lambdas.values() if (own >= 0).all()}
+        shapes = {values.shape for values in corpus.lambdas.values() if (values >= 0).all()}
         _require(GLOBAL in corpus.lambdas and shapes == {(4, len(saved.counts.phrases))}, "lambdas")
-    if saved.router:
-        names, matrix = list(saved.router.weights), np.array(list(saved.router.weights.values())).T
-        _require(
-            set(names) <= set(saved.domains)
-            and matrix.shape == (len(saved.router.terms), len(names)),
-            "router",
+    plain = saved.plain and _model(kind, saved.plain, file, module)
+    return kind(_scorer(saved, file, module), corpus, saved.remove, saved.about, plain)
+
+
+def _scorer(saved: _Saved, file: Path, module: object) -> Scorer:
+    weights = Weights(saved.dense, saved.sparse)
+    _require(saved.sharpness > 0, "sharpness")
+    _require(all(other.layout == weights.layout for other in saved.domains.values()), "domains")
+    if saved.anchors or saved.network:
+        return Neural(weights, saved.sharpness, _mlp(saved), distilled=saved.distilled)
+    if saved.module:
+        # The file may name a registered scorer, but never code to load.
+        if module is None and saved.module in REGISTRY["scorer"]:
+            module = saved.module
+        if module is not None:
+            note_input(file.with_name(TENSORS_FILE))
+            load_tensors(module := module_of(module), file.with_name(TENSORS_FILE))
+        return Neural(
+            weights, saved.sharpness, module, saved.module, saved.module_share, saved.distilled
         )
-        router = Router(names, saved.router.terms, matrix, saved.router.kind)
-    return {
-        "weights": weights,
-        "sharpness": saved.sharpness,
-        "network": network,
-        "distilled": saved.distilled,
-        "domains": Domains(saved.domains, router),
-        "corpus": corpus,
-        "about": saved.about,
-        "remove": saved.remove,
-        "plain": saved.plain and kind(**_fields(saved.plain, kind)),
+    if not saved.router:
+        linear = weights, saved.sharpness
+        return Domains(*linear, saved.domains) if saved.domains else Linear(*linear)
+    names, matrix = list(saved.router.weights), np.array(list(saved.router.weights.values())).T
+    fits = set(names) <= set(saved.domains) and matrix.shape == (
+        len(saved.router.terms),
+        len(names),
+    )
+    _require(fits, "router")
+    router = Router(names, saved.router.terms, matrix, saved.router.kind)
+    return (Mixture if router.kind == "gate" else Domains)(
+        weights, saved.sharpness, saved.domains, router
+    )
+
+
+def _mlp(saved: _Saved) -> Any:
+    from rerank.scorers.mlp import Anchors, Mlp
+
+    anchors, network = _arrays(saved.anchors or {}), _arrays(saved.network or {})
+    columns, hidden = sum(map(len, saved.dense.values())), np.size(network.get("bias", ()))
+    shapes = {
+        "weights centre transform whitening": (columns,),
+        "transform whitening": (columns, columns),
+        "row context": (columns, hidden),
+        "bias output": (hidden,),
     }
+    for name, values in (anchors | network).items():
+        fits = any(
+            name in names.split() and values.shape == shape for names, shape in shapes.items()
+        )
+        _require(fits and bool(np.isfinite(values).all()), "network")
+    return Mlp(Anchors(**anchors), network)
 
 
 def _lists(arrays: dict[str, np.ndarray]) -> dict[str, list]:

@@ -7,7 +7,7 @@ from itertools import chain, pairwise, repeat
 
 import numpy as np
 
-from rerank.ragged import offsets_of
+from rerank.data import offsets_of
 
 ANY_WORD = " "  # A term that every word, and the end of the sentence, counts towards
 START, END = "<s>", "</s>"
@@ -42,11 +42,3 @@ class Router:
         offsets = offsets_of(list(map(len, terms)))
         sums = np.add.reduceat(self.matrix[rows] * (rows >= 0)[:, None], offsets[:-1])
         return sums / (np.diff(offsets) // 3)[:, None]
-
-    def shares(self, sentences: Sequence[str]) -> np.ndarray:
-        """How much of each domain's weights each sentence takes: [sentences, names]."""
-        logits = self.logits(sentences)
-        if self.kind != "gate":
-            return np.eye(len(self.names))[logits.argmax(axis=1)]
-        odds = np.exp(logits - logits.max(axis=1, keepdims=True))
-        return odds / odds.sum(axis=1, keepdims=True)

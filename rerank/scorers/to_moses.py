@@ -3,16 +3,16 @@
 from hashlib import sha256
 from pathlib import Path
 
+from rerank.data import Weights
 from rerank.errors import RerankError
-from rerank.formats.count_tables import MULTI_MODEL
-from rerank.formats.domain_files import safe_ids
-from rerank.formats.moses_ini import MosesIni
+from rerank.formats.moses.count_tables import MULTI_MODEL
+from rerank.formats.moses.domains import safe_ids
+from rerank.formats.moses.ini import MosesIni
 from rerank.formats.numbers import plain_decimal
 from rerank.formats.outputs import FilePath
 from rerank.formats.weights_file import format_sparse_weights
 from rerank.scorers.domains import GLOBAL
 from rerank.scorers.model import Model
-from rerank.weights import Weights
 
 Files = dict[Path, str]
 DOMAIN_MARK = "# Written by `rerank export`.\n"
@@ -37,10 +37,10 @@ def moses_ini(
         return weights, path
 
     text = _with_lambdas(model, template).rewritten(*prepared(model.weights, weight_file))
-    if model.domains.weights:
-        pairs = zip(safe_ids(model.domains.names)[1:], model.domains.weights.values(), strict=True)
+    if model.domains.by_name:
+        pairs = zip(safe_ids(model.domains.names)[1:], model.domains.by_name.values(), strict=True)
         text = MosesIni(text, template.path).with_alternates(
-            {name: prepared(own, None) for name, own in pairs}
+            {name: prepared(weights, None) for name, weights in pairs}
         )
     return text, files
 

@@ -1,1 +1,1 @@
-"""What moves the weights. `fit.py` runs the methods, which only propose models."""
+"""What moves the weights. `fit.py` is the entry point; the methods only propose models."""

@@ -21,14 +21,8 @@ def minimise(
 ) -> float:
     """Descend until a few steps together gain less than `tolerance`. Returns the last value."""
 
-    def evaluate(where: Tensor) -> tuple[float, Tensor]:
-        vector_to_parameters(where, parameters)
-        value = objective()
-        gradients = torch.autograd.grad(value, parameters, materialize_grads=True)
-        return value.item(), torch.cat([gradient.flatten() for gradient in gradients])
-
     point = parameters_to_vector(parameters).detach()
-    value, gradient = evaluate(point)
+    value, gradient = _with_gradient(objective(), parameters)
     history: deque[tuple[Tensor, Tensor, Tensor]] = deque(maxlen=_MEMORY)
     values = deque([value], maxlen=_WINDOW + 1)
     for _ in range(steps):
@@ -37,7 +31,8 @@ def minimise(
         if not slope < 0:
             break
         for _ in range(_MAX_BACKTRACKS):
-            new_value, new_gradient = evaluate(point + size * direction)
+            vector_to_parameters(point + size * direction, parameters)
+            new_value, new_gradient = _with_gradient(objective(), parameters)
             if new_value <= value + _SUFFICIENT_DECREASE * size * slope:
                 break
             # The minimum of the parabola through what we know, kept from the extremes.
@@ -54,6 +49,11 @@ def minimise(
             break
     vector_to_parameters(point, parameters)
     return value
+
+
+def _with_gradient(value: Tensor, parameters: Sequence[Tensor]) -> tuple[float, Tensor]:
+    gradients = torch.autograd.grad(value, parameters, materialize_grads=True)
+    return value.item(), torch.cat([gradient.flatten() for gradient in gradients])
 
 
 def _inverse_hessian_times(

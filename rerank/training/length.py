@@ -9,39 +9,42 @@ from dataclasses import replace
 
 import numpy as np
 
-from rerank.training.line_search import Direction, best_point, corners_along
-from rerank.training.problem import Corpus, Problem, Step
+from rerank.data import Dataset, Lists, Shard
+from rerank.training.line_search import Corners, Direction, best_point, corners_along
+from rerank.training.state import State
 
 _SAMPLE_ROWS = 50_000
 
 
-def length_vector(corpus: Corpus) -> np.ndarray:
+def length_vector(dataset: Dataset) -> np.ndarray:
     """The unit vector of dense weights that best predicts length; for Moses, the word penalty."""
-    if (column := corpus.metric.length_column) is None:
-        return np.zeros(corpus.width)
+    if (column := dataset.metric.length_column) is None:
+        return np.zeros(dataset.width)
 
-    def changes(part: Problem, rows: np.ndarray, lists: np.ndarray) -> np.ndarray:
-        firsts, lengths = part.offsets[lists], part.statistics[:, column]
-        return np.column_stack(
-            [part.dense[rows] - part.dense[firsts], lengths[rows] - lengths[firsts]]
-        )
+    def changes(lists: Lists, rows: np.ndarray, owners: np.ndarray) -> np.ndarray:
+        lengths = lists.statistics[rows, column] - lists.statistics[lists.offsets[owners], column]
+        return np.column_stack([lists.dense[rows], lengths])
 
-    sample = corpus.parts.sampled(changes, _SAMPLE_ROWS).astype(np.float64)
+    sample = dataset.sampled(changes, _SAMPLE_ROWS).astype(np.float64)
     # The normal equations are the smaller system, unless there are few rows.
-    products = sample[:, :-1].T @ sample if len(sample) > corpus.width else sample
+    products = sample[:, :-1].T @ sample if len(sample) > dataset.width else sample
     vector = np.linalg.lstsq(products[:, :-1], products[:, -1], rcond=1e-9)[0]
     return vector / (np.linalg.norm(vector) or 1)
 
 
-def length_corrector(corpus: Corpus) -> Callable[[Step], Step]:
-    """A function that moves a step to its best length."""
-    vector = length_vector(corpus)
-    parts = corpus.parts.map(lambda part: (part, Direction.of(part, vector)))
+def length_corrector(dataset: Dataset) -> Callable[[State], State]:
+    """A function that moves a state to its best length."""
+    vector = length_vector(dataset)
 
-    def corrected(step: Step) -> Step:
-        corners = parts.gathered(lambda own: corners_along(own[0], own[0].scores(step), own[1]))
-        weights = step.weights.copy()
-        weights[: corpus.width] += best_point(corpus.metric, corners)[0] * vector
-        return replace(step, weights=weights)
+    def corrected(state: State) -> State:
+        def corners(shard: Shard) -> Corners:
+            direction = shard.derived("length", lambda: Direction.of(shard.load(), vector))
+            return corners_along(shard.load(), state.scores(shard), direction)
+
+        weights = state.weights.copy()
+        weights[: dataset.width] += (
+            best_point(dataset.metric, dataset.over_shards(corners))[0] * vector
+        )
+        return replace(state, weights=weights)
 
     return corrected

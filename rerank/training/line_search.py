@@ -11,10 +11,9 @@ from typing import NamedTuple
 
 import numpy as np
 
-from rerank.compiled import helper, kernel
-from rerank.metrics import Metric
-from rerank.rows import linear_scores
-from rerank.training.problem import Problem
+from rerank.data import Lists, linear_scores
+from rerank.metrics import BaseMetric
+from rerank.runtime.kernels import helper, kernel
 
 _NARROWEST = 1e-5  # A narrower interval would not survive rounding the weights.
 _FARTHEST = 1e3  # Farther corners come from slopes that differ only by rounding.
@@ -29,9 +28,9 @@ class Direction:
     order: np.ndarray  # [rows]: within each list, the positions of its rows by rising slope
 
     @classmethod
-    def of(cls, problem: Problem, vector: np.ndarray) -> "Direction":
-        slopes = linear_scores(problem.dense, vector).astype(np.float32)
-        return cls(vector, slopes, _sort_lists(slopes, problem.offsets))
+    def of(cls, lists: Lists, vector: np.ndarray) -> "Direction":
+        slopes = linear_scores(lists.dense, vector).astype(np.float32)
+        return cls(vector, slopes, _sort_lists(slopes, lists.offsets))
 
 
 class Corners(NamedTuple):
@@ -42,20 +41,20 @@ class Corners(NamedTuple):
     changes: np.ndarray  # [corners, statistics]
 
 
-def line_search(problem: Problem, scores: np.ndarray, direction: Direction) -> tuple[float, float]:
-    return best_point(problem.metric, [corners_along(problem, scores, direction)])
+def line_search(lists: Lists, scores: np.ndarray, direction: Direction) -> tuple[float, float]:
+    return best_point(lists.metric, [corners_along(lists, scores, direction)])
 
 
-def corners_along(problem: Problem, scores: np.ndarray, direction: Direction) -> Corners:
+def corners_along(lists: Lists, scores: np.ndarray, direction: Direction) -> Corners:
     first, places, before, after = _envelopes(
-        scores, direction.slopes, direction.order, problem.offsets
+        scores, direction.slopes, direction.order, lists.offsets
     )
-    rows = partial(problem.statistics.take, axis=0)
+    rows = partial(lists.statistics.take, axis=0)
     changes = np.subtract(rows(after), rows(before), dtype=np.float64)
     return Corners(rows(first).sum(axis=0, dtype=np.float64), places.copy(), changes)
 
 
-def best_point(metric: Metric, parts: Sequence[Corners]) -> tuple[float, float]:
+def best_point(metric: BaseMetric, parts: Sequence[Corners]) -> tuple[float, float]:
     """The best x, and the corpus score there. Of equally good intervals, the nearest wins."""
     starts, places, changes = zip(*parts, strict=True)
     corners = np.concatenate(places)
@@ -78,9 +77,9 @@ def _sort_lists(slopes: np.ndarray, offsets: np.ndarray) -> np.ndarray:
     order = np.empty(len(slopes), np.uint32)
     for index in range(len(offsets) - 1):
         start = offsets[index]
-        own = np.argsort(slopes[start : offsets[index + 1]], kind="mergesort")
-        for position in range(len(own)):
-            order[start + position] = own[position]
+        rising = np.argsort(slopes[start : offsets[index + 1]], kind="mergesort")
+        for position in range(len(rising)):
+            order[start + position] = rising[position]
     return order
 
 
@@ -95,9 +94,9 @@ def _envelopes(
     lines, begins = np.empty(len(scores), np.int64), np.empty(len(scores))
     for index in range(len(first)):
         start, stop = offsets[index], offsets[index + 1]
-        own_scores, own_slopes = scores[start:stop], slopes[start:stop]
-        size = _contenders(own_scores, order[start:stop], lines)
-        size = _envelope(own_scores, own_slopes, lines, size, begins)
+        list_scores, list_slopes = scores[start:stop], slopes[start:stop]
+        size = _contenders(list_scores, order[start:stop], lines)
+        size = _envelope(list_scores, list_slopes, lines, size, begins)
         first[index] = start + lines[0]
         for place in range(1, size):
             corners[count] = begins[place]

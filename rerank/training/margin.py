@@ -4,10 +4,11 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from rerank.compiled import helper, vector_kernel
-from rerank.metrics.base import score_with
-from rerank.rows import add_row, clear_row, dot_row
-from rerank.training.problem import Problem, Step, widened
+from rerank.data import Dataset, add_row, clear_row, dot_row
+from rerank.metrics import score_with
+from rerank.runtime.kernels import helper, vector_kernel
+from rerank.training.method import widened
+from rerank.training.state import State
 
 _DECAY = 0.999
 
@@ -18,7 +19,7 @@ class Limits(NamedTuple):
     spread: float = 0.0  # B
 
 
-class State(NamedTuple):
+class Memory(NamedTuple):
     weights: np.ndarray
     # Σ (step number × change), from which the mean of all steps follows without visiting them.
     timed_changes: np.ndarray
@@ -26,45 +27,43 @@ class State(NamedTuple):
     background: np.ndarray  # Decayed statistics of earlier hope rows
 
     @classmethod
-    def of(cls, weights: np.ndarray, statistics: int) -> "State":
+    def of(cls, weights: np.ndarray, statistics: int) -> "Memory":
         return cls(
             weights.copy(), np.zeros(len(weights)), np.zeros(len(weights)), np.ones(statistics)
         )
 
 
 class MarginLearner:
-    def __init__(self, problem: Problem, start: np.ndarray, limits: Limits) -> None:
-        self.state = State.of(start, problem.statistics.shape[1])
-        self.limits, self.gain_unit, self.steps = limits, problem.gain_unit, 0
+    def __init__(self, dataset: Dataset, start: State, limits: Limits) -> None:
+        self.memory = Memory.of(start.weights, dataset.metric.width)
+        self.limits, self.gain_unit, self.steps = limits, dataset.gain_unit, 0
 
-    def learn(self, problem: Problem, random: np.random.Generator) -> dict[str, float]:
-        metric = problem.metric
+    def learn(self, dataset: Dataset, random: np.random.Generator) -> dict[str, float]:
+        metric, lists = dataset.metric, dataset.whole.load()
+        features, order = (lists.dense, lists.sparse.arrays), random.permutation(len(lists))
+        judge = metric.compiled(), lists.statistics, metric.size_column, self.gain_unit
         loss, spread = _pass(
-            (problem.dense, problem.sparse.arrays),
-            problem.offsets,
-            (metric.compiled(), problem.statistics, metric.size_column, self.gain_unit),
-            random.permutation(len(problem)),
-            self.limits,
-            self.state,
-            self.steps,
+            features, lists.offsets, judge, order, self.limits, self.memory, self.steps
         )
-        self.steps += len(problem)
-        return {"loss": loss / len(problem), "spread": spread / len(problem)}
+        self.steps += len(dataset)
+        return {"loss": loss / len(dataset), "spread": spread / len(dataset)}
 
     def newest(self) -> np.ndarray:
-        return self.state.weights
+        return self.memory.weights
 
     def forget(self) -> None:
-        self.state.timed_changes[:], self.steps = 0, 0
+        self.memory.timed_changes[:], self.steps = 0, 0
 
     def widen(self, start: np.ndarray) -> None:
-        weights, timed_changes, _, background = self.state
-        self.state = State(
+        weights, timed_changes, _, background = self.memory
+        self.memory = Memory(
             widened(weights, start), widened(timed_changes, 0 * start), 0 * start, background
         )
 
-    def step(self, **notes: float) -> Step:
-        return Step(self.state.weights - self.state.timed_changes / max(self.steps, 1), None, notes)
+    def state(self, **notes: float) -> State:
+        return State(
+            self.memory.weights - self.memory.timed_changes / max(self.steps, 1), None, notes
+        )
 
 
 @vector_kernel
@@ -74,11 +73,11 @@ def _pass(
     judge: tuple,
     order: np.ndarray,
     limits: Limits,
-    state: State,
+    memory: Memory,
     steps: int,
 ) -> tuple[float, float]:
     """Returns the sums of the hinge loss and of the spread."""
-    statistics, background = judge[1], state.background
+    statistics, background = judge[1], memory.background
     longest = 0
     for index in order:
         longest = max(longest, offsets[index + 1] - offsets[index])
@@ -87,9 +86,9 @@ def _pass(
     for index in order:
         start, size = offsets[index], offsets[index + 1] - offsets[index]
         for row in range(size):
-            scores[row] = dot_row(features, start + row, state.weights)
+            scores[row] = dot_row(features, start + row, memory.weights)
         background_gains(judge, start, background, scratch, gains[:size])
-        hope, loss, spread = update(features, start, scores[:size], gains, limits, state, steps)
+        hope, loss, spread = update(features, start, scores[:size], gains, limits, memory, steps)
         if hope >= 0:
             for column in range(len(background)):
                 background[column] = _DECAY * background[column] + statistics[hope, column]
@@ -119,7 +118,7 @@ def update(
     scores: np.ndarray,
     gains: np.ndarray,
     limits: Limits,
-    state: State,
+    memory: Memory,
     steps: int,
 ) -> tuple[int, float, float]:
     """Update on one list. Returns the hope row (−1 if it is no better than fear), the hinge loss,
@@ -133,28 +132,28 @@ def update(
     if gains[hope] <= gains[fear]:
         return -1, 0.0, spread
     loss = gains[hope] - gains[fear] - (scores[hope] - scores[fear])
-    _close_gap(features, start + hope, start + fear, loss, limits.margin_step, state, steps)
+    _close_gap(features, start + hope, start + fear, loss, limits.margin_step, memory, steps)
     if limits.spread_step:
-        highest = dot_row(features, start + hope, state.weights)
-        excess = highest - dot_row(features, start + worst, state.weights) - limits.spread
-        _close_gap(features, start + worst, start + hope, excess, limits.spread_step, state, steps)
+        highest = dot_row(features, start + hope, memory.weights)
+        excess = highest - dot_row(features, start + worst, memory.weights) - limits.spread
+        _close_gap(features, start + worst, start + hope, excess, limits.spread_step, memory, steps)
     return start + hope, loss, spread
 
 
 @helper
 def _close_gap(
-    features: tuple, up: int, down: int, gap: float, cap: float, state: State, steps: int
+    features: tuple, up: int, down: int, gap: float, cap: float, memory: Memory, steps: int
 ) -> None:
     """w += α·u, with u = f(up) − f(down) and α = clip(gap / ‖u‖², 0, cap)."""
     if gap <= 0:
         return
-    add_row(features, up, 1.0, state.scratch)
-    add_row(features, down, -1.0, state.scratch)
-    norm = dot_row(features, up, state.scratch) - dot_row(features, down, state.scratch)
-    clear_row(features, up, state.scratch)
-    clear_row(features, down, state.scratch)
+    add_row(features, up, 1.0, memory.scratch)
+    add_row(features, down, -1.0, memory.scratch)
+    norm = dot_row(features, up, memory.scratch) - dot_row(features, down, memory.scratch)
+    clear_row(features, up, memory.scratch)
+    clear_row(features, down, memory.scratch)
     if norm > 1e-12:
         size = min(gap / norm, cap)
         for row, change in ((up, size), (down, -size)):
-            add_row(features, row, change, state.weights)
-            add_row(features, row, steps * change, state.timed_changes)
+            add_row(features, row, change, memory.weights)
+            add_row(features, row, steps * change, memory.timed_changes)

@@ -1,14 +1,12 @@
 """The order that rows came in: whether it is a decoder's, and which weights would give it."""
 
+from collections.abc import Callable
 from dataclasses import replace
 
 import numpy as np
 
-from rerank.metrics.judged import Judged
-from rerank.parts import Parts
-from rerank.ragged import descending
-from rerank.texts import Texts
-from rerank.training.problem import Corpus, Problem
+from rerank.data import Dataset, Lists, Texts, descending
+from rerank.data.whitening import transformed
 from rerank.training.scaling import Scaling
 
 _SAMPLE_ROWS = 10_000
@@ -18,83 +16,79 @@ _FEWEST_LISTS = 8
 _NEARLY_ALL = 0.97
 
 
-def has_order(parts: Parts[Judged]) -> bool:
+def has_order(dataset: Dataset) -> bool:
     """False for SVMlight rows, and for rows that were sorted by their worth, either way."""
-    one = parts.any()
-    if totals_give_order(parts):
+    if totals_give_order(dataset):
         return True
-    if one.lists.absent_is_zero and not one.metric.needs_references:
+    if dataset.head.absent_is_zero and not dataset.metric.needs_references:
         return False
+    typical = dataset.typical
 
-    def counts(part: Judged) -> np.ndarray:
-        starts = part.offsets[:-1]
-        first = part.oracle[starts]
-        best, worst = (end.reduceat(part.oracle, starts) for end in (np.maximum, np.minimum))
-        return np.array([best > worst, first < best, first > worst]).sum(axis=1)
+    def counts(lists: Lists) -> np.ndarray:
+        gains, starts = lists.metric.raw_gains(lists, typical), lists.offsets[:-1]
+        best, worst = (end.reduceat(gains, starts) for end in (np.maximum, np.minimum))
+        return np.array([best > worst, gains[starts] < best, gains[starts] > worst]).sum(axis=1)
 
-    differing, *exceptions = parts.summed(counts)
+    differing, *exceptions = dataset.summed(counts)
     return differing < _FEWEST_LISTS or min(exceptions) > 0.005 * differing
 
 
-def shuffled(part: Judged) -> Judged:
+def shuffled(lists: Lists) -> Lists:
     """In an order that depends on what the rows hold, and not on where they stood."""
-    lists = part.lists
     # Texts may be line numbers, so statistics stand for them. Each list mixes in its own way.
-    salt = part.lists.keys().hashes().repeat(lists.sizes) % 2**40
-    values = np.column_stack([lists.dense, part.statistics.astype(np.float32), salt])
+    salt = lists.keys().hashes().repeat(lists.sizes) % 2**40
+    values = np.column_stack([lists.dense, lists.statistics.astype(np.float32), salt])
     contents = replace(lists, text=Texts.from_lines(b"\n" * lists.rows), dense=values)
-    return part.take(descending(contents.row_hashes() >> 1, part.offsets))
+    return lists.take(descending(contents.row_hashes() >> 1, lists.offsets))
 
 
-def totals_give_order(parts: Parts[Judged]) -> bool:
+def totals_give_order(dataset: Dataset) -> bool:
     """Whether each list falls by the decoder's total, as pooled ones do not."""
-    if not all(parts.gathered(lambda part: "total" in part.lists.extras)):
-        return False
-    steps = parts.sampled(lambda p, *at: _steps(p.lists.extras["total"], p, *at), _SAMPLE_ROWS)
-    return _only_fall(steps).item()
+    has_totals = "total" in dataset.head.extras
+    return has_totals and bool(_only_fall(_steps(dataset, lambda lists: lists.extras["total"])))
 
 
-def weights_of_order(problem: Corpus, scaling: Scaling) -> np.ndarray | None:
+def weights_of_order(dataset: Dataset, scaling: Scaling) -> np.ndarray | None:
     """Scaled weights that explain the totals; or else one feature that the rows are sorted by."""
-    dense = _by_totals(problem) if problem.width <= _MOST_COLUMNS else None
-    if dense is not None:
+    has_totals = "total" in dataset.head.extras and dataset.width <= _MOST_COLUMNS
+    if has_totals and (dense := _by_totals(dataset, scaling)) is not None:
         return np.append(dense, np.zeros(len(scaling.names)))
-    steps = problem.parts.sampled(lambda p, *at: _steps(p.judged.lists.dense, p, *at), _SAMPLE_ROWS)
+    steps = _steps(dataset, lambda lists: lists.dense)
     signs = 1.0 * _only_fall(steps) - _only_fall(-steps)
-    column = np.argmax(np.abs(signs) * np.count_nonzero(steps, axis=0)) if len(signs) else None
-    if column is None or not signs[column]:
+    if not signs.any():
         return None
+    column = np.argmax(np.abs(signs) * np.count_nonzero(steps, axis=0))
     return scaling.scaled(signs[column] * (np.arange(len(scaling.deviation)) == column))
 
 
-def _steps(
-    values: np.ndarray, part: Judged | Problem, rows: np.ndarray, lists: np.ndarray
-) -> np.ndarray:
-    """How each row's values differ from those of the row before it in its list."""
-    rows = rows[rows > part.offsets[lists]]
-    return values[rows] - values[rows - 1]
+def _steps(dataset: Dataset, values: Callable[[Lists], np.ndarray]) -> np.ndarray:
+    """How some rows' values differ from those of the row before them in their list."""
+
+    def steps(lists: Lists, rows: np.ndarray, owners: np.ndarray) -> np.ndarray:
+        rows = rows[rows > lists.offsets[owners]]
+        return values(lists)[rows] - values(lists)[rows - 1]
+
+    return dataset.sampled(steps, _SAMPLE_ROWS)
 
 
 def _only_fall(steps: np.ndarray) -> np.ndarray:
     return (steps > 0).sum(axis=0) < 0.001 * (steps < 0).sum(axis=0)
 
 
-def _by_totals(problem: Corpus) -> np.ndarray | None:
-    def heads(part: Problem, rows: np.ndarray, lists: np.ndarray) -> np.ndarray:
-        firsts = part.offsets[lists]
+def _by_totals(dataset: Dataset, scaling: Scaling) -> np.ndarray | None:
+    def heads(lists: Lists, rows: np.ndarray, owners: np.ndarray) -> np.ndarray:
+        firsts, totals = lists.offsets[owners], lists.extras["total"]
         rows = firsts + (rows - firsts) % _HEAD
-        totals = part.judged.lists.extras.get("total", np.zeros(len(part.dense)))
-        return np.column_stack([part.dense[rows], totals[rows] - totals[firsts]])
+        features = transformed(lists.dense[rows] - lists.dense[firsts], scaling.transform)
+        return np.column_stack([features, totals[rows] - totals[firsts]])
 
-    sample = problem.parts.sampled(heads, _SAMPLE_ROWS)
+    sample = dataset.sampled(heads, _SAMPLE_ROWS)
     features, totals = sample[:, :-1], sample[:, -1]
-    if not (totals < 0).any() or np.mean(totals <= 0) < _NEARLY_ALL:
+    if not (totals < 0).any() or np.mean(kept := totals <= 0) < _NEARLY_ALL:
         return None
-    kept = totals <= 0
     for _ in range(4):  # Rows with a hidden penalty fit worst, and drop out.
         products = features[kept].T @ sample[kept]
         weights = np.linalg.lstsq(products[:, :-1], products[:, -1], rcond=1e-12)[0]
         errors = np.abs(features @ weights - totals)
         kept = errors <= np.quantile(errors, _NEARLY_ALL)
-    is_exact = errors[kept].max() < 0.02 * np.median(-totals[totals < 0])
-    return weights if is_exact else None
+    return weights if errors[kept].max() < 0.02 * np.median(-totals[totals < 0]) else None

@@ -2,33 +2,34 @@
 
 import numpy as np
 
-from rerank.compiled import kernel
-from rerank.hashing import combine
-from rerank.training.problem import Problem
+from rerank.data import Lists
+from rerank.runtime.hashing import combine
+from rerank.runtime.kernels import kernel
 
 _LEAST_GAP = 1.5  # In deviations of the gains
 _DRAWS_PER_PAIR = 30
 
 
-def sample_pairs(problem: Problem, count: int, random: np.random.Generator) -> np.ndarray:
+def sample_pairs(
+    lists: Lists, gains: np.ndarray, count: int, random: np.random.Generator
+) -> np.ndarray:
     """[lists, count, 2]: a better and a worse row, or −1 where a list gave too few pairs.
 
     Pairs are uniform among those whose gains differ enough. Keeping only the largest gaps, as the
     paper does, would teach the model to avoid freak rows instead (Nakov et al. 2013).
     """
-    first_list = problem.place.first_list if problem.place else 0
-    return _sample(problem.gains, problem.offsets, first_list, count, int(random.integers(2**62)))
+    return _sample(gains, lists.offsets, lists.ids, count, int(random.integers(2**62)))
 
 
 @kernel
 def _sample(
-    gains: np.ndarray, offsets: np.ndarray, first_list: int, count: int, seed: int
+    gains: np.ndarray, offsets: np.ndarray, ids: np.ndarray, count: int, seed: int
 ) -> np.ndarray:
     pairs = np.full((len(offsets) - 1, count, 2), -1)
     for index in range(len(pairs)):
         start, size, found = offsets[index], offsets[index + 1] - offsets[index], 0
         for draw in range(_DRAWS_PER_PAIR * count):
-            bits = combine(combine(combine(seed, first_list + index), draw), seed)
+            bits = combine(combine(combine(seed, ids[index]), draw), seed)
             first = start + ((bits & 0x7FFFFFFF) * size >> 31)
             second = start + ((bits >> 32 & 0x7FFFFFFF) * size >> 31)
             if abs(gains[first] - gains[second]) >= _LEAST_GAP:

@@ -6,14 +6,20 @@ from itertools import repeat
 
 import numpy as np
 
-from rerank.compiled import kernel, vector_kernel
-from rerank.lists import Layout, Lists
-from rerank.parallel import over_ranges
-from rerank.parts import Parts
-from rerank.ragged import argmax, spaced_sample
-from rerank.scorers.whitening import transformed, whitening
-from rerank.sparse import Sparse
-from rerank.weights import Weights
+from rerank.data import (
+    Dataset,
+    Layout,
+    Lists,
+    Sparse,
+    Texts,
+    Weights,
+    argmax,
+    list_moments,
+    spaced_sample,
+)
+from rerank.data.whitening import transformed, whitening
+from rerank.runtime.kernels import kernel, vector_kernel
+from rerank.runtime.threads import over_ranges
 
 _SAMPLE_ROWS = 50_000
 _FAR = 20  # Typical changes of a sparse feature
@@ -36,48 +42,51 @@ class Scaling:
     start_vector: np.ndarray  # [dense + sparse]
 
     @classmethod
-    def of(cls, lists: Lists | Parts[Lists], start: Weights) -> "Scaling":
-        parts = lists if isinstance(lists, Parts) else Parts.whole(lists)
-        one = parts.any()
-        names, columns = list(one.sparse.names), len(one.sparse.names)
-        means, variances = np.split(parts.joined(_list_moments), 2, axis=1)
+    def of(cls, dataset: Dataset, start: Weights) -> "Scaling":
+        head = dataset.head
+        names, columns = list(head.sparse.names), len(head.sparse.names)
+        means, variances = dataset.joined(lambda part: list_moments(part).swapaxes(0, 1)).swapaxes(
+            0, 1
+        )
         dense = np.sqrt(variances.mean(axis=0))
-        sample = parts.sampled(lambda part, rows, _: part.dense[rows], _SAMPLE_ROWS)
-        owners = spaced_sample(parts.offsets, _SAMPLE_ROWS)[1]
-        transform = whitening(sample - means[owners], dense, len(parts))
+        sample = dataset.sampled(lambda part, rows, _: part.dense[rows], _SAMPLE_ROWS)
+        owners = spaced_sample(dataset.offsets, _SAMPLE_ROWS)[1]
+        transform = whitening(sample - means[owners], dense, len(dataset))
 
         def change_sums(part: Lists) -> np.ndarray:
             changes = _changes(part, np.arange(columns, dtype=np.int32), np.ones(columns), names)
             sizes = np.abs(changes.values)
-            sums = (np.bincount(changes.columns, own, columns) for own in (sizes**2, np.log(sizes)))
+            sums = (
+                np.bincount(changes.columns, values, columns)
+                for values in (sizes**2, np.log(sizes))
+            )
             return np.stack([*sums, changes.counts()])
 
-        squares, logs, counts = parts.summed(change_sums)
+        squares, logs, counts = dataset.summed(change_sums)
         counted = counts.clip(min=1)
         # A sentinel sways the root mean square, but hardly the geometric mean.
         usual, robust = np.sqrt(squares / counted), np.exp(logs / counted)
         deviation = np.append(dense, np.where(usual > _FAR * robust, robust, usual))
-        return cls(one.layout, names, deviation, transform, start, start.vector(one))
+        return cls(head.layout, names, deviation, transform, start, start.vector(head))
 
     @classmethod
     def for_streams(cls, lists: Lists, start: Weights) -> "Scaling":
         """For lists that are still to come under other weights, and so with other correlations and
         other features that vary."""
-        own = cls.of(replace(lists, sparse=Sparse.empty(lists.rows)), start)
-        deviation = np.where(own.deviation > 0, own.deviation, 1.0)
-        return replace(own, deviation=deviation, transform=1 / deviation)
+        first = cls.of(Dataset.of(replace(lists, sparse=Sparse.empty(lists.rows))), start)
+        deviation = np.where(first.deviation > 0, first.deviation, 1.0)
+        return replace(first, deviation=deviation, transform=1 / deviation)
 
     def including(self, names: Sequence[str]) -> "Scaling":
         """With any new sparse features, unscaled."""
         known = {*self.names, *self.layout}
         new = [name for name in names if name not in known]
         weights = [self.start.sparse.get(name, 0.0) for name in new]
-        return replace(
-            self,
-            names=self.names + new,
-            deviation=np.append(self.deviation, np.ones(len(new))),
-            start_vector=np.append(self.start_vector, weights),
+        deviation, vector = (
+            np.append(self.deviation, np.ones(len(new))),
+            np.append(self.start_vector, weights),
         )
+        return replace(self, names=self.names + new, deviation=deviation, start_vector=vector)
 
     @property
     def width(self) -> int:
@@ -88,6 +97,20 @@ class Scaling:
         deviation = self.deviation[self.width :]
         return np.divide(1, deviation, np.zeros_like(deviation), where=deviation > 0)
 
+    def applied(self, dataset: Dataset) -> Dataset:
+        """What methods train on. Each shard can still reach its lists as they are here."""
+        shards = [replace(shard, original=shard.load) for shard in dataset.shards]
+        return replace(dataset, shards=shards).map(self._bare)
+
+    def _bare(self, lists: Lists) -> Lists:
+        # Without text, selecting lists is quick; and with copies, no file of a store stays open.
+        statistics = lists.statistics if lists.statistics.flags.owndata else lists.statistics.copy()
+        rows = {"row": np.arange(lists.rows)}
+        head = lists.ids.copy(), lists.offsets.copy(), Texts.of([]), lists.layout
+        return Lists(
+            *head, *self.features(lists), (), lists.inputs, rows, False, lists.metric, statistics
+        )
+
     def features(self, lists: Lists) -> tuple[np.ndarray, Sparse]:
         """Scaled differences from each list's first row. That shift changes no ranking, keeps
         float32 precise, and cancels most sparse entries."""
@@ -96,10 +119,9 @@ class Scaling:
             firsts = lists.dense[lists.offsets[:-1]].repeat(lists.sizes, axis=0)
             dense[:] = (lists.dense - firsts) * self.transform
         else:
+            given, offsets, matrix = lists.dense, lists.offsets, self.transform
             over_ranges(
-                lambda i, j: _shift(lists.dense, lists.offsets[i : j + 1], self.transform, dense),
-                len(lists),
-                grain=500,
+                lambda i, j: _shift(given, offsets[i : j + 1], matrix, dense), len(lists), 500
             )
         index = dict(zip(self.names, range(len(self.names)), strict=True))
         columns = np.fromiter(map(index.get, lists.sparse.names, repeat(-1)), np.int32)
@@ -145,36 +167,6 @@ def _changes(lists: Lists, columns: np.ndarray, factors: np.ndarray, names: list
     return Sparse(
         *_sparse_shift(lists.sparse.arrays, lists.offsets, bases, columns, factors), names
     )
-
-
-def _list_moments(lists: Lists) -> np.ndarray:
-    """[lists, 2 × columns]: means, then variances."""
-    means, variances = np.empty((2, len(lists), lists.dense.shape[1]))
-    over_ranges(
-        lambda i, j: _moments(lists.dense, lists.offsets[i:], means[i:j], variances[i:j]),
-        len(lists),
-        grain=500,
-    )
-    return np.hstack([means, variances])
-
-
-@vector_kernel
-def _moments(
-    dense: np.ndarray, offsets: np.ndarray, means: np.ndarray, variances: np.ndarray
-) -> None:
-    width = dense.shape[1]
-    for index in range(len(variances)):
-        start, stop = offsets[index], offsets[index + 1]
-        first, sums, squares = dense[start].copy(), np.zeros(width), np.zeros(width)
-        for row in range(start, stop):
-            for column in range(width):
-                change = dense[row, column] - first[column]  # Exactly 0 for a constant column.
-                sums[column] += change
-                squares[column] += change * change
-        for column in range(width):
-            mean = sums[column] / (stop - start)
-            means[index, column] = first[column] + mean
-            variances[index, column] = max(0.0, squares[column] / (stop - start) - mean * mean)
 
 
 @vector_kernel

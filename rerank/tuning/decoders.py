@@ -4,18 +4,19 @@ import re
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
+from functools import partial
 from pathlib import Path
 from tempfile import TemporaryDirectory
 from typing import IO
 
+from rerank.data import Lists, Weights
 from rerank.errors import RerankError, listed
 from rerank.formats.outputs import FilePath, write_lines, write_text
 from rerank.formats.reading import read_lists
 from rerank.formats.weights_file import format_weights
-from rerank.lists import Lists
+from rerank.scorers import Model, ModelLike
 from rerank.settings import ReadSettings, TuneSettings
 from rerank.tuning.process import Process
-from rerank.weights import Weights
 
 # Lists, or an n-best file, whose ids count the given sentences from 0.
 Decode = Callable[[list[str], Weights], Lists | FilePath]
@@ -31,6 +32,9 @@ class Decoder(ABC):
 
     @abstractmethod
     def decode(self, sentences: list[str], weights: Weights) -> Lists: ...
+
+    def start_weights(self, init: ModelLike) -> Weights:
+        return Model.of(init).linear_weights()
 
     def worker(self) -> Callable[[list[str], Weights], Lists]:
         """A function for one thread to decode many small batches with."""
@@ -124,12 +128,11 @@ class Command(Decoder):
     def decode(self, sentences: list[str], weights: Weights) -> Lists:
         with workspace(sentences) as folder:
             write_text(folder / "weights", format_weights(weights))
-            values = {name: str(folder / name) for name in ("weights", "source", "nbest")} | {
-                "size": str(self.size)
-            }
-            arguments = [
-                re.sub(r"{(\w+)}", lambda m: values.get(m[1], m[0]), a) for a in self.template
-            ]
+            values = {name: folder / name for name in ("weights", "source", "nbest")}
+            fill = partial(
+                re.sub, r"{(weights|source|nbest|size)}", lambda m: str(values.get(m[1], self.size))
+            )
+            arguments = list(map(fill, self.template))
             to_file = any("{nbest}" in argument for argument in self.template)
             with self.finished(
                 arguments, folder / "source", folder / ("best" if to_file else "nbest")

@@ -9,18 +9,17 @@ from pathlib import Path
 
 import numpy as np
 
+from rerank.data import Lists, Weights
 from rerank.formats.files import read_text
-from rerank.formats.moses_ini import MosesIni
+from rerank.formats.moses.ini import MosesIni
 from rerank.formats.outputs import FilePath, write_all
 from rerank.formats.reading import read_lists
 from rerank.formats.weights_file import parse_weights
-from rerank.lists import Lists
-from rerank.parallel import thread_count
-from rerank.scorers.model import Model
+from rerank.runtime.threads import thread_count
+from rerank.scorers import Model
 from rerank.scorers.to_moses import moses_ini
 from rerank.tuning.decoders import Decoder, checked, workspace
 from rerank.tuning.process import Process
-from rerank.weights import Weights
 
 _FIRST_LIFETIME = 4  # Batches before a loaded Moses first restarts; it doubles each time.
 
@@ -45,23 +44,18 @@ class Moses(Decoder):
         self.cwd = Path(ini.path).parent if beside else None
         self._loaded = ExitStack()
 
-    def start_weights(self) -> Weights:
+    def start_weights(self, init: object) -> Weights:
         """Only Moses knows the widths and defaults of features that have no weight line."""
         with workspace([]) as folder:
-            arguments = (
-                self.program,
-                "-f",
-                Path(self.ini.path).absolute(),
-                *self.flags,
-                "-show-weights",
-            )
+            ini = Path(self.ini.path).absolute()
+            arguments = self.program, "-f", ini, *self.flags, "-show-weights"
             with self.finished(arguments, folder / "source", folder / "weights", self.cwd):
                 shown = parse_weights(read_text(folder / "weights"), "the output of -show-weights")
-        own = self.ini.weights()
+        exact = self.ini.weights()
         # It prints six digits, so the ini's own spelling is the more exact.
-        dense = shown.named_for(own.layout).dense
+        dense = shown.named_for(exact.layout).dense
         return Weights(
-            {name: own.dense.get(name, values) for name, values in dense.items()}, own.sparse
+            {name: exact.dense.get(name, values) for name, values in dense.items()}, exact.sparse
         )
 
     def decode(self, sentences: list[str], weights: Weights, threads: int | None = None) -> Lists:
@@ -79,7 +73,7 @@ class Moses(Decoder):
         self._loaded.close()
 
     def arguments(self, folder: Path, weights: Weights, threads: int) -> list[object]:
-        text, files = moses_ini(Model(weights), self.ini, folder)
+        text, files = moses_ini(Model.of(weights), self.ini, folder)
         write_all({**files, folder / "moses.ini": text})
         lists = "-n-best-list", folder / "nbest", self.size, "distinct"
         own_threads = () if {"-threads", "-th"} & set(self.flags) else ("-threads", threads)

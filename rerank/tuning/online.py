@@ -10,19 +10,19 @@ from threading import local
 
 import numpy as np
 
-from rerank.lists import Lists, pool
-from rerank.parallel import thread_count
-from rerank.scorers.model import Model
-from rerank.settings import Plan, TuneSettings
+from rerank.data import Dataset, Lists, Weights, pool
+from rerank.data.sentinels import without_sentinels
+from rerank.runtime.threads import thread_count
+from rerank.scorers import Linear, Model
+from rerank.settings import TuneSettings
 from rerank.training.length import length_corrector
-from rerank.training.problem import LearnerType, Method, Problem
+from rerank.training.method import method_of
 from rerank.training.scaling import Scaling
-from rerank.training.sentinels import without_sentinels
+from rerank.training.state import State
 from rerank.tuning.decoders import Decoder
 from rerank.tuning.rounds import Round, Rounds
 from rerank.tuning.task import Task
 from rerank.tuning.trust import within_reach
-from rerank.weights import Weights
 
 log = logging.getLogger("rerank")
 
@@ -33,59 +33,53 @@ _START_SIZE = 0.3  # Small enough for a few hundred updates to outweigh a poor s
 class Updater:
     """A learner, with features scaled as the first lists suggest."""
 
-    def __init__(self, task: Task, start: Weights, make: LearnerType, plan: Plan) -> None:
-        self.task, self.make, self.plan = task, make, plan
-        self.newest, self.random = Model(start), np.random.default_rng(plan.seed)
+    def __init__(self, task: Task, start: Weights, settings: TuneSettings) -> None:
+        self.task, self.settings = task, settings
+        self.newest, self.random = Model.of(start), np.random.default_rng(settings.seed)
         self.scaling: Scaling | None = None
 
-    def learn(self, lists: Lists) -> None:
-        first, lists = self.scaling is None, without_sentinels(lists)
+    def learn(self, given: Lists) -> Lists:
+        first, lists = self.scaling is None, without_sentinels(given)
         if self.scaling is None:
-            self.scaling = Scaling.for_streams(*_matched(lists, self.newest.weights))
+            named = self.newest.weights.named_for(lists.layout)
+            self.scaling = Scaling.for_streams(
+                lists.matching(named.layout, "the start weights"), named
+            )
         self.scaling = self.scaling.including(lists.sparse.names)
-        problem, start = self.problem(lists), self.scaling.scaled(self.scaling.start_vector)
+        dataset, start = self.scaled(lists), self.scaling.scaled(self.scaling.start_vector)
         if first:
-            self.unit = float(np.linalg.norm(start[: problem.width])) / _START_SIZE or 1.0
-            self.learner = self.make(problem, start / self.unit, self.plan)
+            self.unit = float(np.linalg.norm(start[: dataset.width])) / _START_SIZE or 1.0
+            method, options = method_of(self.settings)
+            assert method.learner
+            self.learner = method.learner(dataset, State(start / self.unit), options)
         self.learner.widen(start / self.unit)
-        self.learner.learn(problem, self.random)
-        self.newest = Model(*self.scaling.weights(self.learner.newest()))
+        self.learner.learn(dataset, self.random)
+        self.newest = Model(Linear(*self.scaling.weights(self.learner.newest())))
+        return given
 
-    def problem(self, lists: Lists) -> Problem:
+    def scaled(self, lists: Lists) -> Dataset:
         assert self.scaling
-        return Problem.of(
-            self.task.judge(lists.in_layout(self.scaling.layout, "the first lists")), self.scaling
+        return self.scaling.applied(
+            Dataset.of(self.task.judge(lists.in_layout(self.scaling.layout, "the first lists")))
         )
 
     def result(self, lists: Lists) -> Model:
         """A pass's result, for most learners an average, at the best length for `lists`."""
         assert self.scaling
-        problem, step = self.problem(lists), self.learner.step()
+        dataset, state = self.scaled(lists), self.learner.state()
         self.learner.forget()
-        if self.plan.fit_length:
-            step = length_corrector(problem)(step)
-        return Model(*self.scaling.weights(step.weights))
-
-
-def _matched(lists: Lists, start: Weights) -> tuple[Lists, Weights]:
-    start = start.named_for(lists.layout)
-    return lists.matching(start.layout, "the start weights"), start
+        if self.settings.fit_length:
+            state = length_corrector(dataset)(state)
+        return Model(Linear(*self.scaling.weights(state.weights)))
 
 
 def tune_online(
-    task: Task,
-    decoder: Decoder,
-    model: Model,
-    method: Method,
-    store: Rounds,
-    settings: TuneSettings,
+    task: Task, decoder: Decoder, model: Model, store: Rounds, settings: TuneSettings
 ) -> tuple[Model, list[Round], list[dict[str, float]]]:
     """Each pass over the sentences is a round. Also returns the score by sentences decoded."""
-    assert method.learner
     finished = store.load()
     rounds, model = [done for done, _, _ in finished], finished[-1][2] if finished else model
-    penalty = method.penalty if settings.penalty is None else settings.penalty
-    updater, curve = Updater(task, model.weights, method.learner, Plan.of(settings, 1, penalty)), []
+    updater, curve = Updater(task, model.weights, settings), []
     workers = Workers(task, decoder, updater)
     try:
         for number in range(len(rounds) + 1, settings.passes + 1):
@@ -93,38 +87,25 @@ def tune_online(
             order = np.random.default_rng([settings.seed, number]).permutation(len(task))
             batches = np.array_split(order, -(-len(task) // settings.batch))
             arriving = workers.decode([np.sort(batch) for batch in batches])
-            while stretch := [
-                _learnt(updater, lists)
-                for lists in islice(arriving, -(-len(batches) // _REPORTS_PER_PASS))
-            ]:
+            while stretch := list(
+                map(updater.learn, islice(arriving, -(-len(batches) // _REPORTS_PER_PASS)))
+            ):
                 parts += stretch
                 done = (number - 1) * len(task) + sum(map(len, parts))
                 score = task.first_best(pool(stretch))
                 curve.append({"sentences": done, "decoded": score})
                 log.info(
-                    "%s sentences: the latest decoded at %s %.2f",
-                    f"{done:,}",
-                    task.metric.name,
-                    score,
+                    f"{done:,} sentences: the latest decoded at {task.metric.name} {score:.2f}"
                 )
-
             lists = pool(parts)
             if settings.check_references and number == settings.passes:
                 task.check_references(lists)
             model, step = within_reach(model.weights, updater.result(lists), lists, 180)
             decoded = task.first_best(lists)
             trained = task.metric.shown(task.judge(lists).score(model.row_scores(lists)))
+            seconds = time.monotonic() - began
             rounds.append(
-                Round(
-                    number,
-                    len(task),
-                    decoded,
-                    trained,
-                    lists.rows,
-                    step,
-                    False,
-                    time.monotonic() - began,
-                )
+                Round(number, len(task), decoded, trained, lists.rows, step, False, seconds)
             )
             store.save(rounds[-1], lists, model)
             log.info("%s", rounds[-1].line(task.metric.name))
@@ -133,15 +114,10 @@ def tune_online(
     return model, rounds, curve
 
 
-def _learnt(updater: Updater, lists: Lists) -> Lists:
-    updater.learn(lists)
-    return lists
-
-
 class Workers:
     def __init__(self, task: Task, decoder: Decoder, updater: Updater) -> None:
         self.task, self.decoder, self.updater = task, decoder, updater
-        self.count, self.own = thread_count(), local()
+        self.count, self.local = thread_count(), local()
         self.pool = ThreadPoolExecutor(self.count)
 
     def decode(self, batches: Sequence[np.ndarray]) -> Iterator[Lists]:
@@ -162,6 +138,6 @@ class Workers:
         self.pool.shutdown(cancel_futures=True)
 
     def _work(self, ids: np.ndarray) -> Lists:
-        if not hasattr(self.own, "decode"):
-            self.own.decode = self.decoder.worker()
-        return self.task.decode(self.own.decode, ids, self.updater.newest)
+        if not hasattr(self.local, "decode"):
+            self.local.decode = self.decoder.worker()
+        return self.task.decode(self.local.decode, ids, self.updater.newest)

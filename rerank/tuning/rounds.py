@@ -1,16 +1,18 @@
 """The rounds of a run, on disk, so that it can resume."""
 
+import json
 from dataclasses import dataclass
 from pathlib import Path
 
 import msgspec
+import numpy as np
 
-from rerank.errors import RerankError
-from rerank.formats.arrays import load_lists, save_lists
+from rerank.data import Lists
+from rerank.errors import RerankError, option
 from rerank.formats.outputs import updating
 from rerank.formats.runs import MODEL_FILE, is_ours
-from rerank.lists import Lists
-from rerank.scorers.model import Model
+from rerank.scorers import Model
+from rerank.storage.arrays import ARRAY_NAMES, arrays_of, lists_of
 
 _FORMAT_VERSION = 1
 
@@ -53,14 +55,17 @@ class Rounds:
         while (path := self.folder / str(len(finished) + 1) / "round.json").exists():
             try:
                 record = msgspec.json.decode(path.read_bytes(), type=_Record)
-                lists = load_lists(path.with_name("lists.npz"))
+                lists = _load_lists(path.with_name("lists.npz"))
             except Exception as error:
                 raise RerankError(
-                    f"{path.parent} is damaged ({error}); start again with --overwrite"
+                    f"{path.parent} is damaged ({error}); start again with "
+                    f"{option('overwrite', True)}"
                 ) from None
             if record.fingerprint != self.fingerprint or record.decoder not in (None, self.decoder):
                 cause = "holds a run with another decoder, or other inputs or options"
-                raise RerankError(f"{self.folder.parent} {cause}; --overwrite starts again")
+                raise RerankError(
+                    f"{self.folder.parent} {cause}; {option('overwrite', True)} starts again"
+                )
             finished.append((record.round, lists, Model.load(path.parent)))
         return finished
 
@@ -70,7 +75,7 @@ class Rounds:
         left = [folder / "lists.npz", folder / MODEL_FILE] if is_ours(folder / MODEL_FILE) else []
         with updating(folder, [path for path in left if path.exists()], last=record) as draft:
             model.save(draft)
-            save_lists(lists, draft / "lists.npz")
+            _save_lists(lists, draft / "lists.npz")
             saved = _Record(_FORMAT_VERSION, self.fingerprint, done, self.decoder)
             (draft / record).write_bytes(msgspec.json.encode(saved))
 
@@ -79,4 +84,19 @@ class Rounds:
         records = self.folder.glob("[1-9]*/round.json")
         ours = [path for path in records if is_ours(path, r'\{"format_version":\d+,"fingerprint"')]
         names = "round.json", "lists.npz", MODEL_FILE
-        return [own for path in ours for name in names if (own := path.with_name(name)).exists()]
+        return [file for path in ours for name in names if (file := path.with_name(name)).exists()]
+
+
+def _save_lists(lists: Lists, path: Path) -> None:
+    header = _FORMAT_VERSION, dict(lists.layout), list(lists.sparse.names), lists.absent_is_zero
+    arrays = map(arrays_of(lists).get, ARRAY_NAMES)
+    np.savez(path, np.frombuffer(json.dumps(header).encode(), np.uint8), *arrays)  # type: ignore[arg-type]
+
+
+def _load_lists(path: Path) -> Lists:
+    with np.load(path) as file:
+        header, *arrays = file.values()
+    _, layout, names, *flag = json.loads(header.tobytes())  # Release 0.2.0 saved no flag.
+    return lists_of(
+        dict(zip(ARRAY_NAMES, arrays, strict=True)), layout, names, any(flag or [not layout])
+    )

@@ -5,13 +5,10 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
-from rerank.lists import Lists, pool
-from rerank.metrics import Metric, References
-from rerank.metrics.judged import Judged
+from rerank.data import Inputs, Lists, Weights, argmax, pool
+from rerank.metrics import BaseMetric, References, judged, oracle_scores
 from rerank.metrics.mismatch import require_matching_references
-from rerank.scorers.model import Model
-from rerank.sentences import Sentences
-from rerank.weights import Weights
+from rerank.scorers import Model
 
 
 @dataclass(frozen=True)
@@ -19,7 +16,7 @@ class Task:
     source: Sequence[str]
     labels: Sequence[str] | None
     references: References
-    metric: Metric
+    metric: BaseMetric
 
     def __len__(self) -> int:
         return len(self.source)
@@ -32,25 +29,25 @@ class Task:
         groups = model.domains.shares(self.inputs_for(model), ids).argmax(axis=1)
         parts = []
         for group in np.unique(groups).tolist():
-            own = ids[groups == group]
+            members = ids[groups == group]
             lists = decode(
-                [self.source[i] for i in own.tolist()], model.of_domain(names[group]).weights
+                [self.source[i] for i in members.tolist()], model.of_domain(names[group]).weights
             )
-            parts.append(replace(lists, ids=own[lists.ids]))
+            parts.append(replace(lists, ids=members[lists.ids]))
         return pool(parts)
 
-    def inputs_for(self, model: Model) -> Sentences:
+    def inputs_for(self, model: Model) -> Inputs:
         """A domain that the model has not met yet takes its global weights."""
-        return Sentences(self.source, self.labels).known_to(model.domains.names)
+        return Inputs(self.source, self.labels).known_to(model.domains.names)
 
-    def judge(self, lists: Lists) -> Judged:
-        """The lists as a corpus of their own."""
-        lists = replace(lists, inputs=Sentences(self.source, self.labels))
-        return Judged.of(lists, self.references, self.metric).renumbered()
+    def judge(self, lists: Lists) -> Lists:
+        return judged(
+            replace(lists, inputs=Inputs(self.source, self.labels)), self.references, self.metric
+        )
 
     def check_references(self, lists: Lists) -> None:
-        lists = replace(lists, inputs=Sentences(self.source))
-        require_matching_references(Judged.of(lists, self.references, self.metric))
+        lists = self.judge(lists)
+        require_matching_references(lists.take(argmax(oracle_scores(lists), lists.offsets)))
 
     def first_best(self, lists: Lists) -> float:
         """The score of the decoder's own output, as people read it."""

@@ -4,11 +4,10 @@ from dataclasses import replace
 
 import numpy as np
 
-from rerank.lists import Lists
-from rerank.scorers.model import Model
+from rerank.data import Dataset, Lists, Weights
+from rerank.data.sentinels import without_sentinels
+from rerank.scorers import Model
 from rerank.training.scaling import Scaling
-from rerank.training.sentinels import without_sentinels
-from rerank.weights import Weights
 
 
 def within_reach(old: Weights, new: Model, pool: Lists, degrees: float) -> tuple[Model, float]:
@@ -17,7 +16,7 @@ def within_reach(old: Weights, new: Model, pool: Lists, degrees: float) -> tuple
     Angles are between dense weights times their features' deviations, so units do not matter.
     """
     lists = pool.with_dense(new.weights.layout)
-    scaling = Scaling.of(without_sentinels(lists), old)
+    scaling = Scaling.of(Dataset.of(without_sentinels(lists)), old)
     deviation = scaling.deviation[: scaling.width]
     vectors = [weights.named_for(lists.layout).vector(lists) for weights in (old, new.weights)]
     before, after = (vector[: scaling.width] * deviation for vector in vectors)
@@ -38,9 +37,12 @@ def within_reach(old: Weights, new: Model, pool: Lists, degrees: float) -> tuple
     change = np.where(scaling.deviation > 0, arc - vectors[1], 0)
 
     def moved(weights: Weights) -> Weights:
-        own = Weights.from_vector(weights.vector(lists) + change, lists.layout, lists.sparse.names)
-        return Weights(own.dense, weights.sparse | own.sparse)
+        turned = Weights.from_vector(
+            weights.vector(lists) + change, lists.layout, lists.sparse.names
+        )
+        return Weights(turned.dense, weights.sparse | turned.sparse)
 
     # Domains keep their offsets from the global weights.
-    domains = replace(new.domains, weights={n: moved(w) for n, w in new.domains.weights.items()})
-    return replace(new, weights=moved(new.weights), domains=domains), degrees
+    by_name = {name: moved(weights) for name, weights in new.domains.by_name.items()}
+    changes: dict = {"weights": moved(new.weights)} | ({"by_name": by_name} if by_name else {})
+    return replace(new, scorer=replace(new.scorer, **changes)), degrees

@@ -4,18 +4,18 @@ import sys
 import time
 from collections.abc import Callable, Iterator
 from functools import partial
-from typing import Any, get_args
+from typing import Any
 
 import rerank
 from benchmarks import inputs
 from benchmarks.harness import RERANK, Bench, execute, print_table
 from benchmarks.inputs import Input
-from rerank.settings import ListFormat, MethodName
+from rerank.runtime.registry import REGISTRY
 
 Job = tuple[str, dict[str, Any]]  # A command and its options, without the files
 
 _JOBS: list[Job] = [
-    *(("train", {"method": method}) for method in get_args(MethodName)),
+    *(("train", {"method": method}) for method in REGISTRY["method"]),
     ("train", {"scorer": "mlp"}),
     ("train", {"clusters": "auto"}),
     ("train", {"tokenize": "13a"}),
@@ -101,7 +101,7 @@ def _seconds(work: Callable[[], object]) -> float:
 def _format_rows(bench: Bench) -> Iterator[tuple]:
     """Rank by a feature that any format can have, so that the time is that of reading."""
     lists = inputs.last_round(bench)
-    for name in get_args(ListFormat):
+    for name in REGISTRY["format"]:
         moses = name == "moses"
         path = inputs.written(bench, lists).nbest if moses else inputs.in_format(bench, lists, name)
         options: dict[str, Any] = {"format": name, "feature": "rank"}

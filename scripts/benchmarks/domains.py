@@ -43,11 +43,7 @@ def corpus_weights(bench: Bench) -> None:
             perplexities[:] = [line for line in own.lines if line.startswith("Perplexity")]
             routing = "--source", deen / "test.de", "--domains", deen / "test.domain"
             reranked = bench.test(model, "test.derivations.gz", routing)
-            yield (
-                how,
-                reranked,
-                decode_by_domain(bench, model, "counts.ini", routing),
-            )
+            yield (how, reranked, decode_by_domain(bench, model, "counts.ini", routing))
 
     print_table("Corpus weights", ("λ", "Test, reranked", "Test, decoded by Moses"), rows())
     print("", *perplexities, sep="\n")
@@ -156,4 +152,4 @@ def _captions(bench: Bench) -> Iterator[tuple]:
 
 
 def _count(model: Path) -> int:
-    return len(Model.load(model).domains.weights) or 1
+    return len(Model.load(model).domains.by_name) or 1

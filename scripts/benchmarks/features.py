@@ -13,8 +13,8 @@ import yaml
 
 import rerank
 from benchmarks.harness import RERANK, Bench, execute, print_table
+from rerank.data.ragged import argmax, owners
 from rerank.formats.files import read_lines
-from rerank.ragged import argmax, owners
 from rerank.settings import validated
 
 _CONFIGS = Path(__file__).parents[2] / "configs"
@@ -104,9 +104,9 @@ def _speech(bench: Bench) -> Iterator[tuple]:
 def _language_model(bench: Bench) -> Iterator[tuple]:
     import torch
 
-    from rerank.devices import device_for
     from rerank.features.language_model import LanguageModel
     from rerank.features.natural import natural
+    from rerank.runtime.devices import device_for
 
     lists = rerank.read_lists(bench.deen / "test.best100.out.gz").select(np.arange(0, 2660, 133))
     texts, exact = natural(lists.text.strings(), "en"), None

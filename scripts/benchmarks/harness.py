@@ -12,7 +12,7 @@ from pathlib import Path
 from sacrebleu.metrics import BLEU
 
 from rerank.formats.files import read_lines
-from rerank.parallel import thread_count
+from rerank.runtime.threads import thread_count
 
 RERANK = (sys.executable, "-m", "rerank")
 # A child's peak memory starts from its parent's, so a small process does the measuring.

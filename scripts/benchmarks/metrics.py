@@ -7,10 +7,10 @@ from sacrebleu.metrics import CHRF, TER
 
 import rerank
 from benchmarks.harness import Bench, print_table
+from rerank.data.texts import Texts
 from rerank.formats.files import read_lines
-from rerank.metrics import metric_of
+from rerank.metrics.choice import metric_of
 from rerank.settings import MetricSettings
-from rerank.texts import Texts
 
 _EVERY = 50  # sacreBLEU scores every 50th row, and its time is scaled up.
 

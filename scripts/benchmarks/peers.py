@@ -9,7 +9,7 @@ from pathlib import Path
 
 from benchmarks.harness import Bench, Run, execute
 from rerank import Model
-from rerank.parallel import thread_count
+from rerank.runtime.threads import thread_count
 
 
 def tune(bench: Bench, tuner: str, nbest: Sequence[Path], init: str) -> tuple[Run, Path]:

@@ -9,7 +9,7 @@ from pathlib import Path
 from benchmarks.harness import RERANK, Bench, Run, execute, print_table
 from rerank.formats.files import read_lines
 from rerank.formats.outputs import write_lines
-from rerank.parallel import thread_count
+from rerank.runtime.threads import thread_count
 
 # Notes when the decoder starts and ends.
 _TIMED_MOSES = (

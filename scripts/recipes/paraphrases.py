@@ -14,7 +14,7 @@ from typing import Any
 
 import bm25s
 import numpy as np
-from nltk.stem import PorterStemmer
+import snowballstemmer
 
 import rerank
 from common import config, folders, folds, write_rows
@@ -36,7 +36,11 @@ def records(path: Path) -> list[list[str]]:
 
 class Collection:
     def __init__(self, documents: list[list[str]]) -> None:
-        self.documents, self.index, self.stem = documents, bm25s.BM25(), PorterStemmer().stem
+        self.documents, self.index, self.stem = (
+            documents,
+            bm25s.BM25(),
+            snowballstemmer.stemmer("porter").stemWord,
+        )
         self.index.index(documents, show_progress=False)
         frequencies = Counter(word for document in documents for word in set(document))
         self.idf = {

@@ -4,9 +4,18 @@ import numpy as np
 import pytest
 
 import rerank
-from helpers import DEV, INI, METHODS, TEST, made_up, sacrebleu, telling_sparse
+from helpers import (
+    DEV,
+    INI,
+    METHODS,
+    TEST,
+    hidden_in_the_middle,
+    made_up,
+    sacrebleu,
+    telling_sparse,
+)
 from rerank import Lists, Model, RerankError
-from rerank.sparse import Sparse
+from rerank.data.sparse import Sparse
 
 VARIANTS = [{"method": method} for method in METHODS] + [
     {"level": "sentence"},
@@ -16,6 +25,10 @@ VARIANTS = [{"method": method} for method in METHODS] + [
     {"method": "likelihood", "derivations": "single"},
     {"method": "mert", "restarts": 1, "random_directions": 2},
 ]
+
+
+def fixed(options, penalty=10):
+    return options if options.get("method") == "mert" else options | {"penalty": penalty}
 
 
 def held_out(model, lists, references):
@@ -30,7 +43,7 @@ def only_noise(errors, random):
     "options", VARIANTS, ids=lambda options: " ".join(map(str, options.values()))
 )
 def test_methods_find_the_true_weights_and_repeat(options):
-    result, again = (rerank.train(*made_up(), penalty=10, threads=2, **options) for _ in range(2))
+    result, again = (rerank.train(*made_up(), threads=2, **fixed(options)) for _ in range(2))
     unseen = made_up(seed=1, lists=300)
     best_possible = held_out({"good": 1, "bad": -1, "noise": 0}, *unseen)
     assert result.improved
@@ -97,7 +110,9 @@ def test_constant_columns_keep_their_weights_beside_duplicated_ones(method):
         return np.column_stack([signal, signal, np.full(len(errors), random.normal())])
 
     data = made_up(features=features, rows=(1, 9), names=["a", "b", "constant"])
-    result = rerank.train(*data, init={"a": 1, "b": 1, "constant": 0.37}, method=method, penalty=1)
+    result = rerank.train(
+        *data, init={"a": 1, "b": 1, "constant": 0.37}, **fixed({"method": method}, 1)
+    )
     assert result.model.weights.dense["constant"] == [0.37]
     assert result.model.weights.dense["a"] + result.model.weights.dense["b"] == pytest.approx(
         [-1, -1], abs=0.05
@@ -117,18 +132,14 @@ def test_a_dense_name_may_have_an_underscore(write):
 
 @pytest.mark.parametrize("method", ["expected-gain", "perceptron", "ndcg"])
 def test_mlp_learns_what_no_linear_model_can(method, tmp_path):
-    def features(errors, random):  # The best rows lie in the middle of the second column.
-        sides = random.choice([-1, 1], len(errors))
-        return np.column_stack([2 * random.normal(size=len(errors)) - errors, errors * sides])
-
     data, unseen = (
-        made_up(seed, lists=300, features=features, names=["a", "b"]) for seed in (0, 1)
+        made_up(seed, lists=300, features=hidden_in_the_middle, names=["a", "b"]) for seed in (0, 1)
     )
     linear = rerank.train(*data, method=method).model
     rerank.train(*data, method=method, scorer="mlp").save(tmp_path)
     assert held_out(tmp_path, *unseen) > held_out(linear, *unseen) + 2
 
-    with pytest.raises(RerankError, match=r"no exact weight vector.*\(-\d.*--distil"):
+    with pytest.raises(RerankError, match=r"no exact weight vector.*\(-\d.*from distil"):
         rerank.export(tmp_path)
     distilled = rerank.distil(tmp_path)
     assert distilled.score == pytest.approx(held_out(distilled.model, *data))
@@ -137,7 +148,7 @@ def test_mlp_learns_what_no_linear_model_can(method, tmp_path):
 
 def test_seeds_average_networks_and_report_their_spread():
     result = rerank.train(*DEV, init=INI, method="pro", scorer="mlp", seeds=3, hidden=4, penalty=1)
-    assert result.model.network.parameters["output"].shape == (12,)
+    assert result.model.scorer.module.output.shape == (12,)
     assert "averages 3 seeds" in str(result)
 
 

@@ -12,8 +12,8 @@ import pytest
 import rerank
 from helpers import DEV, EXAMPLE, INI, TEST, made_up
 from rerank import Lists, RerankError
+from rerank.data.texts import Texts
 from rerank.formats.files import read_lines
-from rerank.texts import Texts
 
 REFERENCES = read_lines(DEV[1])
 RERANK = sys.executable, "-m", "rerank"
@@ -58,7 +58,7 @@ def test_subword_rows_need_their_markers_removed():
     lists = replace(
         lists, text=Texts.of(line.replace("ing ", "@@ ing ") for line in lists.text.strings())
     )
-    with pytest.raises(RerankError, match=r"rows are split into subwords.*--remove bpe"):
+    with pytest.raises(RerankError, match=r"rows are split into subwords.*remove='bpe'"):
         rerank.train(lists, DEV[1])
 
 

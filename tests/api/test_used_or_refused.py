@@ -15,8 +15,8 @@ import torch
 import rerank
 from helpers import DEV, INI, ROOT, TEST, made_up, sacrebleu
 from rerank import Lists, RerankError
+from rerank.data.texts import Texts
 from rerank.formats.files import read_lines
-from rerank.texts import Texts
 
 SPOKEN = ["the kettle is on", "shut the back door", "we need more milk"]
 
@@ -24,6 +24,11 @@ SPOKEN = ["the kettle is on", "shut the back door", "we need more milk"]
 @pytest.mark.parametrize(
     "options",
     [
+        {"restarts": 20},
+        {"cutoff": 5},
+        {"learning_rate": 0.1},
+        {"penalty": 1, "method": "mert"},
+        {"level": "sentence", "loss": "lambda"},
         {"hidden": 4},
         {"patience": 2},
         {"run": "run"},
@@ -195,7 +200,7 @@ def test_spacing_is_named(caplog):
     lines = read_lines(TEST[1])
     lists = Lists.from_candidates([[line.replace(" ", "")] for line in lines], [[[0]]] * len(lines))
     rerank.evaluate(lists, lines, metric="cer")
-    assert "--tokenize char" in caplog.text
+    assert "tokenize='char'" in caplog.text
 
 
 def test_small_good_sets_pass_the_checks(deen, caplog):
@@ -222,7 +227,7 @@ def test_python_objects_mean_what_they_seem_to(write):
         result.model, TEST[0]
     )
     mixed = rerank.read_lists(write("lists", "1 ||| a ||| F= 1 ||| 0\n0 ||| b ||| F= 2 ||| 0\n"))
-    assert rerank.Model(rerank.Weights({"F": [1]})).scores(mixed).tolist() == [1, 2]
+    assert rerank.Model.of({"F": 1}).scores(mixed).tolist() == [1, 2]
 
 
 def test_the_main_job_needs_nothing_of_posix(monkeypatch):
@@ -234,7 +239,7 @@ def test_a_cached_kernel_follows_what_it_imports_indirectly(tmp_path):
     shutil.copytree(ROOT / "rerank", tmp_path / "rerank", ignore=shutil.ignore_patterns("*.nb?"))
     (tmp_path / "rerank/middle.py").write_text("\nfrom rerank.far import VALUE\n")
     (tmp_path / "rerank/near.py").write_text(
-        "\nfrom rerank.compiled import kernel\nfrom rerank.middle import VALUE\n"
+        "\nfrom rerank.runtime.kernels import kernel\nfrom rerank.middle import VALUE\n"
         "@kernel\ndef value():\n    return VALUE\n"
     )
     for value in ("1", "22"):

@@ -9,8 +9,8 @@ import torch
 import rerank
 from helpers import DEV, INI, METHODS, made_up, sacrebleu, telling_sparse
 from rerank import Lists
-from rerank.ragged import descending
-from rerank.sparse import Sparse
+from rerank.data.ragged import descending
+from rerank.data.sparse import Sparse
 
 
 def bleu(model, lists, references):
@@ -101,13 +101,14 @@ def test_the_verdict_takes_in_the_first_best(write):
     result = rerank.train(
         path,
         references,
-        init={"F0": -0.3, "F1": -1},
+        init={"F0": -0.5, "F1": -1},
         method="perceptron",
         epochs=1,
         learning_rate=1e-3,
+        validation=(path, references),
         fit_length=False,
     )
-    scores = result.scores["training"]
+    scores = result.scores["validation"]
     assert scores["start"].score < scores["trained"].score < scores["first-best"].score
     assert not result.improved
     assert "for the decoder's first-best" in str(result)

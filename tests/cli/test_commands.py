@@ -8,8 +8,8 @@ import yaml
 
 from helpers import DEV, INI, ROOT, TEST
 from rerank.cli.parsing import parse
-from rerank.features.cheap import length
 from rerank.features.costly import CostlyColumn
+from rerank.features.simple import length
 
 RERANK = sys.executable, "-m", "rerank"
 TRAIN = "train", "--nbest", DEV[0], "--ref", DEV[1], "--init", INI, "--penalty", 1

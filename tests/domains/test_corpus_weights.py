@@ -7,14 +7,14 @@ import torch
 
 import rerank
 from rerank import Model, RerankError
-from rerank.domains.perplexity import DevPairs
-from rerank.features.corpus_weights import CountTables, Recomputer
-from rerank.features.translation import TranslationFeatures
-from rerank.formats.alignments import AlignedSentence
-from rerank.formats.count_tables import CountFiles
+from rerank.data.inputs import Inputs
+from rerank.domains.corpus_weights.perplexity import DevPairs
+from rerank.features.corpus_weights.recompute import CountTables, Recomputer
+from rerank.features.corpus_weights.translation import TranslationFeatures
 from rerank.formats.files import read_lines
-from rerank.formats.moses_ini import MosesIni
-from rerank.sentences import Sentences
+from rerank.formats.moses.alignments import AlignedSentence
+from rerank.formats.moses.count_tables import CountFiles
+from rerank.formats.moses.ini import MosesIni
 
 FILLER = "a b c d"
 INI = """[feature]
@@ -117,7 +117,7 @@ def test_each_domain_leans_to_its_corpus(counts, write, tmp_path, how):
 
 def test_features_match_what_moses_printed(deen):
     lists = rerank.read_lists(deen / "counts/check.nbest", verbatim=True)
-    lists = replace(lists, inputs=Sentences(read_lines(deen / "counts/check.de")))
+    lists = replace(lists, inputs=Inputs(read_lines(deen / "counts/check.de")))
     recomputer = Recomputer(replace(lists, dense=0 * lists.dense), tables_of(deen / "counts.ini"))
     ours = recomputer.under(np.array([[[1, 10, 0.5]] * 4]), np.zeros(len(lists), int))
     assert ours.dense[:, -4:] == pytest.approx(lists.dense[:, -4:], rel=6e-6, abs=1e-6)

@@ -7,13 +7,13 @@ import rerank
 from helpers import DEV, EXAMPLE, INI, METHODS, TEST, made_up, sacrebleu
 from rerank import Lists, Model, RerankError, Weights
 from rerank.domains.entropy import bigram_model
-from rerank.formats.domain_files import safe_ids
 from rerank.formats.files import read_lines
+from rerank.formats.moses.domains import safe_ids
 from rerank.scorers.domains import Domains
 from rerank.scorers.router import terms_of
 
 TOPICS = {
-    "Sport": "ball goal team match win",
+    "Sport": "ball goal group match win",
     "law": "court judge act case rule",
     "food": "egg pan salt oil stir",
 }
@@ -44,7 +44,12 @@ def gain_over_one_vector(model, **routing):
 def test_labelled_domains_gain_with_every_method(method):
     lists, references, source, labels = two_worlds(0)
     model = rerank.train(
-        lists, references, source=source, domains=labels, method=method, penalty=1
+        lists,
+        references,
+        source=source,
+        domains=labels,
+        method=method,
+        **{} if method == "mert" else {"penalty": 1},
     ).model
     assert gain_over_one_vector(model, domains=True) > 5
     assert gain_over_one_vector(model, source=True) > 5
@@ -58,7 +63,7 @@ def test_sparse_weights_differ_by_domain():
     ]
     sparse = Lists.from_candidates([[""] * 12] * 240, np.zeros((240, 12, 1)), sparse=flagged).sparse
     lists = replace(lists, dense=lists.dense * [1, 0, 1], sparse=sparse)
-    own = rerank.train(lists, references, domains=labels).model.domains.weights
+    own = rerank.train(lists, references, domains=labels).model.domains.by_name
     assert own["Sport"].sparse["s_high"] < 0 < own["law"].sparse["s_high"]
 
 
@@ -86,14 +91,14 @@ def test_clusters_need_no_labels_and_are_saved(options, tmp_path):
 def test_auto_takes_one_vector_where_nothing_is_gained():
     _, _, source, _ = two_worlds(0)
     result = rerank.train(*made_up(lists=240), source=source, clusters="auto")
-    assert result.model.domains.weights == {}
+    assert result.model.domains.by_name == {}
     assert "one weight vector" in str(result)
 
 
 def test_a_tiny_domain_stays_near_the_global_weights():
     model = rerank.train(*made_up(), domains=["tiny"] * 6 + ["rest"] * 114).model
     tiny, overall = (
-        np.ravel(list(w.dense.values())) for w in (model.domains.weights["tiny"], model.weights)
+        np.ravel(list(w.dense.values())) for w in (model.domains.by_name["tiny"], model.weights)
     )
     assert np.abs(tiny - overall).sum() < 0.15
 
@@ -106,17 +111,15 @@ def test_adding_a_domain_fits_only_its_vector():
         lists, references, init=old, source=source, domains=labels, extend=True
     ).model
     assert new.weights == old.weights
-    assert {name: new.domains.weights[name] for name in ("Sport", "law")} == old.domains.weights
-    assert new.domains.weights["food"].dense["bad"][0] > old.weights.dense["bad"][0] + 0.1
+    assert {name: new.domains.by_name[name] for name in ("Sport", "law")} == old.domains.by_name
+    assert new.domains.by_name["food"].dense["bad"][0] > old.weights.dense["bad"][0] + 0.1
     assert rerank.route(new, [TOPICS["Sport"], TOPICS["law"], "the a the"])[:2] == ["Sport", "law"]
     assert rerank.route(new, [TOPICS["food"]]) == ["food"]
 
 
 def test_labels_override_and_unknown_ones_are_errors(write):
-    model = Model(
-        Weights({"F": [0]}),
-        domains=Domains({"up": Weights({"F": [1]}), "down": Weights({"F": [-1]})}),
-    )
+    by_name = {"up": Weights({"F": [1]}), "down": Weights({"F": [-1]})}
+    model = Model(Domains(Weights({"F": [0]}), by_name=by_name))
     lists = Lists.from_candidates([["mid", "high", "low"]] * 3, [[[0], [1], [-1]]] * 3, ["F"])
     assert rerank.apply(model, lists, domains=write("d", "\ufeffup \r\n\r\ndown")) == [
         "high",
@@ -127,7 +130,7 @@ def test_labels_override_and_unknown_ones_are_errors(write):
         RerankError, match="d:3: the model has no domain 'dwn'; its domains are up, down"
     ):
         rerank.apply(model, lists, domains=write("d", "up\n\ndwn\n"))
-    with pytest.raises(RerankError, match="needs labels"):
+    with pytest.raises(RerankError, match="needs domains"):
         rerank.apply(model, lists, source=["a"] * 3)
     with pytest.raises(RerankError, match="d has 2 lines"):
         rerank.apply(model, lists, domains=write("d", "up\nup\n"))

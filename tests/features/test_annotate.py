@@ -66,7 +66,7 @@ def test_a_model_computes_its_features_however_it_got_them(cli, write, tmp_path)
     assert "is needed for ratio" in cli("apply", *model, "--nbest", TEST[0], fails=True)
     refusal = cli("export", *model, "--template", INI, fails=True)
     assert "rerank:consensus-bleu, rerank:consensus-chrf, rerank:ngrams:2;" in refusal
-    assert "train without --feature" in refusal
+    assert "train without added features" in refusal
     assert "Feature" in cli("report", "--model", tmp_path / "named").title()
 
 
@@ -118,8 +118,8 @@ def test_a_config_finds_its_script_beside_it(cli, write):
         ("lenght", "unknown feature 'lenght'; choose from length"),
         ("ngrams:9", "unknown feature"),
         ("lm:x,txt=raw", "the options are"),
-        ("python:absent.py:f", "cannot load the feature"),
-        ("copied", "--source"),
+        ("python:absent.py:f", "cannot load python:absent"),
+        ("copied", "source is needed"),
         (lambda texts, source: [1], "a finite number for each of 12"),
         (lambda texts, source: [np.nan] * 12, "a finite number"),
         (lambda texts, source: 1 / 0, "on sentence 0, failed: ZeroDivisionError"),

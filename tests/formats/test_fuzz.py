@@ -9,9 +9,10 @@ import numpy as np
 import pytest
 
 from rerank import RerankError
-from rerank.formats import reading
+from rerank.data.lists import pool
 from rerank.formats.files import Chunk
-from rerank.parallel import limited_to
+from rerank.runtime.registry import lookup
+from rerank.runtime.threads import limited_to
 from rerank.settings import ReadSettings
 
 CASES = int(os.environ.get("FUZZ_CASES", 4000))
@@ -149,7 +150,9 @@ def plain_svmlight(data):
 def ours(name, data):
     chunk = Chunk(np.frombuffer(bytearray(data), np.uint8), "fuzz", 1, data.count(b"\n"))
     try:
-        lists = reading._read(name, iter([chunk]), 1, ReadSettings(), False, True)
+        lists = pool(
+            [piece() for piece in lookup("format", name).read(iter([chunk]), ReadSettings(), True)]
+        )
     except RerankError:
         return None
     offsets, columns, values = lists.sparse.arrays

@@ -120,7 +120,7 @@ def test_files_that_cannot_be_read(write, tmp_path):
         read_lists(write("blank", "\n\n"))
     with pytest.raises(RerankError, match="absent: No such file"):
         read_lists(tmp_path / "absent")
-    with pytest.raises(RerankError, match=r"second:1: .*only in this row: LM1"):
+    with pytest.raises(RerankError, match=r"only in .*second: LM1"):
         read_lists([write("first", CLEAN), write("second", CLEAN.replace("LM0", "LM1"))])
 
 

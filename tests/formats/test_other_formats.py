@@ -106,7 +106,7 @@ def test_flat_files_must_be_named_and_take_scores_by_position(write):
         write("flat", "a\n\nc\nd\n"),
         [f"lm={write('x', '1 2 3 4'.replace(' ', chr(10)))}"],
     )
-    with pytest.raises(RerankError, match="name it with --format"):
+    with pytest.raises(RerankError, match="name it with format"):
         read_lists(path)
     with pytest.raises(RerankError, match="no multiple of 3"):
         read_lists(path, format="flat", candidates=3)
@@ -151,7 +151,7 @@ def test_positions_count_the_files_rows_before_pooling(write):
 
 def test_svmlight_sizes_come_from_a_query_file(write):
     path = write("rank.train", "1 1:1\n0 2:1\n1 1:2\n")
-    with pytest.raises(RerankError, match="--groups"):
+    with pytest.raises(RerankError, match="with groups"):
         read_lists(path)
     write("rank.train.query", "2\n1\n")
     assert read_lists(path).sizes.tolist() == [2, 1]

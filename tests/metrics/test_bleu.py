@@ -8,9 +8,8 @@ from sacrebleu.metrics import BLEU
 
 from helpers import with_missing
 from rerank import Lists
-from rerank.metrics import Bleu
-from rerank.metrics.bleu import bleu
-from rerank.texts import Texts
+from rerank.data.texts import Texts
+from rerank.metrics.bleu import Bleu, bleu
 
 WORDS = [
     "a",

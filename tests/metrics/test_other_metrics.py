@@ -9,9 +9,9 @@ from sacrebleu.metrics import CHRF, TER
 import rerank
 from helpers import DEV, INI, METHODS, TEST, with_missing
 from rerank import Lists, RerankError
-from rerank.metrics import metric_of
+from rerank.data.texts import Texts
+from rerank.metrics.choice import metric_of
 from rerank.settings import MetricSettings
-from rerank.texts import Texts
 
 WORDS = ["a", "b", "c", "d", "The", "the", "(x)", "é,", ".", "'s", "猫犬", "longer"]
 NDCG = ir_measures.nDCG(gains={-1: 0} | {grade: 2**grade - 1 for grade in range(5)})
@@ -162,7 +162,12 @@ def test_every_method_trains_on_every_kind_of_metric(method, metric):
     else:
         train, test, init, share = DEV, TEST, INI, 0.1
     result = rerank.train(
-        *train, init=init, method=method, metric=metric, penalty=10, restarts=2, epochs=5
+        *train,
+        init=init,
+        method=method,
+        metric=metric,
+        epochs=5,
+        **{"restarts": 2} if method == "mert" else {"penalty": 10},
     )
     first, model, oracle = (
         score.score

@@ -6,9 +6,9 @@ import numpy as np
 import pytest
 
 import rerank
+from rerank.data.texts import Texts
 from rerank.formats.files import read_lines
-from rerank.metrics import Bleu
-from rerank.texts import Texts
+from rerank.metrics.bleu import Bleu
 
 
 def decode(moses, deen, folder, source):

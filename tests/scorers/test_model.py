@@ -5,6 +5,7 @@ import pytest
 
 import rerank
 from rerank import Lists, Model, RerankError, Weights
+from rerank.scorers.linear import Linear
 
 # Saved in format version 1. It must open, and score the same, in every later release.
 VERSION_1 = {
@@ -41,17 +42,17 @@ def test_damaged_models(write, change, cause):
 
 def test_features_match_by_name():
     lists = Lists.from_candidates([["a"]], [[[1, 2, 3]]], {"A": 1, "B": 2}, [[{"my_lm": 4}]])
-    assert Model(Weights({"B": [10, 100], "my_lm": [1000], "A": [1]})).scores(lists) == [4321]
+    assert Model.of(Weights({"B": [10, 100], "my_lm": [1000], "A": [1]})).scores(lists) == [4321]
     with pytest.raises(RerankError, match="only in the model: C; only in the lists: A"):
-        Model(Weights({"B": [1, 1], "C": [1]})).scores(lists)
+        Model.of(Weights({"B": [1, 1], "C": [1]})).scores(lists)
 
 
 def test_max_translation_sums_derivations():
     lists, model = Lists.from_candidates([["a", "b", "b"]], [[[1], [0.6], [0.6]]], ["F"]), {"F": 1}
     assert rerank.apply(model, lists) == ["a"]
     assert rerank.apply(model, lists, decode="max-translation") == ["b"]
-    a, b, _ = np.exp(Model(Weights.of(model)).scores(lists, "max-translation"))
+    a, b, _ = np.exp(Model.of(Weights.of(model)).scores(lists, "max-translation"))
     assert b / (a + b) == pytest.approx(0.572766)
-    assert rerank.apply(Model(Weights.of(model), sharpness=9), lists, decode="max-translation") == [
+    assert rerank.apply(Model(Linear(Weights.of(model), 9)), lists, decode="max-translation") == [
         "a"
     ]

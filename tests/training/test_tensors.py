@@ -3,12 +3,12 @@ import pytest
 import torch
 
 import rerank
-from helpers import made_up, problem_of, telling_sparse
-from rerank import Settings
-from rerank.scorers.mlp import Mlp
-from rerank.training.batches import whole_batches
-from rerank.training.problem import Step
-from rerank.training.trainable import Trainable
+from helpers import Small, dataset_of, made_up, scaled, telling_sparse
+from rerank.scorers.batch import batches_of
+from rerank.scorers.mlp import Anchors, Mlp
+from rerank.training.gradient import Trainable
+from rerank.training.method import MethodOptions
+from rerank.training.state import State
 from second_device import DEVICE, SecondDevice
 
 needs_cuda = pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a CUDA GPU")
@@ -16,37 +16,35 @@ needs_cuda = pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a C
 
 @pytest.fixture
 def watch(monkeypatch):
-    for module in ("batches", "trainable"):
-        monkeypatch.setattr(f"rerank.training.{module}.device_for", lambda settings: DEVICE)
+    for module in ("training.gradient", "training.networks", "domains.adjustment"):
+        monkeypatch.setattr(f"rerank.{module}.device_for", lambda settings: DEVICE)
     with SecondDevice() as mode:
         yield mode
 
 
 @pytest.mark.parametrize("device", ["cpu", pytest.param("cuda", marks=needs_cuda)])
 def test_batches_give_the_scores_and_gradient_of_a_dense_matrix(device):
-    problem = problem_of(*made_up(lists=25, rows=(1, 9), sparse=telling_sparse))
-    features = np.hstack([problem.dense, problem.sparse.split_off(problem.sparse.names)[0]])
-    weights, settings = (
-        np.random.default_rng(0).normal(size=features.shape[1]),
-        Settings(device=device),
-    )
-    scorer, [batch] = Trainable(problem, weights, settings), whole_batches(problem, settings)
+    dataset = dataset_of(*made_up(lists=25, rows=(1, 9), sparse=telling_sparse))
+    lists = dataset.whole.load()
+    features = np.hstack([lists.dense, lists.sparse.split_off(lists.sparse.names)[0]])
+    weights = np.random.default_rng(0).normal(size=features.shape[1])
+    scorer = Trainable(dataset, State(weights), MethodOptions(device=device))
+    [batch] = batches_of(lists, scorer.device)
     scores = scorer(batch)[batch.mask]
-    assert problem.scores(Step(weights)) == pytest.approx(features @ weights)
+    assert State(weights).scores(dataset.whole) == pytest.approx(features @ weights)
     assert scores.tolist() == pytest.approx(
         batch.padded(features @ weights)[batch.mask].tolist(), abs=1e-4
     )
-    gradient = torch.cat(torch.autograd.grad(scores.square().sum() / 2, scorer.trained()))
+    gradient = torch.cat(torch.autograd.grad(scores.square().sum() / 2, scorer.parameters))
     assert gradient.tolist() == pytest.approx(features.T @ features @ weights, rel=1e-3, abs=1e-3)
 
 
 def test_one_long_list_does_not_pad_the_others():
-    problem = problem_of(*made_up(lists=200, rows=2))
     rows = np.concatenate([np.arange(398), np.full(5000, 398)])
-    problem = problem.regroup(rows, np.append(np.arange(0, 400, 2), len(rows)))
-    assert sum(
-        batch.dense[..., 0].numel() for batch in whole_batches(problem, Settings())
-    ) < 3 * len(rows)
+    lists = scaled(*made_up(lists=200, rows=2)).take(rows)
+    assert sum(batch.mask.numel() for batch in batches_of(lists, torch.device("cpu"))) < 3 * len(
+        rows
+    )
 
 
 @pytest.mark.parametrize("method", ["expected-gain", "perceptron", "ndcg", "likelihood", "pro"])
@@ -57,6 +55,14 @@ def test_no_tensor_is_made_without_naming_its_device(method, scorer, watch):
         {"penalty": 1, "epochs": 1},
     )
     rerank.train(*data, method=method, scorer=scorer, device="cpu", **options)
+    assert watch.operations > 100
+
+
+@pytest.mark.parametrize("method", ["expected-gain", "perceptron", "ndcg"])
+def test_a_module_and_its_batches_go_to_the_device(method, watch):
+    module = Small()
+    module.layers[0] = torch.nn.Linear(3, 16)
+    rerank.train(*made_up(lists=20), method=method, scorer=module, device="cpu", epochs=1)
     assert watch.operations > 100
 
 
@@ -79,12 +85,11 @@ def test_the_second_device_catches_a_stray_tensor():
 
 @needs_cuda
 def test_the_network_agrees_with_the_cpu():
-    generator = torch.Generator().manual_seed(0)
-    inputs = torch.randn(2, 5, 7, 3, generator=generator)
-    network = Mlp.random(3, 4, 0)
+    lists, _ = made_up(lists=5)
+    network = Mlp.random(Anchors.of(lists.dense[:9], np.ones(3), np.eye(3)), 4, 0)
     network.output.data += 1
-    expected = network(*inputs)
-    torch.testing.assert_close(network.cuda()(*inputs.cuda()).cpu(), expected)
+    expected = network(batch := rerank.collate(list(lists)))
+    torch.testing.assert_close(network.cuda()(batch.to("cuda")).cpu(), expected)
 
 
 @needs_cuda

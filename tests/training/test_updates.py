@@ -4,8 +4,8 @@ import numpy as np
 import pytest
 from numba import njit
 
-from helpers import TOY_GAINS, TOY_WEIGHTS, made_up, problem_of, telling_sparse, toy_kernel_features
-from rerank.metrics import Bleu
+from helpers import TOY_GAINS, TOY_WEIGHTS, dataset_of, made_up, telling_sparse, toy_kernel_features
+from rerank.metrics.bleu import Bleu
 from rerank.training import margin
 from rerank.training.methods import adagrad
 from rerank.training.methods.perceptron import target_gains
@@ -32,7 +32,7 @@ def background_gains(*arguments):
     ],
 )
 def test_margin_then_spread(limits, expected):
-    features, state = toy_kernel_features(), margin.State.of(TOY_WEIGHTS, 9)
+    features, state = toy_kernel_features(), margin.Memory.of(TOY_WEIGHTS, 9)
     scores = features[0] @ TOY_WEIGHTS
     hope, loss, spread = update(features, 0, scores, TOY_GAINS, margin.Limits(*limits), state, 3)
     assert (hope, loss, spread) == pytest.approx((1, 1.2, 1.5))
@@ -51,7 +51,7 @@ def test_mira_gain():
 
 
 def test_adagrad_step():
-    rule, state = adagrad.Rule(0.02, 0.1, 0, 0.0), adagrad.State.of(TOY_WEIGHTS)
+    rule, state = adagrad.Rule(0.02, 0.1, 0, 0.0), adagrad.Memory.of(TOY_WEIGHTS)
     loss, steps = adagrad.descend(toy_kernel_features(), np.array([[1, 0]]), 1, rule, state, 0)
     assert [loss, *state.weights] == pytest.approx([0.974077, 0.48, 0.52], abs=1e-6)
     adagrad.settle_all(rule, state, steps)
@@ -59,13 +59,14 @@ def test_adagrad_step():
 
 
 def test_lazy_l1_equals_eager_l1():
-    problem = problem_of(*made_up(lists=30, sparse=telling_sparse))
-    pairs = sample_pairs(problem, 4, np.random.default_rng(0)).reshape(-1, 2)
+    dataset = dataset_of(*made_up(lists=30, sparse=telling_sparse))
+    scaled, gains = dataset.whole.load(), dataset.gains(dataset.whole)
+    pairs = sample_pairs(scaled, gains, 4, np.random.default_rng(0)).reshape(-1, 2)
     pairs = pairs[pairs[:, 0] >= 0]
-    sparse, _ = problem.sparse.split_off(problem.sparse.names)
-    features = np.hstack([problem.dense, sparse])
-    rule, state = adagrad.Rule(0.1, 0.02, 3), adagrad.State.of(np.zeros(features.shape[1]))
-    _, steps = adagrad.descend((problem.dense, problem.sparse.arrays), pairs, 5, rule, state, 0)
+    sparse, _ = scaled.sparse.split_off(scaled.sparse.names)
+    features = np.hstack([scaled.dense, sparse])
+    rule, state = adagrad.Rule(0.1, 0.02, 3), adagrad.Memory.of(np.zeros(features.shape[1]))
+    _, steps = adagrad.descend((scaled.dense, scaled.sparse.arrays), pairs, 5, rule, state, 0)
     adagrad.settle_all(rule, state, steps)
 
     weights, squares = np.zeros((2, features.shape[1]))
@@ -81,24 +82,25 @@ def test_lazy_l1_equals_eager_l1():
 
 
 def test_pairs_are_ordered_and_within_a_list():
-    problem = problem_of(*made_up(lists=30, rows=(1, 9)))
-    pairs = sample_pairs(problem, 6, np.random.default_rng(0))
+    dataset = dataset_of(*made_up(lists=30, rows=(1, 9)))
+    scaled, gains = dataset.whole.load(), dataset.gains(dataset.whole)
+    pairs = sample_pairs(scaled, gains, 6, np.random.default_rng(0))
     lists, _ = np.nonzero(pairs[..., 0] >= 0)
     found = pairs[pairs[..., 0] >= 0]
     assert len(found) > 30
-    assert (problem.gains[found[:, 0]] > problem.gains[found[:, 1]]).all()
+    assert (gains[found[:, 0]] > gains[found[:, 1]]).all()
     assert (
-        (problem.offsets[lists, None] <= found) & (found < problem.offsets[lists + 1, None])
+        (scaled.offsets[lists, None] <= found) & (found < scaled.offsets[lists + 1, None])
     ).all()
 
 
 def test_bold_local_and_hybrid_targets():
     lists, [references] = made_up(lists=20, rows=4)
-    problem = problem_of(lists, [references])
+    dataset = dataset_of(lists, [references])
     exact = (np.array(lists.text.strings()) == np.repeat(references, 4)).reshape(20, 4)
     reachable = exact.any(axis=1)
     local, bold, hybrid = (
-        target_gains(problem, u).reshape(20, 4) for u in ("local", "bold", "hybrid")
+        target_gains(u, dataset, dataset.whole).reshape(20, 4) for u in ("local", "bold", "hybrid")
     )
     assert 0 < reachable.sum() < 20
     assert np.array_equal(bold, exact)

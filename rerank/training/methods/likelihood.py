@@ -1,37 +1,64 @@
 """Conditional likelihood with latent derivations and a Gaussian prior (Blunsom et al. 2008).
 
 Lists seldom hold the reference, so the target is each list's best text, or all that tie for it.
-Rows with one text have one gain, so all its derivations are summed. A list counts in proportion to
-how far its best row stands above its average one. The penalty is 1 / σ².
+The paper sums a text's derivations; on a decoder's lists, its first alone does better. A list
+counts in proportion to how far its best row stands above its average one.
+The penalty is 1 / σ².
 """
 
 from collections.abc import Iterator
+from functools import partial
+from typing import Annotated, Literal
 
 import numpy as np
 
-from rerank.losses import likelihood_loss
-from rerank.ragged import first_equal, owners
-from rerank.settings import Plan
-from rerank.training.batches import with_gains
-from rerank.training.problem import Corpus, Method, Problem, Step
-from rerank.training.trainable import with_gaussian_prior
+from rerank.data import Dataset, Shard, first_equal
+from rerank.settings import doc
+from rerank.training.method import Epochs, Method, MethodOptions, Objective, Penalty
+from rerank.training.state import State
 
 
-def steps(problem: Corpus, start: np.ndarray, settings: Plan) -> Iterator[Step]:
-    def targets(part: Problem) -> np.ndarray:
-        chosen = part.gains == _best(part)[owners(part.offsets)]
-        if settings.derivations == "single":  # The decoder's favourite derivation of each text
-            firsts = first_equal(part.judged.strings[part.rows], part.offsets)
-            chosen &= firsts == np.arange(len(chosen))
-        return chosen.astype(np.float32)
-
-    mean = problem.parts.joined(_best).mean() or 1  # Gains are centred on each list's mean.
-    batches = with_gains(problem, settings, targets, lambda part: _best(part).clip(min=0) / mean)
-    return with_gaussian_prior(problem, start, settings, likelihood_loss, batches)
+class Options(MethodOptions, kw_only=True, frozen=True):
+    epochs: Epochs = 3
+    penalty: Penalty = 1
+    derivations: Annotated[
+        Literal["sum", "single"], doc("the target is all the rows of a text, or its first")
+    ] = "single"
 
 
-def _best(part: Problem) -> np.ndarray:
-    return np.maximum.reduceat(part.gains, part.offsets[:-1])
+def steps(dataset: Dataset, start: State, options: Options) -> Iterator[State]:
+    from rerank.training.gradient import lbfgs_steps
+
+    return lbfgs_steps(dataset, start, options, objective(dataset, options))
 
 
-METHOD = Method(steps, epochs=3, penalty=1, penalties=(30, 10, 3, 1), network_penalties=(10, 1))
+def objective(dataset: Dataset, options: Options) -> Objective:
+    from rerank.losses import likelihood_loss
+
+    mean = np.concatenate(dataset.over_shards(partial(_lead, dataset))).mean() or 1
+    targets = _best_rows if options.derivations == "sum" else _first_of_best
+    return Objective(likelihood_loss, targets, lambda *where: _lead(*where) / mean)
+
+
+def _lead(dataset: Dataset, shard: Shard) -> np.ndarray:
+    lists, gains = shard.load(), dataset.gains(shard)
+    return (np.maximum.reduceat(gains, lists.offsets[:-1]) - lists.means(gains)).clip(min=0)
+
+
+def _best_rows(dataset: Dataset, shard: Shard) -> np.ndarray:
+    lists, gains = shard.load(), dataset.gains(shard)
+    return (gains == np.maximum.reduceat(gains, lists.offsets[:-1]).repeat(lists.sizes)).astype(
+        np.float32
+    )
+
+
+def _first_of_best(dataset: Dataset, shard: Shard) -> np.ndarray:
+    """The decoder's favourite derivation of each best text."""
+    best, lists = _best_rows(dataset, shard), shard.load()
+    rows = np.flatnonzero(best)
+    hashes = shard.original().text.take(lists.extras["row"][rows]).hashes()
+    best[rows] = first_equal(hashes, rows.searchsorted(lists.offsets)) == np.arange(len(rows))
+    return best
+
+
+METHOD = Method(steps, Options, (30, 10, 3, 1), (10, 1), objective, takes_shards=True)

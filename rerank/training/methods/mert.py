@@ -2,14 +2,17 @@
 
 from collections.abc import Iterator, Sequence
 from functools import partial
+from typing import Annotated
 
 import numpy as np
 
-from rerank.parallel import threaded_map
-from rerank.settings import Plan, Settings
+from rerank.data import Dataset
+from rerank.runtime.threads import threaded_map
+from rerank.settings import Whole, doc
 from rerank.training.length import length_vector
 from rerank.training.line_search import Direction, line_search
-from rerank.training.problem import Method, Problem, Step
+from rerank.training.method import Epochs, Method, MethodOptions
+from rerank.training.state import State
 
 # Starting points are climbed a few at a time. The first wave is random; each later one scatters
 # around the best point so far, which finds better optima (Moore and Quirk 2008).
@@ -19,71 +22,67 @@ _LEAST_GAIN = 1e-9
 _FLAT = 1e-4  # Slopes this small are rounding noise between duplicated columns.
 
 
-def steps(problem: Problem, start: np.ndarray, settings: Plan) -> Iterator[Step]:
-    random, varying = np.random.default_rng(settings.seed), problem.dense.any(axis=0)
-    directions = search_directions(problem, settings)
-    best, best_score = start, -np.inf
-    for first in range(0, settings.restarts + 1, _WAVE):
-        points = [best.copy() for _ in range(min(_WAVE, settings.restarts + 1 - first))]
+class Options(MethodOptions, kw_only=True, frozen=True):
+    epochs: Epochs = 30
+    restarts: Annotated[Whole, doc("random starting points")] = 20
+    random_directions: Annotated[Whole, doc("directions to search besides the axes")] = 0
+
+
+def steps(dataset: Dataset, start: State, options: Options) -> Iterator[State]:
+    random, varying = np.random.default_rng(options.seed), dataset.whole.load().dense.any(axis=0)
+    directions = search_directions(dataset, options)
+    best, best_score = start.weights, -np.inf
+    for first in range(0, options.restarts + 1, _WAVE):
+        points = [best.copy() for _ in range(min(_WAVE, options.restarts + 1 - first))]
         for number, point in enumerate(points, first):
-            dense, noise = point[: problem.width], random.normal(size=problem.width) * varying
+            dense, noise = point[: dataset.width], random.normal(size=dataset.width) * varying
             if number >= _WAVE:
-                dense += _WALK * noise * np.linalg.norm(dense) / np.sqrt(problem.width)
+                dense += _WALK * noise * np.linalg.norm(dense) / np.sqrt(dataset.width)
             elif number:
-                dense[:] = noise / np.sqrt(problem.width)
-        for step in threaded_map(lambda p: climb(problem, p, directions, settings.epochs), points):
-            if step.notes["score"] > best_score:
-                best, best_score = step.weights, step.notes["score"]
-            yield step
+                dense[:] = noise / np.sqrt(dataset.width)
+        for state in threaded_map(lambda p: climb(dataset, p, directions, options.epochs), points):
+            if state.notes["score"] > best_score:
+                best, best_score = state.weights, state.notes["score"]
+            yield state
 
 
-def search_directions(problem: Problem, settings: Settings) -> list[Direction]:
+def search_directions(dataset: Dataset, options: Options) -> list[Direction]:
     """The direction that changes length, and axes at right angles to it.
 
     BLEU has a ridge where the length ratio is 1. Every plain axis crosses it, so a search along
     those stalls there; these run along it.
     """
-    varying = problem.dense.any(axis=0)
-    length = length_vector(problem)[varying]
+    varying = dataset.whole.load().dense.any(axis=0)
+    length = length_vector(dataset)[varying]
     # With few rows, only the directions that they span can change a score.
-    is_wide = len(problem.dense) < len(length)
-    span = problem.dense[:, varying].T if is_wide else np.eye(len(length))
+    is_wide = len(dataset.whole.load().dense) < len(length)
+    span = dataset.whole.load().dense[:, varying].T if is_wide else np.eye(len(length))
     basis, _ = np.linalg.qr(np.column_stack([length, span]))
-    random = np.random.default_rng([settings.seed, 1])
-    extra = random.normal(size=(len(length), settings.random_directions)) / np.sqrt(
-        len(length) or 1
-    )
-    vectors = np.zeros((basis.shape[1] + extra.shape[1], problem.width))
+    random = np.random.default_rng([options.seed, 1])
+    extra = random.normal(size=(len(length), options.random_directions)) / np.sqrt(len(length) or 1)
+    vectors = np.zeros((basis.shape[1] + extra.shape[1], dataset.width))
     vectors[:, varying] = np.hstack([basis, extra]).T
-    directions = threaded_map(partial(Direction.of, problem), vectors)
+    directions = threaded_map(partial(Direction.of, dataset.whole.load()), vectors)
     return [direction for direction in directions if np.abs(direction.slopes).max() > _FLAT]
 
 
 def climb(
-    problem: Problem, start: np.ndarray, directions: Sequence[Direction], sweeps: int
-) -> Step:
+    dataset: Dataset, start: np.ndarray, directions: Sequence[Direction], sweeps: int
+) -> State:
     """Search each direction in turn, until a whole round of them gains nothing."""
-    size = np.linalg.norm(start[: problem.width]) or 1.0
+    size = np.linalg.norm(start[: dataset.width]) or 1.0
     weights = start / size
-    scores = problem.scores(Step(weights))
-    best, idle, searches = problem.metric.score(problem.totals(scores)), 0, 0
+    lists, scores = dataset.whole.load(), State(weights).scores(dataset.whole)
+    best, idle, searches = lists.score(scores), 0, 0
     while idle < len(directions) and searches < sweeps * len(directions):
         direction = directions[searches % len(directions)]
-        distance, score = line_search(problem, scores, direction)
+        distance, score = line_search(lists, scores, direction)
         idle, searches = idle + 1, searches + 1
         if score > best + _LEAST_GAIN:
-            weights[: problem.width] += distance * direction.vector
+            weights[: dataset.width] += distance * direction.vector
             scores += np.multiply(direction.slopes, distance, dtype=np.float64)
             best, idle = score, 1
-    return Step(weights * size, None, {"score": float(best), "searches": searches})
+    return State(weights * size, None, {"score": float(best), "searches": searches})
 
 
-METHOD = Method(
-    steps,
-    epochs=30,
-    penalty=0,
-    penalties=(),
-    trains_sparse=False,
-    misses_length=False,
-    stops_early=False,
-)
+METHOD = Method(steps, Options, trains_sparse=False, misses_length=False, stops_early=False)

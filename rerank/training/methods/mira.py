@@ -2,21 +2,20 @@
 
 import numpy as np
 
-from rerank.settings import Plan
+from rerank.data import Dataset
 from rerank.training.margin import Limits, MarginLearner
-from rerank.training.problem import Method, Problem
+from rerank.training.method import Epochs, Method, MethodOptions, Penalty
+from rerank.training.state import State
 
 
-def learner(problem: Problem, start: np.ndarray, settings: Plan) -> MarginLearner:
-    return MarginLearner(
-        problem, start, Limits(1 / settings.penalty if settings.penalty else np.inf)
-    )
+class Options(MethodOptions, kw_only=True, frozen=True):
+    epochs: Epochs = 60
+    penalty: Penalty = 100
 
 
-METHOD = Method.online(
-    learner,
-    epochs=60,
-    penalty=100,
-    penalties=(1000, 300, 100, 30),
-    misses_length=False,  # The background is a corpus.
-)
+def learner(dataset: Dataset, start: State, options: Options) -> MarginLearner:
+    return MarginLearner(dataset, start, Limits(1 / options.penalty if options.penalty else np.inf))
+
+
+# Its background is a corpus, so it sees the length ratio.
+METHOD = Method.online(learner, Options, (1000, 300, 100, 30), misses_length=False)

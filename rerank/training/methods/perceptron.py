@@ -5,72 +5,49 @@ it, and hybrid ones are bold where they can be and local elsewhere. A step is pr
 gain that the mistake loses, so that near-ties, which are mostly noise, move the weights little.
 """
 
-from copy import deepcopy
+from functools import partial
+from typing import Annotated, Literal
 
 import numpy as np
-import torch
 
-from rerank.losses import perceptron_loss
-from rerank.ragged import owners
-from rerank.scorers.linear import Linear
-from rerank.settings import Plan
-from rerank.training.batches import MiniBatches
-from rerank.training.problem import Method, Problem, Step, widened
-from rerank.training.trainable import Trainable
+from rerank.data import Dataset, Shard
+from rerank.metrics import is_reference
+from rerank.settings import doc
+from rerank.training.method import Epochs, Learner, Method, MethodOptions, Objective, Penalty, Rate
+from rerank.training.state import State
 
-_RATE = 0.003
-_NETWORK_RATE = 0.03
+_RATE, _NETWORK_RATE = 0.003, 0.03
 
 
-def target_gains(problem: Problem, update: str) -> np.ndarray:
+class Options(MethodOptions, kw_only=True, frozen=True):
+    epochs: Epochs = 10
+    penalty: Penalty = 0
+    learning_rate: Rate = None
+    update: Annotated[Literal["local", "bold", "hybrid"], doc("which row to move towards")] = (
+        "local"
+    )
+
+
+def target_gains(update: str, dataset: Dataset, shard: Shard) -> np.ndarray:
     """Gains whose best rows are the targets. Where all are equal, a list causes no update."""
     if update == "local":
-        return problem.gains
-    is_reference = problem.judged.is_reference[problem.rows]
-    reachable = np.logical_or.reduceat(is_reference, problem.offsets[:-1])[owners(problem.offsets)]
-    return np.where(reachable | (update == "bold"), is_reference, problem.gains)
+        return dataset.gains(shard)
+    lists, hits = shard.load(), is_reference(shard.unscaled())
+    reachable = np.logical_or.reduceat(hits, lists.offsets[:-1]).repeat(lists.sizes)
+    return np.where(reachable | (update == "bold"), hits, dataset.gains(shard))
 
 
-class Perceptron:
-    def __init__(self, problem: Problem, start: np.ndarray, settings: Plan) -> None:
-        self.settings, self.steps = settings, 0
-        self.current = Trainable(problem, start, settings)
-        self.mean = deepcopy(self.current)
-        self.batches = MiniBatches(settings, lambda problem: target_gains(problem, settings.update))
+def objective(dataset: Dataset, options: Options) -> Objective:
+    from rerank.losses import perceptron_loss
 
-    def learn(self, problem: Problem, random: np.random.Generator) -> dict[str, float]:
-        rate = self.settings.learning_rate or (_NETWORK_RATE if problem.anchors else _RATE)
-        parameters, losses = self.current.trained(), []
-        for batch, gains in self.batches.shuffled(problem, random):
-            loss = perceptron_loss(self.current(batch), gains, mask=batch.mask, by_gap=True).sum()
-            decay = self.settings.penalty * len(batch.lists) / len(problem)
-            objective = loss + decay * self.current.squared_norms()[1] / 2
-            gradients = torch.autograd.grad(objective, parameters)
-            self.steps += 1
-            with torch.no_grad():
-                for now, gradient, mean in zip(
-                    parameters, gradients, self.mean.trained(), strict=True
-                ):
-                    mean.lerp_(now.sub_(gradient, alpha=rate), 1 / self.steps)
-            losses.append(loss.detach())
-        return {"loss": torch.stack(losses).sum().item() / len(problem)}
-
-    def newest(self) -> np.ndarray:
-        return self.current.step().weights
-
-    def forget(self) -> None:
-        self.steps = 0
-
-    def widen(self, start: np.ndarray) -> None:
-        for scorer in (self.current, self.mean):
-            scorer.linear = Linear(
-                widened(scorer.step().weights, start), len(scorer.linear.dense)
-            ).to(scorer.linear.dense.device)
-
-    def step(self, **notes: float) -> Step:
-        return self.mean.step(**notes)
+    return Objective(partial(perceptron_loss, by_gap=True), partial(target_gains, options.update))
 
 
-METHOD = Method.online(
-    Perceptron, epochs=10, penalty=0, penalties=(100, 10, 0), network_penalties=(10, 1)
-)
+def learner(dataset: Dataset, start: State, options: Options) -> Learner:
+    from rerank.training.minibatch import AveragedDescent
+
+    rate = options.learning_rate or (_RATE if start.network is None else _NETWORK_RATE)
+    return AveragedDescent(dataset, start, options, objective(dataset, options), rate)
+
+
+METHOD = Method.online(learner, Options, (100, 10, 0), (10, 1), objective, penalises_dense=False)

@@ -1,30 +1,45 @@
 """Pairwise ranking optimisation (Hopkins and May 2011): logistic regression on sampled pairs."""
 
 from collections.abc import Iterator
+from dataclasses import replace
+from functools import cache, partial
 
 import numpy as np
 
-from rerank.losses import likelihood_loss
-from rerank.settings import Plan
-from rerank.training.batches import with_gains
+from rerank.data import Dataset, Lists, Shard
+from rerank.training.method import Epochs, Method, MethodOptions, Objective, Penalty
 from rerank.training.pairs import sample_pairs
-from rerank.training.problem import Corpus, Method, Problem, Step
-from rerank.training.trainable import with_gaussian_prior
+from rerank.training.state import State
 
 _PAIRS_PER_LIST = 50
 _FIRST_WINS = np.array([1, 0], np.float32)
 
 
-def steps(problem: Corpus, start: np.ndarray, settings: Plan) -> Iterator[Step]:
-    def paired(part: Problem) -> Problem:
-        pairs = sample_pairs(part, _PAIRS_PER_LIST, np.random.default_rng(settings.seed))
+class Options(MethodOptions, kw_only=True, frozen=True):
+    epochs: Epochs = 3
+    penalty: Penalty = 10
+
+
+def steps(dataset: Dataset, start: State, options: Options) -> Iterator[State]:
+    from rerank.losses import likelihood_loss
+    from rerank.training.gradient import lbfgs_steps
+
+    def paired(shard: Shard) -> Lists:
+        lists, random = (shard := shard.loaded()).load(), np.random.default_rng(options.seed)
+        pairs = sample_pairs(lists, dataset.gains(shard), _PAIRS_PER_LIST, random)
         rows = pairs[pairs >= 0]
-        return part.regroup(rows, np.arange(0, len(rows) + 1, 2))
+        ids, offsets = lists.row_ids[rows[::2]], np.arange(0, len(rows) + 1, 2)
+        return replace(lists.take(rows), ids=ids, offsets=offsets)
 
     # A pair is a list of two rows, and its logistic loss is the first row's likelihood.
-    if len(pairs := problem.map(paired)):
-        batches = with_gains(pairs, settings, lambda part: np.tile(_FIRST_WINS, len(part)))
-        yield from with_gaussian_prior(pairs, start, settings, likelihood_loss, batches)
+    loaders = [(cache if s.resident else partial)(partial(paired, s)) for s in dataset.shards]
+    shards = [
+        replace(shard, load=load) for shard, load in zip(dataset.shards, loaders, strict=True)
+    ]
+    if not len(pairs := Dataset.measured(shards, dataset.head, dataset.group)):
+        return iter([start] * options.epochs)
+    first_wins = Objective(likelihood_loss, lambda _, shard: np.tile(_FIRST_WINS, shard.count))
+    return lbfgs_steps(pairs, start, options, first_wins)
 
 
-METHOD = Method(steps, epochs=3, penalty=10, penalties=(1000, 100, 10), network_penalties=(100, 10))
+METHOD = Method(steps, Options, (1000, 100, 10), (100, 10), takes_shards=True)

@@ -1,15 +1,26 @@
 """Relative margin (Eidelman et al. 2013): MIRA's step, then one that bounds the scores' spread."""
 
+from typing import Annotated
+
 import numpy as np
 
-from rerank.settings import Plan
+from rerank.data import Dataset
+from rerank.settings import Positive, doc
 from rerank.training.margin import Limits, MarginLearner
-from rerank.training.problem import Method, Problem
+from rerank.training.method import Epochs, Method, MethodOptions, Penalty
+from rerank.training.state import State
 
 
-def learner(problem: Problem, start: np.ndarray, settings: Plan) -> MarginLearner:
-    cap = 1 / settings.penalty if settings.penalty else np.inf
-    return MarginLearner(problem, start, Limits(cap, settings.spread_rate or cap, settings.spread))
+class Options(MethodOptions, kw_only=True, frozen=True):
+    epochs: Epochs = 20
+    penalty: Penalty = 100
+    spread: Annotated[Positive, doc("the bound B on the spread of scores")] = 1.0
+    spread_rate: Annotated[Positive | None, doc("the cap D on the step that narrows it")] = None
 
 
-METHOD = Method.online(learner, epochs=20, penalty=100, penalties=(1000, 300, 100, 30))
+def learner(dataset: Dataset, start: State, options: Options) -> MarginLearner:
+    cap = 1 / options.penalty if options.penalty else np.inf
+    return MarginLearner(dataset, start, Limits(cap, options.spread_rate or cap, options.spread))
+
+
+METHOD = Method.online(learner, Options, (1000, 300, 100, 30))

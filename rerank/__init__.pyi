@@ -1,0 +1,36 @@
+from . import losses as losses
+from .api.annotate import annotate as annotate
+from .api.annotate import write_annotated as write_annotated
+from .api.apply import Ranking as Ranking
+from .api.apply import apply as apply
+from .api.apply import rank as rank
+from .api.apply import write_reranked as write_reranked
+from .api.evaluate import evaluate as evaluate
+from .api.export import Distilled as Distilled
+from .api.export import distil as distil
+from .api.export import export as export
+from .api.read import judge as judge
+from .api.read import read_lists as read_lists
+from .api.report import report as report
+from .api.route import merge as merge
+from .api.route import route as route
+from .api.route import split as split
+from .api.route import tag as tag
+from .api.store import store as store
+from .api.train import Validation as Validation
+from .api.train import train as train
+from .api.tune import TuneResult as TuneResult
+from .api.tune import tune as tune
+from .data.lists import Lists as Lists
+from .data.weights import Weights as Weights
+from .errors import RerankError as RerankError
+from .evaluation.scores import Evaluation as Evaluation
+from .metrics.custom import Metric as Metric
+from .runtime.registry import register as register
+from .scorers.batch import Batch as Batch
+from .scorers.batch import collate as collate
+from .scorers.model import Model as Model
+from .settings import Settings as Settings
+from .training.result import TrainResult as TrainResult
+
+__version__: str

@@ -1,0 +1,54 @@
+"""`annotate`: add features to lists."""
+
+from typing import IO, Any
+
+import numpy as np
+
+from rerank.data import Lists
+from rerank.errors import RerankError, option
+from rerank.features.annotator import Annotator
+from rerank.formats.annotated import annotated_lines
+from rerank.formats.references import Lines, as_inputs
+from rerank.runtime.threads import limited_to
+from rerank.settings import FeatureSettings, settings_of
+from rerank.storage.loading import ListsLike, Loader
+
+
+def annotate(nbest: ListsLike, *, source: Lines | None = None, **options: Any) -> Lists:
+    """The lists with more columns. `options` are fields of `FeatureSettings`.
+
+    `feature` holds names, such as "lm:distilbert/distilgpt2", and functions that take a list's
+    texts and its source line, and give a number for each text.
+    """
+    settings = settings_of(FeatureSettings, None, options)
+    with limited_to(settings.threads):
+        return Loader(nbest, settings, as_inputs(source, None), _annotator(settings)).read()
+
+
+def write_annotated(
+    nbest: ListsLike,
+    file: IO[bytes],
+    *,
+    source: Lines | None = None,
+    settings: FeatureSettings | None = None,
+    **options: Any,
+) -> None:
+    """Annotate block by block. Lists whose format has no place for a name become JSON lines."""
+    settings = settings_of(FeatureSettings, settings, options)
+    annotator, has_joins = _annotator(settings), settings.scores or settings.gains
+
+    def annotated(lists: Lists) -> np.ndarray:
+        # A line holds only what its file had, so columns from score files need JSON too.
+        return annotated_lines(
+            lists, annotator.missing(lists), bool(lists.verbatim) and not has_joins
+        ).data
+
+    with limited_to(settings.threads):
+        loader = Loader(nbest, settings, as_inputs(source, None), verbatim=True)
+        loader.write(annotated, file, alone=annotator.needs_main_thread)
+
+
+def _annotator(settings: FeatureSettings) -> Annotator:
+    if not settings.feature:
+        raise RerankError(f"annotate needs {option('feature')}")
+    return Annotator.of(settings).checked()

@@ -1,0 +1,40 @@
+"""`evaluate`: how the first-best, some models and the oracle score, and how surely they differ."""
+
+from typing import Any
+
+from rerank.evaluation.comparison import compare, read_for
+from rerank.evaluation.scores import FIRST_BEST, ORACLE, Evaluation
+from rerank.formats.references import Lines, ReferencesLike, as_inputs, name_of
+from rerank.runtime.threads import limited_to
+from rerank.scorers import Model, ModelLike
+from rerank.settings import EvaluateSettings, settings_of
+from rerank.storage.loading import ListsLike
+
+
+def evaluate(
+    nbest: ListsLike,
+    references: ReferencesLike | None = None,
+    *models: ModelLike,
+    source: Lines | None = None,
+    domains: Lines | None = None,
+    settings: EvaluateSettings | None = None,
+    **options: Any,
+) -> Evaluation:
+    """Score "first-best", each model and "oracle". `options` are fields of `EvaluateSettings`.
+
+    A model from a file is named by its path; others are "model", "model 2" and so on. Further
+    metrics, as in `metric="bleu,chrf"`, are in the result's `other_metrics`. A `feature` that no
+    model weighs is scored as a system of its own.
+    """
+    settings, named = settings_of(EvaluateSettings, settings, options), dict[str, Model]()
+    for number, given in enumerate(models, start=1):
+        name = name_of(given, "model")
+        name += f" {number}" * (name in (*named, FIRST_BEST, ORACLE))
+        named[name] = Model.of(given, settings.scorer)
+    with limited_to(settings.threads):
+        judged, unweighed = read_for(
+            named.values(), nbest, references, as_inputs(source, domains), settings
+        )
+        for label, name in unweighed.items():
+            named[name] = Model.of_features(judged[0], [label])
+        return compare(judged, named, settings)

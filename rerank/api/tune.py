@@ -1,0 +1,179 @@
+"""`tune`: alternate decoding and training."""
+
+import shlex
+from collections.abc import Sequence
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import nullcontext
+from dataclasses import asdict, dataclass, replace
+from importlib import import_module
+from os import PathLike
+from pathlib import Path
+from typing import Any
+
+import msgspec
+
+from rerank import __version__
+from rerank.api.export import export
+from rerank.errors import RerankError
+from rerank.formats.files import read_text
+from rerank.formats.moses.ini import MosesIni, is_ini
+from rerank.formats.outputs import (
+    FilePath,
+    claimed,
+    protecting_inputs,
+    updating,
+    write_all,
+    write_lines,
+)
+from rerank.formats.references import (
+    Lines,
+    ReferencesLike,
+    as_aligned_lines,
+    as_inputs,
+    as_references,
+)
+from rerank.formats.runs import HISTORY_FILE, MODEL_FILE, run_files
+from rerank.metrics import metric_of
+from rerank.runtime.devices import isolated
+from rerank.runtime.threads import limited_to
+from rerank.scorers import Model, ModelLike
+from rerank.scorers.to_moses import moses_ini
+from rerank.settings import TuneSettings, refuse_unused, settings_of
+from rerank.training.method import method_of
+from rerank.tuning.decoders import Command, Decode, Decoder, Function
+from rerank.tuning.identity import decoder_identity, fingerprint
+from rerank.tuning.loop import tune_in_rounds
+from rerank.tuning.moses import Moses
+from rerank.tuning.online import tune_online
+from rerank.tuning.rounds import Round, Rounds
+from rerank.tuning.task import Task
+
+
+@dataclass(frozen=True)
+class TuneResult:
+    model: Model
+    rounds: list[Round]
+    path: Path  # The moses.ini, or the weights file if the start was not an ini
+
+
+@protecting_inputs()
+def tune(
+    decoder: FilePath | Sequence[str] | Decode,
+    source: Lines,
+    references: ReferencesLike,
+    *,
+    init: ModelLike,
+    out: FilePath,
+    domains: Lines | None = None,
+    overwrite: bool = False,
+    settings: TuneSettings | None = None,
+    **options: Any,
+) -> TuneResult:
+    """Tune a decoder's weights. A run that was stopped resumes from its last finished round.
+
+    Args:
+        decoder: the path of Moses; or a command as a list of arguments, with {weights} and
+            optionally {source}, {nbest} and {size}; or a function `(sentences, weights)` that
+            returns `Lists` or an n-best file.
+        init: start weights. For Moses, its moses.ini.
+        out: the folder for the rounds and the result.
+        options: fields of `TuneSettings`.
+    """
+    settings = settings_of(TuneSettings, settings, options)
+    _require_support(settings, decoder, domains is not None)
+    inputs = as_inputs(source, domains)
+    lines = as_aligned_lines(inputs.source or (), 0)
+    texts, name = as_references(references, len(lines))
+    if len(texts[0]) != len(lines) or not lines:
+        counts = f"{len(texts[0])} lines, but {inputs.source_file} has {len(lines)}"
+        raise RerankError(f"{name} has {counts}")
+    metric = metric_of(settings).fitted(texts)
+    task = Task(lines, inputs.labels and inputs.labels[: len(lines)], texts, metric)
+    ini = _as_ini(init)
+
+    path = Path(out, "moses.ini" if ini else "weights")
+    names = MODEL_FILE, HISTORY_FILE, path.name
+    with limited_to(settings.threads), claimed(out) as folder, ThreadPoolExecutor(1) as background:
+        # Importing torch overlaps with the decoder's start.
+        imported = (
+            background.submit(import_module, "torch") if method_of(settings)[0].uses_torch else None
+        )
+        live = _as_decoder(decoder, ini, settings)
+        try:
+            start = Model.of(live.start_weights(init))
+            inputs_hash = fingerprint(task, start, ini, settings)
+            store = Rounds(folder / "rounds", inputs_hash, decoder_identity(decoder))
+            ours = run_files(folder, names, overwrite or bool(store.files()))
+            if overwrite:
+                with updating(folder, store.files()):
+                    pass
+            if settings.online and imported:
+                imported.result()
+            with isolated() if settings.online else nullcontext():
+                loop = tune_online if settings.online else tune_in_rounds
+                model, rounds, curve = loop(task, live, start, store, settings)
+        finally:
+            live.close()
+            live.release()
+
+        about = {"rerank": __version__, "metric": metric.signature(len(texts))}
+        model = replace(model, about=model.about | about, remove=settings.remove)
+        with updating(folder, ours, last=MODEL_FILE) as draft:
+            history = [*curve, *map(asdict, rounds)]
+            write_lines(draft / HISTORY_FILE, (msgspec.json.encode(e).decode() for e in history))
+            model.save(draft)
+            # Files of sparse weights are named by their content, so they replace nothing.
+            text, files = moses_ini(model, ini, folder) if ini else (export(model, domain=""), {})
+            write_all(files | {draft / path.name: text})
+    return TuneResult(model, rounds, path)
+
+
+def _require_support(settings: TuneSettings, decoder: object, labelled: bool) -> None:
+    is_moses, online = isinstance(decoder, str | PathLike), settings.online
+    words = " ".join(map(str, decoder)) if isinstance(decoder, list | tuple) else ""
+    uses = {
+        "scorer hidden mixture feature cache precision": ("train: a decoder takes weights", False),
+        "scores gains run qrels": ("train: these lists are yet to be decoded", False),
+        "extend corpus_weights cross_validate memory shrink": ("train", False),
+        "passes batch": ("online tuning", online),
+        "rounds sample trust held_out seeds polish": ("tuning in rounds", not online),
+        "clusters": ("tuning in rounds, without labels", not (online or labelled)),
+        "decoder_flags": ("Moses", is_moses),
+        "size": ("Moses, or a command with {size}", is_moses or "{size}" in words),
+        "timeout": ("a decoder that is a program", not callable(decoder)),
+        "format candidates": ("a command", words),
+    }
+    refuse_unused(settings, uses)
+    if not metric_of(settings).needs_references:
+        raise RerankError("tune needs a metric of references")
+    if online and (labelled or "epochs" in settings.method_options):
+        raise RerankError("online tuning takes no domains, and counts passes, not epochs")
+    if online and not method_of(settings)[0].learner:
+        raise RerankError("online tuning needs adagrad, perceptron, mira or relative-margin")
+
+
+def _as_ini(init: ModelLike) -> MosesIni | None:
+    if isinstance(init, str | Path) and Path(init).is_file() and is_ini(text := read_text(init)):
+        return MosesIni(text, init)
+    return None
+
+
+def _as_decoder(
+    decoder: FilePath | Sequence[str] | Decode, ini: MosesIni | None, settings: TuneSettings
+) -> Decoder:
+    if callable(decoder):
+        return Function(decoder)
+    if isinstance(decoder, Sequence) and not isinstance(decoder, str):
+        return Command(list(map(str, decoder)), settings)
+    if ini is None:
+        raise RerankError("init: Moses needs its moses.ini")
+    return Moses(
+        decoder, ini, split_arguments(settings.decoder_flags), settings.size, settings.timeout
+    )
+
+
+def split_arguments(text: str) -> list[str]:
+    try:
+        return shlex.split(text)
+    except ValueError as error:
+        raise RerankError(f"cannot split {text!r} into arguments: {error}") from None

@@ -1,0 +1,34 @@
+"""Columnar data, with no Python object for a row."""
+
+from rerank.data.dataset import Dataset, Shard
+from rerank.data.inputs import Inputs
+from rerank.data.lists import (
+    MAX_COLUMNS,
+    MAX_ID,
+    MAX_MAGNITUDE,
+    UNLABELLED,
+    Layout,
+    Lists,
+    column_names,
+    concatenate,
+    group_ids,
+    label_spans,
+    pool,
+    require_same_features,
+)
+from rerank.data.ragged import (
+    Selection,
+    argmax,
+    copy_runs,
+    descending,
+    first_equal,
+    members,
+    offsets_of,
+    owners,
+    positions,
+    spaced_sample,
+)
+from rerank.data.rows import add_row, clear_row, dot_row, linear_scores, list_moments
+from rerank.data.sparse import Sparse
+from rerank.data.texts import NEWLINE, Texts, joined, json_objects, json_values, numerals, paste
+from rerank.data.weights import Weights

@@ -1,0 +1,39 @@
+"""What is known about the inputs besides their lists."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+
+import numpy as np
+
+from rerank.data.texts import Texts
+
+
+@dataclass(frozen=True)
+class Inputs:
+    """Each column has an entry for every id, or is absent."""
+
+    source: Sequence[str] | None = None
+    labels: Sequence[str] | None = None  # Domains; "" asks for the global weights
+    labels_file: str = "domains"
+    source_file: str = "the source"
+    keys: Sequence[str] | None = None  # Names of the inputs, in formats that have no numeric ids
+    references: Sequence[Texts] = ()
+    size: int | None = None  # How many inputs there are, if the lists say
+
+    @property
+    def count(self) -> int | None:
+        column = self.labels if self.source is None else self.source
+        return self.size if column is None else len(column)
+
+    def known_to(self, domains: Sequence[str]) -> "Inputs":
+        """With empty labels in place of those that are not among `domains`."""
+        known = set(domains)
+        return replace(self, labels=self.labels and [x * (x in known) for x in self.labels])
+
+    def take(self, ids: np.ndarray) -> "Inputs":
+        source, labels, keys = (
+            None if column is None else [column[i] for i in ids.tolist()]
+            for column in (self.source, self.labels, self.keys)
+        )
+        references = [reference.take(ids) for reference in self.references]
+        return Inputs(source, labels, self.labels_file, self.source_file, keys, references)

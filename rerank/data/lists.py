@@ -1,0 +1,380 @@
+"""`Lists`: the candidate rows of many inputs, held column by column."""
+
+import zlib
+from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence, Sized
+from dataclasses import dataclass, field, replace
+from itertools import chain
+from typing import Any
+
+import numpy as np
+
+from rerank.data.inputs import Inputs
+from rerank.data.ragged import Selection, first_equal, members, offsets_of, owners, positions
+from rerank.data.sparse import Sparse
+from rerank.data.texts import Texts, json_values, numerals, paste
+from rerank.errors import RerankError, listed
+from rerank.runtime.hashing import combine
+from rerank.runtime.kernels import helper, kernel
+
+# Dense features: each label and its number of columns, in column order.
+Layout = Mapping[str, int]
+UNLABELLED = ""
+MAX_ID = 100_000_000
+MAX_COLUMNS = 5000  # Whitening them takes cubic time; more belong in sparse features.
+MAX_MAGNITUDE = 1e100  # Squares and sums of squares must stay finite.
+
+
+@dataclass(frozen=True, repr=False)
+class Lists:
+    """List i answers input `ids[i]` with rows `offsets[i]:offsets[i + 1]`, in the decoder's order.
+
+    No list is empty: an input without candidates is absent from `ids`.
+    """
+
+    ids: np.ndarray  # int64 [lists], ascending once pooled
+    offsets: np.ndarray  # int64 [lists + 1]
+    text: Texts  # [rows]
+    layout: Layout
+    dense: np.ndarray  # float64 [rows, columns]
+    sparse: Sparse  # [rows]
+    # If the reader was asked to keep it, each row's line: before its total, the total, and after.
+    verbatim: tuple[Texts, ...] = ()
+    inputs: Inputs = field(default_factory=Inputs)
+    # Numbers for each row: a "gain", "rank" or "total" that came with it, its "place" in the input,
+    # its "worth" by a metric, and in training its "row" among the lists as they were read.
+    extras: Mapping[str, np.ndarray] = field(default_factory=dict)
+    # Whether the format leaves out any feature that is zero, so that all read as sparse.
+    absent_is_zero: bool = False
+    # Once the lists are judged: a `BaseMetric`, and its [rows, statistics].
+    metric: Any = None
+    statistics: np.ndarray = field(default_factory=lambda: np.empty((0, 0)))
+
+    @classmethod
+    def from_rows(
+        cls,
+        ids: np.ndarray,
+        text: Texts,
+        features: Mapping[str, np.ndarray] | None = None,
+        sparse: Sparse | None = None,
+        keys: Sequence[str] | None = None,
+        **extras: np.ndarray,
+    ) -> "Lists":
+        """Rows in any order, each with its input's id. `pool` then sorts them."""
+        dense = np.column_stack([np.empty((len(ids), 0)), *(features or {}).values()])
+        layout, sparse = dict.fromkeys(features or (), 1), sparse or Sparse.empty(len(ids))
+        return cls(*group_ids(ids), text, layout, dense, sparse, (), Inputs(keys=keys), extras)
+
+    @classmethod
+    def from_candidates(
+        cls,
+        texts: Sequence[Sequence[str]],
+        features: Sequence[Any],
+        names: Sequence[str] | Layout | None = None,
+        sparse: Sequence[Sequence[Mapping[str, float]]] | None = None,
+        gains: Sequence[Sequence[float]] | None = None,
+    ) -> "Lists":
+        """Build lists in memory.
+
+        Args:
+            texts: for each input, its candidates.
+            features: for each input, an array-like of shape [candidates, columns].
+            names: a name for each column, or a width for each label.
+            sparse: for each input, a `{name: value}` for each candidate.
+            gains: for each input, a gain or grade of relevance for each candidate.
+        """
+        sizes = np.array(_sizes(texts, "texts"), np.int64)
+        for what, given in (("features", features), ("sparse", sparse), ("gains", gains)):
+            if given is not None and _sizes(given, what) != sizes.tolist():
+                raise RerankError(f"{what} must have one row for each candidate of each input")
+        ids = np.flatnonzero(sizes)
+        try:
+            dense = np.concatenate([_numbers(features[i]) for i in ids.tolist()])
+            _, width = dense.shape
+        except (ValueError, TypeError):
+            raise RerankError("features must be [candidates, columns] numbers") from None
+        if names is None:
+            names = {UNLABELLED: width}
+        layout = dict(names) if isinstance(names, Mapping) else dict.fromkeys(names, 1)
+        if sum(layout.values()) != width:
+            raise RerankError(f"{sum(layout.values())} distinct names for {width} columns")
+        try:
+            entries = Sparse.of(list(chain(*sparse))) if sparse else Sparse.empty(len(dense))
+            extras = {} if gains is None else {"gain": np.concatenate(list(map(_numbers, gains)))}
+            text = Texts.of(chain.from_iterable(texts))
+        except (ValueError, TypeError, AttributeError):
+            raise RerankError(
+                "texts must be strings, and sparse values and gains numbers"
+            ) from None
+        if not all(
+            (np.abs(x) <= MAX_MAGNITUDE).all() for x in (dense, entries.values, *extras.values())
+        ):
+            raise RerankError(f"features and gains must be finite, and within ±{MAX_MAGNITUDE:g}")
+        offsets, inputs = offsets_of(sizes[ids]), Inputs(size=len(texts))
+        return cls(
+            ids, offsets, text, layout, np.ascontiguousarray(dense), entries, (), inputs, extras
+        )
+
+    def __len__(self) -> int:
+        return len(self.ids)
+
+    def __getitem__(self, index: Any) -> "Lists":
+        """The list at a position, or those at a slice or an array of positions."""
+        is_one = isinstance(index, int | np.integer)
+        return self.select(
+            np.array([range(len(self))[index]]) if is_one else np.arange(len(self))[index]
+        )
+
+    def __iter__(self) -> Iterator["Lists"]:
+        return map(self.__getitem__, range(len(self)))
+
+    def __repr__(self) -> str:
+        dense, sparse = self.dense.shape[1], len(self.sparse.names)
+        return f"<{len(self):,} lists, {self.rows:,} rows, {dense} dense, {sparse:,} sparse>"
+
+    @property
+    def rows(self) -> int:
+        return len(self.dense)
+
+    @property
+    def nbytes(self) -> int:
+        arrays = self.text.offsets, self.text.data, self.dense, *self.sparse.arrays
+        return sum(array.nbytes for array in arrays)
+
+    @property
+    def sizes(self) -> np.ndarray:
+        return np.diff(self.offsets)
+
+    @property
+    def row_ids(self) -> np.ndarray:
+        return np.repeat(self.ids, self.sizes)
+
+    @property
+    def texts(self) -> list[str]:
+        return self.text.strings()
+
+    def keys(self) -> Texts:
+        """Each list's name in its file."""
+        keys = self.inputs.keys
+        return Texts.of(map(keys.__getitem__, self.ids.tolist())) if keys else numerals(self.ids)
+
+    def json_ids(self) -> Texts:
+        """The same for each row, as JSON."""
+        keys = json_values(self.keys().strings()) if self.inputs.keys else self.keys()
+        return keys.take(owners(self.offsets))
+
+    def source(self) -> Texts:
+        """Each list's line of the source."""
+        return Texts.of(map((self.inputs.source or ()).__getitem__, self.ids.tolist()))
+
+    def row_keys(self) -> Texts:
+        """`key-rank`, with ranks from 1 unless the file gave them."""
+        ranks = self.extras.get("rank")
+        if ranks is None:
+            order, ranks = np.argsort(self.row_ids, kind="stable"), np.empty(self.rows, np.int64)
+            ranks[order] = positions(group_ids(self.row_ids[order])[1]) + 1
+        return paste(self.keys().take(owners(self.offsets)), "-", numerals(ranks))
+
+    def in_input_order(self, values: np.ndarray) -> np.ndarray:
+        """A value for each row, in the order in which the rows were read."""
+        return values[np.argsort(self.extras["place"])] if "place" in self.extras else values
+
+    def take(self, rows: np.ndarray) -> "Lists":
+        """The given rows, which must keep each list's rows together."""
+        return _gather([self], rows, self.ids[self.offsets.searchsorted(rows, "right") - 1])
+
+    def select(self, lists: np.ndarray) -> "Lists":
+        """The lists at the given positions."""
+        return _gather([self], members(self.offsets, lists), self.ids[lists], self.sizes[lists])
+
+    def renumbered(self) -> "Lists":
+        """As a corpus of their own, without the inputs that have no list."""
+        return replace(self, ids=np.arange(len(self)), inputs=self.inputs.take(self.ids))
+
+    def unanswered_ids(self) -> np.ndarray:
+        """Of the inputs that have references but no list."""
+        return np.setdiff1d(np.arange(max(map(len, self.inputs.references), default=0)), self.ids)
+
+    def means(self, values: np.ndarray) -> np.ndarray:
+        """A value for each row, to its mean in each list."""
+        return np.add.reduceat(values, self.offsets[:-1]) / self.sizes
+
+    def centred(self, values: np.ndarray) -> np.ndarray:
+        return values - np.repeat(self.means(values), self.sizes)
+
+    def outcomes(self, scores: np.ndarray) -> np.ndarray:
+        """[lists, statistics]: what each judged list adds to the corpus, ranked by `scores`."""
+        return self.metric.outcomes(self.statistics, scores, self.offsets)
+
+    def score(self, scores: np.ndarray) -> float:
+        """The corpus score of that ranking; higher is better."""
+        return float(self.metric.score(self.outcomes(scores).sum(axis=0)))
+
+    def without_labels(self) -> "Lists":
+        return replace(self, inputs=replace(self.inputs, labels=None))
+
+    def with_dense(self, names: Iterable[str]) -> "Lists":
+        """Turn any of `names` that are sparse features into dense ones."""
+        candidates = [name for name in names if name not in self.layout]
+        present = set(candidates).intersection(self.sparse.names) if candidates else ()
+        moving = [name for name in candidates if name in present or (name and self.absent_is_zero)]
+        if not moving:
+            return self
+        columns, sparse = self.sparse.split_off(moving)
+        layout = {**self.layout, **dict.fromkeys(moving, 1)}
+        return replace(self, layout=layout, dense=np.hstack([self.dense, columns]), sparse=sparse)
+
+    def with_columns(self, columns: Mapping[str, np.ndarray]) -> "Lists":
+        dense = np.column_stack([self.dense, *columns.values()])
+        return replace(self, layout={**self.layout, **dict.fromkeys(columns, 1)}, dense=dense)
+
+    def without(self, labels: Collection[str]) -> "Lists":
+        """Without these dense features."""
+        if not labels:
+            return self
+        kept = np.repeat([label not in labels for label in self.layout], list(self.layout.values()))
+        layout = {label: width for label, width in self.layout.items() if label not in labels}
+        return replace(self, layout=layout, dense=self.dense.compress(kept, axis=1))
+
+    def matching(self, layout: Layout, owner: str) -> "Lists":
+        """These lists with the dense features of `owner`, or an error that says which differ."""
+        lists = self.with_dense(layout)
+        require_same_features(layout, owner, lists.layout, "the lists")
+        return lists
+
+    def in_layout(self, layout: Layout, owner: str) -> "Lists":
+        """The same, with the columns in the order of `layout`."""
+        if list((lists := self.matching(layout, owner)).layout) == list(layout):
+            return lists
+        columns = (
+            lists.dense[:, span] for span in map(label_spans(lists.layout).__getitem__, layout)
+        )
+        return replace(lists, layout=layout, dense=np.hstack(list(columns)))
+
+    def row_hashes(self) -> np.ndarray:
+        """Equal for rows with the same text and features."""
+        hashes = self.text.hashes()
+        encoded = map(str.encode, self.sparse.names)
+        names = np.array([zlib.crc32(n) << 31 ^ zlib.crc32(n[::-1]) for n in encoded], np.int64)
+        _hash_features(self.dense, self.sparse.arrays, names, hashes)
+        return hashes
+
+
+def _sizes(lists: Any, what: str) -> list[int]:
+    if not all(isinstance(rows, Sized) and not isinstance(rows, str) for rows in lists):
+        raise RerankError(f"{what} must hold a list for each input")
+    return list(map(len, lists))
+
+
+def _numbers(values: Any) -> np.ndarray:
+    """Arrays, lists, and tensors of any precision or device, with or without gradients."""
+    if hasattr(values, "detach"):
+        return values.detach().cpu().double().numpy()
+    try:
+        return np.asarray(values, np.float64)
+    except (TypeError, RuntimeError):
+        return np.array(list(map(_numbers, values)))
+
+
+def label_spans(layout: Layout) -> dict[str, slice]:
+    starts = offsets_of(list(layout.values())).tolist()
+    return {label: slice(starts[i], starts[i + 1]) for i, label in enumerate(layout)}
+
+
+def column_names(layout: Layout) -> list[str]:
+    return [
+        label if label and width == 1 else f"{label}[{i}]"
+        for label, width in layout.items()
+        for i in range(width)
+    ]
+
+
+def require_same_features(first: Layout, first_name: str, second: Layout, second_name: str) -> None:
+    def shown(label: str) -> str:
+        return label or "unlabelled values"
+
+    differences = [
+        f"only in {name}: {listed(shown(label) for label in ours if label not in theirs)}"
+        for name, ours, theirs in ((first_name, first, second), (second_name, second, first))
+        if ours.keys() - theirs.keys()
+    ] + [
+        f"{shown(label)} is {width} wide in {first_name} but {second[label]} in {second_name}"
+        for label, width in first.items()
+        if second.get(label, width) != width
+    ]
+    if differences:
+        raise RerankError("the features differ; " + "; ".join(differences))
+
+
+def group_ids(row_ids: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """The ids and offsets of the runs of equal ids."""
+    starts = np.flatnonzero(np.diff(row_ids, prepend=-1))
+    return row_ids[starts], np.append(starts, len(row_ids))
+
+
+def pool(parts: Sequence[Lists], hashes: Sequence[np.ndarray] | None = None) -> Lists:
+    """Merge lists by id, keeping the order of rows. With `row_hashes`, exact duplicates drop."""
+    ranked = "rank" in parts[0].extras
+    if len(parts) == 1 and hashes is None and not ranked and (np.diff(parts[0].ids) > 0).all():
+        return parts[0]
+    row_ids = np.concatenate([part.row_ids for part in parts])
+    rows = np.argsort(row_ids, kind="stable")
+    if ranked:
+        rows = np.lexsort((np.concatenate([part.extras["rank"] for part in parts]), row_ids))
+    if hashes is not None:
+        first = first_equal(np.concatenate(hashes)[rows], group_ids(row_ids[rows])[1])
+        rows = rows[first == np.arange(len(rows))]
+    pooled = _gather(parts, rows, row_ids[rows])
+    if any("place" in part.extras for part in parts):
+        places = [part.extras.get("place", np.arange(part.rows)) for part in parts]
+        firsts = offsets_of([place.max() + 1 for place in places])
+        rows = np.concatenate(list(map(np.add, firsts, places)))[rows]
+    return replace(pooled, extras={**pooled.extras, "place": rows})
+
+
+def concatenate(parts: Sequence[Lists], *, by_id: bool = True) -> Lists:
+    """All rows, in the order given. With `by_id`, neighbouring lists of one id join."""
+    ids, sizes = (np.concatenate([getattr(p, name) for p in parts]) for name in ("ids", "sizes"))
+    rows = np.arange(sizes.sum())
+    return _gather(parts, rows, ids.repeat(sizes)) if by_id else _gather(parts, rows, ids, sizes)
+
+
+def _gather(
+    parts: Sequence[Lists], rows: np.ndarray, ids: np.ndarray, sizes: np.ndarray | None = None
+) -> Lists:
+    """`ids` has one for each row; or, with `sizes`, for each list."""
+    first = parts[0]
+    parts = [first, *(part.in_layout(first.layout, "the first lists") for part in parts[1:])]
+    selection = Selection([part.rows for part in parts], rows)
+    verbatim = zip(*(part.verbatim for part in parts), strict=False)
+    shared = [name for name in parts[0].extras if all(name in part.extras for part in parts)]
+
+    def joined(name: str) -> np.ndarray:
+        return selection.of_arrays([(vars(part) | {**part.extras})[name] for part in parts])
+
+    ids, offsets = group_ids(ids) if sizes is None else (ids, offsets_of(sizes))
+    text = Texts.gather([part.text for part in parts], selection) if len(first.text) else first.text
+    sparse = Sparse.gather([part.sparse for part in parts], selection)
+    lines = tuple(Texts.gather(column, selection) for column in verbatim)
+    lists = Lists(ids, offsets, text, first.layout, joined("dense"), sparse, lines, first.inputs)
+    judged = {"metric": first.metric, "statistics": joined("statistics")} if first.metric else {}
+    extras = dict(zip(shared, map(joined, shared), strict=True))
+    return replace(lists, extras=extras, absent_is_zero=first.absent_is_zero, **judged)
+
+
+@kernel
+def _hash_features(dense: np.ndarray, sparse: tuple, names: np.ndarray, hashes: np.ndarray) -> None:
+    offsets, columns, values = sparse
+    for row in range(len(hashes)):
+        # A sum, so that the order of sparse features does not matter. Zero means absent.
+        total = 0
+        for column in range(dense.shape[1]):
+            total += _hash_entry(column, dense[row, column])
+        for entry in range(offsets[row], offsets[row + 1]):
+            total += _hash_entry(names[columns[entry]], values[entry])
+        hashes[row] = combine(hashes[row], total)
+
+
+@helper
+def _hash_entry(key: int, value: float) -> int:
+    bits: Any = np.float64(value).view(np.int64)
+    return combine(combine(bits >> 32, bits), combine(key, 1)) if value else 0

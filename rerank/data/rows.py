@@ -1,0 +1,87 @@
+"""Arithmetic between rows of features and a vector of dense, then sparse weights.
+
+`features` is `(dense, sparse.arrays)`. Each operation costs only as much as the row has entries.
+"""
+
+import numpy as np
+
+from rerank.data.lists import Lists
+from rerank.data.sparse import Sparse
+from rerank.runtime.kernels import helper, vector_kernel
+from rerank.runtime.threads import over_ranges
+
+
+def linear_scores(
+    dense: np.ndarray, vector: np.ndarray, sparse: Sparse | None = None
+) -> np.ndarray:
+    """Equal rows get equal scores, which BLAS does not promise, so ties are exact."""
+    scores = np.empty(len(dense))
+    features = dense, (sparse or Sparse.empty(0)).arrays
+    over_ranges(lambda i, j: _score_rows(features, i, vector, scores[i:j]), len(scores), 200_000)
+    return scores
+
+
+@vector_kernel
+def _score_rows(features: tuple, start: int, vector: np.ndarray, scores: np.ndarray) -> None:
+    for index in range(len(scores)):
+        scores[index] = dot_row(features, start + index, vector)
+
+
+@helper
+def dot_row(features: tuple, row: int, vector: np.ndarray) -> float:
+    dense, (offsets, columns, values) = features
+    total, width = 0.0, dense.shape[1]
+    for column in range(width):
+        total += dense[np.uint64(row), column] * vector[column]
+    if len(values):
+        for entry in range(np.uint64(offsets[row]), np.uint64(offsets[row + 1])):
+            total += values[entry] * vector[np.uint64(width + columns[entry])]
+    return total
+
+
+@helper
+def add_row(features: tuple, row: int, factor: float, vector: np.ndarray) -> None:
+    dense, (offsets, columns, values) = features
+    width = dense.shape[1]
+    for column in range(width):
+        vector[column] += factor * dense[row, column]
+    for entry in range(offsets[row], offsets[row + 1]):
+        vector[width + columns[entry]] += factor * values[entry]
+
+
+@helper
+def clear_row(features: tuple, row: int, vector: np.ndarray) -> None:
+    dense, (offsets, columns, _) = features
+    for column in range(dense.shape[1]):
+        vector[column] = 0.0
+    for entry in range(offsets[row], offsets[row + 1]):
+        vector[dense.shape[1] + columns[entry]] = 0.0
+
+
+def list_moments(lists: Lists) -> np.ndarray:
+    """[2, lists, columns]: the dense features' means and variances."""
+    means, variances = moments = np.empty((2, len(lists), lists.dense.shape[1]))
+    dense, offsets = lists.dense, lists.offsets
+    over_ranges(
+        lambda i, j: _moments(dense, offsets[i:], means[i:j], variances[i:j]), len(lists), 500
+    )
+    return moments
+
+
+@vector_kernel
+def _moments(
+    dense: np.ndarray, offsets: np.ndarray, means: np.ndarray, variances: np.ndarray
+) -> None:
+    width = dense.shape[1]
+    for index in range(len(variances)):
+        start, stop = offsets[index], offsets[index + 1]
+        first, sums, squares = dense[start].copy(), np.zeros(width), np.zeros(width)
+        for row in range(start, stop):
+            for column in range(width):
+                change = dense[row, column] - first[column]  # Exactly 0 for a constant column.
+                sums[column] += change
+                squares[column] += change * change
+        for column in range(width):
+            mean = sums[column] / (stop - start)
+            means[index, column] = first[column] + mean
+            variances[index, column] = max(0.0, squares[column] / (stop - start) - mean * mean)

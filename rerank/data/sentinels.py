@@ -1,0 +1,121 @@
+"""Sentinels: values such as −1e10 that stand for "no score", and would swamp a feature's scale.
+
+Training sees each as just past its list's real values, so it still learns which way it points.
+"""
+
+import logging
+from dataclasses import replace
+
+import numpy as np
+
+from rerank.data.dataset import Dataset
+from rerank.data.lists import Lists, column_names
+from rerank.data.ragged import members, offsets_of
+from rerank.errors import listed
+from rerank.runtime.kernels import kernel
+from rerank.runtime.threads import over_ranges
+
+log = logging.getLogger("rerank")
+
+_FAR = 8  # Usual ranges from a list's median
+_ALONE = 2  # The same, for a value that stands apart from all the others
+_USUAL = 0.75  # The quantile of the lists' ranges that counts as usual
+
+
+def tamed(dataset: Dataset) -> Dataset:
+    """The lists without sentinels among their features, or among gains that came with the rows."""
+    gains = [first for _, metric, first in dataset.metric.terms() if metric.is_unbounded]
+
+    def ranges_of(lists: Lists) -> np.ndarray:
+        columns = lists.dense, lists.statistics[:, gains].astype(np.float64)
+        return np.concatenate([_ranges(values, lists.offsets) for values in columns], axis=-1)
+
+    ranges = dataset.joined(ranges_of)
+    usual = _usual(ranges)
+    if not (extreme := (ranges[:, 0] > _limits(ranges, usual)).any(axis=0)).any():
+        return dataset
+    names = np.array([*column_names(dataset.head.layout), *["the gains"] * len(gains)])
+    log.info("training tempers extreme values of %s", listed(names[extreme]))
+    of_features, of_gains = np.split(np.where(extreme, usual, np.inf), [dataset.width])
+
+    def tame(lists: Lists) -> Lists:
+        statistics = lists.statistics.copy() if gains else lists.statistics
+        statistics[:, gains] = _tame(statistics[:, gains], lists.offsets, of_gains)
+        return replace(
+            lists, dense=_tame(lists.dense, lists.offsets, of_features), statistics=statistics
+        )
+
+    return dataset.map(tame, keep=False)
+
+
+def without_sentinels(lists: Lists) -> Lists:
+    usual = _usual(_ranges(lists.dense, lists.offsets))
+    return replace(lists, dense=_tame(lists.dense, lists.offsets, usual))
+
+
+def _usual(ranges: np.ndarray) -> np.ndarray:
+    """[columns], over the lists in which each varies."""
+    whole, rest = ranges[:, 0], ranges[:, 1]
+    ordered = np.sort(np.where(whole > 100 * rest, rest, whole), axis=0)
+    varying = np.count_nonzero(ordered, axis=0)
+    places = len(ordered) - 1 - np.ceil((1 - _USUAL) * (varying - 1).clip(min=0)).astype(int)
+    return ordered[places, np.arange(len(places))]
+
+
+def _limits(ranges: np.ndarray, usual: np.ndarray) -> np.ndarray:
+    """[lists, columns]: how far from the median a real value can be."""
+    whole, rest = ranges[:, 0], ranges[:, 1]
+    near = _ALONE * np.maximum(rest, usual)
+    return np.where(whole - rest > near, near, _FAR * usual)
+
+
+def _tame(values: np.ndarray, offsets: np.ndarray, usual: np.ndarray) -> np.ndarray:
+    ranges, result = _ranges(values, offsets), values
+    limits = _limits(ranges, usual)
+    for column in np.flatnonzero((ranges[:, 0] > limits).any(axis=0)).tolist():
+        lists = np.flatnonzero(ranges[:, 0, column] > limits[:, column])
+        rows, sizes = members(offsets, lists), np.diff(offsets)[lists]
+        given, starts = values[rows, column], offsets_of(sizes)[:-1]
+        ordered = given[np.lexsort((given, np.repeat(lists, sizes)))]
+        low, high = ordered[starts + (sizes - 1) // 2], ordered[starts + sizes // 2]
+        medians = np.where(np.abs(low) < np.abs(high), low, high).repeat(sizes)
+        real = np.where(
+            np.abs(given - medians) > limits[lists, column].repeat(sizes), medians, given
+        )
+        low, high = (end.reduceat(real, starts).repeat(sizes) for end in (np.minimum, np.maximum))
+        result = values.copy() if result is values else result
+        result[rows, column] = given.clip(low - usual[column] / 10, high + usual[column] / 10)
+    return result
+
+
+def _ranges(values: np.ndarray, offsets: np.ndarray) -> np.ndarray:
+    """[lists, 2, columns]: each range; and again, without one end if enough values remain."""
+    values, out = np.ascontiguousarray(values), np.empty((len(offsets) - 1, 2, values.shape[1]))
+    if values.size:
+        over_ranges(lambda i, j: _measure(values, offsets[i:], out[i:j]), len(out), grain=500)
+    return out
+
+
+@kernel
+def _measure(values: np.ndarray, offsets: np.ndarray, out: np.ndarray) -> None:
+    width = values.shape[1]
+    for index in range(len(out)):
+        start, stop = offsets[index], offsets[index + 1]
+        low, high = values[start].copy(), values[start].copy()
+        for row in range(start, stop):
+            for column in range(width):
+                value = values[row, column]
+                low[column] = value if value < low[column] else low[column]
+                high[column] = value if value > high[column] else high[column]
+        above, below = high.copy(), low.copy()  # The next values inwards
+        for row in range(start, stop):
+            for column in range(width):
+                value = values[row, column]
+                inner = (value > low[column]) & (value < high[column])
+                above[column] = value if inner & (value < above[column]) else above[column]
+                below[column] = value if inner & (value > below[column]) else below[column]
+        for column in range(width):
+            whole = high[column] - low[column]
+            rest = min(high[column] - above[column], below[column] - low[column])
+            is_rich = above[column] < below[column]
+            out[index, 0, column], out[index, 1, column] = whole, rest if is_rich else whole

@@ -1,0 +1,141 @@
+"""A column of strings, held as one buffer."""
+
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import dataclass
+from itertools import chain, pairwise, repeat
+from typing import Any
+
+import msgspec
+import numpy as np
+
+from rerank.data.ragged import Selection, copy_runs, offsets_of
+from rerank.errors import RerankError
+from rerank.runtime.hashing import hash_span
+from rerank.runtime.kernels import kernel
+from rerank.runtime.threads import over_ranges
+
+NEWLINE = ord("\n")
+_INNER_NEWLINE = 0xFF  # No UTF-8 text has this byte.
+_ERRORS = "surrogatepass"  # Half a surrogate pair, as cut-off model output has, stays as it is.
+
+
+@dataclass(frozen=True)
+class Texts:
+    """Any strings, as UTF-8. A newline follows each, which stops a kernel's scan."""
+
+    offsets: np.ndarray  # int64 [texts + 1]
+    data: np.ndarray  # uint8
+
+    @classmethod
+    def from_lines(cls, lines: bytes) -> "Texts":
+        data = np.frombuffer(bytearray(lines), np.uint8)
+        return cls(np.append(0, np.flatnonzero(data == NEWLINE) + 1), data)
+
+    @classmethod
+    def of(cls, strings: Iterable[str]) -> "Texts":
+        strings = [*strings, ""]
+        texts = cls.from_lines("\n".join(strings).encode(errors=_ERRORS))
+        if len(texts) == len(strings) - 1:
+            return texts
+        lines = offsets_of(np.fromiter(map(str.count, strings[:-1], repeat("\n")), np.int64) + 1)
+        return cls(texts.offsets[lines], texts.data)
+
+    @classmethod
+    def from_spans(cls, source: np.ndarray, starts: np.ndarray, stops: np.ndarray) -> "Texts":
+        offsets = offsets_of(stops - starts + 1)
+        data = np.full(offsets[-1], NEWLINE, np.uint8)
+        copy_runs(source, np.ascontiguousarray(starts), stops - starts, data, offsets)
+        return cls(offsets, data)
+
+    @classmethod
+    def gather(cls, parts: Sequence["Texts"], selection: Selection) -> "Texts":
+        return cls(*selection.of_runs([p.offsets for p in parts], [p.data for p in parts]))
+
+    def __len__(self) -> int:
+        return len(self.offsets) - 1
+
+    def __getitem__(self, line: int) -> str:
+        return str(
+            self.data[self.offsets[line] : self.offsets[line + 1] - 1].data, "utf-8", _ERRORS
+        )
+
+    def take(self, lines: np.ndarray) -> "Texts":
+        return Texts.gather([self], Selection([len(self)], lines))
+
+    def strings(self) -> list[str]:
+        lines = self.data.tobytes().decode(errors=_ERRORS).split("\n")[:-1]
+        if len(lines) == len(self):
+            return lines
+        data = self.data.tobytes()
+        return [data[i : j - 1].decode(errors=_ERRORS) for i, j in pairwise(self.offsets.tolist())]
+
+    def has_line_breaks(self) -> bool:
+        return int(np.count_nonzero(self.data == NEWLINE)) > len(self)
+
+    def hidden(self) -> np.ndarray:
+        """The bytes, with a line for each text. `from_hidden` brings inner newlines back."""
+        if not self.has_line_breaks():
+            return self.data
+        data = np.where(self.data == NEWLINE, np.uint8(_INNER_NEWLINE), self.data)
+        data[self.offsets[1:] - 1] = NEWLINE
+        return data
+
+    @classmethod
+    def from_hidden(cls, lines: bytes) -> "Texts":
+        texts = cls.from_lines(lines)
+        texts.data[texts.data == _INNER_NEWLINE] = NEWLINE
+        return texts
+
+    def hashes(self) -> np.ndarray:
+        result = np.empty(len(self), np.int64)
+        data, offsets = self.data, self.offsets
+        over_ranges(lambda i, j: _hash_lines(data, offsets[i:], result[i:j]), len(self), 100_000)
+        return result
+
+
+def json_values(values: list) -> Texts:
+    try:
+        return Texts.from_lines(msgspec.json.Encoder().encode_lines(values))
+    except UnicodeEncodeError as error:
+        raise RerankError(f"JSON cannot hold {error.object[:60]!r}: {error.reason}") from None
+
+
+def json_objects(fields: Mapping[str, Texts]) -> Texts:
+    """An object on each line, from a column of JSON values for each key."""
+    keys = json_values(list(fields)).strings()
+    labels = [f"{', ' * (number > 0)}{key}: " for number, key in enumerate(keys)]
+    pieces: Any = chain.from_iterable(zip(labels, fields.values(), strict=True))
+    return paste("{", *pieces, "}")
+
+
+def numerals(numbers: np.ndarray) -> Texts:
+    return json_values(numbers.tolist())
+
+
+def paste(*columns: Texts | str) -> Texts:
+    """Join columns line by line. A plain string stands on every line."""
+    count = next(len(column) for column in columns if isinstance(column, Texts))
+    spans = []
+    for column in columns:
+        texts = column if isinstance(column, Texts) else Texts.of([column])
+        starts, lengths = texts.offsets[:-1], np.diff(texts.offsets) - 1
+        spans.append((texts.data, np.resize(starts, count), np.resize(lengths, count)))
+    offsets = offsets_of(np.sum([lengths for _, _, lengths in spans], axis=0) + 1)
+    data = np.full(offsets[-1], NEWLINE, np.uint8)
+    cursor = offsets[:-1].copy()
+    for source, starts, lengths in spans:
+        copy_runs(source, starts, lengths, data, cursor)
+        cursor += lengths
+    return Texts(offsets, data)
+
+
+def joined(pieces: Texts, offsets: np.ndarray) -> Texts:
+    """One line for each run of pieces."""
+    bounds = pieces.offsets[offsets] - offsets  # Once the pieces' newlines are gone
+    return Texts.from_spans(np.delete(pieces.data, pieces.offsets[1:] - 1), bounds[:-1], bounds[1:])
+
+
+@kernel
+def _hash_lines(data: np.ndarray, offsets: np.ndarray, hashes: np.ndarray) -> None:
+    for line in range(len(hashes)):
+        hashes[line] = hash_span(data, offsets[line], offsets[line + 1])

@@ -1,0 +1,111 @@
+"""A linear model's weights, by feature name."""
+
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import dataclass, field
+from itertools import repeat
+
+import numpy as np
+
+from rerank.data.lists import UNLABELLED, Layout, Lists, label_spans
+from rerank.errors import RerankError, listed
+
+_FEW_WEIGHTS, _ENOUGH_LISTS = 100, 10
+_LARGEST_SINGLE = float(np.finfo(np.float32).max)
+
+
+@dataclass(frozen=True)
+class Weights:
+    """Dense features must match the lists' exactly. A sparse feature without a weight counts 0."""
+
+    dense: dict[str, list[float]]
+    sparse: dict[str, float] = field(default_factory=dict)
+
+    @classmethod
+    def from_vector(
+        cls, vector: np.ndarray, layout: Layout, names: Sequence[str] = ()
+    ) -> "Weights":
+        """Name a vector that holds the dense columns, then the sparse ones."""
+        dense = {label: vector[span].tolist() for label, span in label_spans(layout).items()}
+        return cls(dense, dict(zip(names, vector[sum(layout.values()) :].tolist(), strict=True)))
+
+    @classmethod
+    def of(cls, weights: Mapping[str, float | Sequence[float]]) -> "Weights":
+        """As in Moses, a single weight whose name has an underscore is sparse."""
+        values = {name: np.ravel(value).astype(float).tolist() for name, value in weights.items()}
+        sparse = {name: v[0] for name, v in values.items() if "_" in name and len(v) == 1}
+        return cls({name: v for name, v in values.items() if name not in sparse}, sparse)
+
+    @property
+    def layout(self) -> Layout:
+        return {label: len(values) for label, values in self.dense.items()}
+
+    @property
+    def names(self) -> list[str]:
+        return [*self.dense, *self.sparse]
+
+    def for_lists(self, lists: Lists) -> "Weights":
+        """Sort the weights into dense and sparse as these lists do."""
+        if not lists.absent_is_zero:
+            return self.named_for(lists.layout)
+        moving = {
+            n: w[0] for n, w in self.dense.items() if n and len(w) == 1 and n not in lists.layout
+        }
+        dense = {name: values for name, values in self.dense.items() if name not in moving}
+        return Weights(dense, self.sparse | moving).named_for(lists.layout)
+
+    def require_fit(self, lists: Lists) -> None:
+        """Where an absent feature counts 0, renamed or lost ones would go unnoticed."""
+        if self.dense and not lists.absent_is_zero:
+            return
+        present = {*lists.layout, *lists.sparse.names}
+        if present.isdisjoint(self.names) and self.names != [UNLABELLED] and self.names:
+            raise RerankError(f"the lists have none of the model's features: {listed(self.names)}")
+        expected = [name for name, values in self.dense.items() if any(values)]
+        if len(self.sparse) < _FEW_WEIGHTS and not any("_" in name for name in self.dense):
+            expected += [name for name, weight in self.sparse.items() if weight]
+        missing = [name for name in expected if name not in present]
+        common = np.flatnonzero(lists.sparse.counts() > lists.rows / 2).tolist()
+        names = (lists.sparse.names[column] for column in common)
+        unknown = [name for name in names if name not in self.dense and name not in self.sparse]
+        # One sign alone may be chance: few lists, or a rare feature.
+        signs = bool(unknown), len(missing) > len(expected) / 2, len(lists) >= _ENOUGH_LISTS
+        if missing and sum(signs) > 1 and (unknown or not self.sparse.keys() & missing):
+            others = f"; only in the lists: {listed(unknown)}" * bool(unknown)
+            raise RerankError(f"the features differ; only in the model: {listed(missing)}{others}")
+
+    def named_for(self, layout: Layout) -> "Weights":
+        """Give a bare vector the labels of `layout`, and move its labels out of `sparse`."""
+        if self.layout == {UNLABELLED: sum(layout.values())}:
+            labelled = Weights.from_vector(np.array(self.dense[UNLABELLED]), layout)
+            return Weights(labelled.dense, self.sparse)
+        moving = {label: [self.sparse[label]] for label in layout if label in self.sparse}
+        if not moving:
+            return self
+        return Weights(
+            self.dense | moving, {n: w for n, w in self.sparse.items() if n not in moving}
+        )
+
+    def vector(self, lists: Lists) -> np.ndarray:
+        """One weight for each dense column of `lists`, then each sparse one; 0 if there is none."""
+        dense = [self.dense.get(label, [0.0] * width) for label, width in lists.layout.items()]
+        sparse = np.fromiter(map(self.sparse.get, lists.sparse.names, repeat(0.0)), np.float64)
+        return np.concatenate([*dense, sparse])
+
+    def in_single_precision(self) -> "Weights":
+        def rounded(values: Iterable[float]) -> list[float]:
+            return np.clip([*values], -_LARGEST_SINGLE, _LARGEST_SINGLE).astype(np.float32).tolist()
+
+        dense = {label: rounded(values) for label, values in self.dense.items()}
+        return Weights(dense, dict(zip(self.sparse, rounded(self.sparse.values()), strict=True)))
+
+    def normalised(self) -> "Weights":
+        """Scaled as Moses's tuners do: the dense weights' magnitudes sum to one."""
+        norm = sum(abs(value) for values in self.dense.values() for value in values)
+        if norm == 0 and not any(self.sparse.values()):
+            raise RerankError("every weight is zero, so a decoder could not rank with them")
+        if norm == 0 or abs(norm - 1) < 1e-9:
+            return self
+        return Weights(
+            {label: [value / norm for value in values] for label, values in self.dense.items()},
+            {name: value / norm for name, value in self.sparse.items()},
+        )

@@ -1,0 +1,1 @@
+"""Moses's translation features, recomputed from several corpora's counts."""

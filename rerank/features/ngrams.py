@@ -1,0 +1,33 @@
+"""A sparse feature for each n-gram of the rows' words: a language model that training learns."""
+
+import numpy as np
+
+from rerank.data import Sparse, Texts, offsets_of, owners, paste, positions
+from rerank.features.recipe import escaped
+from rerank.metrics.words import find_words
+from rerank.runtime.hashing import number_keys
+
+
+def target_ngrams(text: Texts, orders: int, label: str) -> Sparse:
+    """Counts, named as in `label_a~b`, with `<s>` and `</s>` around each row."""
+    text = paste("<s> ", text, " </s>")
+    offsets, (starts, ends, hashes) = find_words(text.data, text.offsets)
+    words, firsts = number_keys(np.ascontiguousarray(hashes))
+    spellings = Texts.from_spans(text.data, starts[firsts], ends[firsts]).strings()
+    vocabulary = Texts.of(map(escaped, spellings))
+    rows, before = owners(offsets), positions(offsets)
+
+    names, ngrams, shorter = [], words.astype(np.int64), vocabulary
+    entries = [(rows << 32 | words)[(before > 0) & (np.roll(before, -1) > 0)]]
+    names += paste(f"{label}_", vocabulary).strings()
+    for order in range(1, orders):  # Extend the n-gram that ends at the word before.
+        lasts = np.flatnonzero(before >= order)
+        numbers, firsts = number_keys(ngrams[lasts - 1] << 32 | words[lasts])
+        samples = lasts[firsts]
+        shorter = paste(shorter.take(ngrams[samples - 1]), "~", vocabulary.take(words[samples]))
+        ngrams[lasts] = numbers
+        entries.append(rows[lasts] << 32 | numbers + len(names))
+        names += paste(f"{label}_", shorter).strings()
+    keys, counts = np.unique(np.concatenate(entries), return_counts=True)
+    sizes = np.bincount(keys >> 32, minlength=len(text))
+    return Sparse(offsets_of(sizes), keys.astype(np.int32), counts.astype(np.float64), names)

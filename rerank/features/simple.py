@@ -1,0 +1,71 @@
+"""Columns that need only the text, the source and the order of rows."""
+
+from collections.abc import Callable
+
+import numpy as np
+
+from rerank.data import Lists, first_equal, offsets_of, positions
+from rerank.errors import RerankError
+from rerank.features.consensus import consensus_bleu, consensus_chrf
+from rerank.features.recipe import PREFIX
+from rerank.metrics.ngrams import count_ngrams
+from rerank.metrics.pairs import Pairs
+from rerank.metrics.words import WORDS, find_words
+
+TOTAL = PREFIX + "total"
+
+
+def length(lists: Lists) -> np.ndarray:
+    return np.diff(find_words(lists.text.data, lists.text.offsets)[0])
+
+
+def ratio(lists: Lists) -> np.ndarray:
+    """Words for each source word."""
+    _, words, source = _against_source(lists)
+    return words / source.clip(min=1)
+
+
+def copied(lists: Lists) -> np.ndarray:
+    return _against_source(lists)[0]
+
+
+def repeats(lists: Lists) -> np.ndarray:
+    """Words that came earlier in the row."""
+    offsets, (_, _, hashes) = find_words(lists.text.data, lists.text.offsets)
+    repeated = first_equal(np.ascontiguousarray(hashes), offsets) != np.arange(len(hashes))
+    return np.diff(offsets_of(repeated)[offsets])
+
+
+def rank(lists: Lists) -> np.ndarray:
+    """Its logarithm, since the first few places differ most."""
+    return np.log1p(positions(lists.offsets))
+
+
+def total(lists: Lists) -> np.ndarray:
+    """The decoder's own score, which may hold what its features do not show."""
+    if "total" not in lists.extras:
+        raise RerankError("the feature total needs lists with a ||| total")
+    return lists.extras["total"]
+
+
+def with_total(lists: Lists) -> Lists:
+    return lists.with_columns({TOTAL: total(lists)})
+
+
+def _against_source(lists: Lists) -> np.ndarray:
+    """[3, rows]: shared words, the row's words, and the source's."""
+    return count_ngrams(Pairs(lists.text, lists.offsets, lists.source(), 1), WORDS, 1).T.astype(
+        float
+    )
+
+
+COLUMNS: dict[str, Callable[[Lists], np.ndarray]] = {
+    "length": length,
+    "ratio": ratio,
+    "copied": copied,
+    "repeats": repeats,
+    "rank": rank,
+    "total": total,
+    "consensus-bleu": consensus_bleu,
+    "consensus-chrf": consensus_chrf,
+}

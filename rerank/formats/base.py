@@ -1,0 +1,32 @@
+"""What a format provides."""
+
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass
+from functools import partial
+
+from rerank.data import Lists
+from rerank.formats.columns import Column
+from rerank.formats.files import Chunk
+from rerank.settings import ReadSettings
+
+Piece = Callable[[], Lists]  # Parses some rows, in any thread
+
+
+@dataclass(frozen=True)
+class Format:
+    # From a file's chunks, and whether to keep its lines as they are, to pieces in the file's order
+    read: Callable[[Iterator[Chunk], ReadSettings, bool], Iterator[Piece]]
+    sign: str = ""  # A file is unmistakable if the whole of its first line matches this.
+    pools: bool = False  # Whether rows of several files join by id, and repeated ones drop
+    options: tuple[str, ...] = ()  # The settings that only this format uses
+
+    @classmethod
+    def of_lines(
+        cls, read: Callable[[Column, ReadSettings], Lists], sign: str = "", *options: str
+    ) -> "Format":
+        """For a reader of all the lines at once."""
+
+        def pieces(chunks: Iterator[Chunk], settings: ReadSettings, _: bool) -> Iterator[Piece]:
+            yield partial(read, Column.of(chunks), settings)
+
+        return cls(pieces, sign, options=options)

@@ -1,0 +1,289 @@
+"""The compiled pass over Moses n-best lines: `id ||| text ||| features ||| total [||| …]`."""
+
+from enum import IntEnum
+from typing import NamedTuple
+
+import numpy as np
+
+from rerank.data import MAX_ID, MAX_MAGNITUDE, NEWLINE
+from rerank.formats.scanning import (
+    BAR,
+    MINUS,
+    RETURN,
+    SPACE,
+    at_field_end,
+    at_separator,
+    at_token_end,
+    scan_digits,
+    scan_number,
+    skip_blanks,
+)
+from rerank.runtime.hashing import EMPTY_HASH, byte_at, hash_byte
+from rerank.runtime.kernels import helper, kernel
+
+EQUALS, COLON, UNDERSCORE, COMMA = b"=:_,"
+
+
+class Fault(IntEnum):
+    NONE = 0
+    BAD_ID = 1
+    HUGE_ID = 2
+    FEW_FIELDS = 3
+    NOT_A_NUMBER = 4
+    HUGE_NUMBER = 5
+    UNKNOWN_LABEL = 6
+    WRONG_WIDTH = 7
+    SPARSE_WIDTH = 8
+    BAD_TOTAL = 9
+    LONE_RETURN = 10
+
+
+class Dialect(NamedTuple):
+    has_total: bool = True
+    features_last: bool = False  # Other fields come between the text and the features.
+    all_sparse: bool = False
+    segmented: bool = False  # The text has a marker after each phrase.
+
+
+class Labels(NamedTuple):
+    """The dense features that every row must have, in any order."""
+
+    hashes: np.ndarray  # [labels]
+    starts: np.ndarray  # [labels + 1], each label's first column
+    skipped: int  # The hash of a label whose values are no features
+
+
+class Rows(NamedTuple):
+    """Room for what a chunk holds."""
+
+    ids: np.ndarray
+    text_offsets: np.ndarray
+    text: np.ndarray
+    dense: np.ndarray
+    sparse_offsets: np.ndarray
+    sparse_values: np.ndarray
+    sparse_names: np.ndarray  # [entries, 3]: hash, start, end
+    totals: np.ndarray
+    marks: np.ndarray  # [rows, 4]: where the line starts, its total starts and ends, and it ends
+
+
+@kernel
+def scan_rows(
+    data: np.ndarray, dialect: Dialect, labels: Labels, out: Rows
+) -> tuple[int, int, int]:
+    """Fill `out`. Returns the number of rows, a `Fault`, and the position that it concerns."""
+    filled = np.empty(len(labels.hashes), np.int64)
+    row = position = 0
+    while position < len(data):
+        start = position = skip_blanks(data, position)
+        if byte_at(data, position) == NEWLINE:
+            position += 1
+            continue
+
+        out.ids[row], position = scan_digits(data, position)
+        if position == start or not at_field_end(data, skip_blanks(data, position)):
+            return row, Fault.BAD_ID.value, start
+        if out.ids[row] > MAX_ID:
+            return row, Fault.HUGE_ID.value, start
+        position = skip_blanks(data, position)
+        if not at_separator(data, position):
+            return row, Fault.FEW_FIELDS.value, start
+
+        position, out.text_offsets[row + 1] = _copy_text(
+            data, position + 3, out.text, out.text_offsets[row], dialect.segmented
+        )
+        if not at_separator(data, position):
+            return row, Fault.FEW_FIELDS.value, start
+
+        if dialect.features_last:
+            position = _last_separator_but_one(data, position)
+        fault, position = _scan_features(data, position + 3, dialect, labels, filled, out, row)
+        if fault:
+            return row, fault, position
+        if not dialect.has_total:
+            row += 1
+            continue
+
+        total = skip_blanks(data, position + 3)
+        out.totals[row], total_end = scan_number(data, total)
+        position = skip_blanks(data, total_end)
+        if total_end == total or not at_field_end(data, position):
+            return row, Fault.BAD_TOTAL.value, total
+        end = total_end
+        while byte_at(data, position) != NEWLINE:
+            if byte_at(data, position) != RETURN:
+                end = position + 1
+            elif byte_at(data, skip_blanks(data, position)) != NEWLINE:
+                return row, Fault.LONE_RETURN.value, position
+            position += 1
+        marks = out.marks
+        marks[row, 0], marks[row, 1], marks[row, 2], marks[row, 3] = start, total, total_end, end
+        row += 1
+    return row, Fault.NONE.value, 0
+
+
+@helper
+def _last_separator_but_one(data: np.ndarray, position: int) -> int:
+    earlier = last = position
+    while byte_at(data, position) != NEWLINE:
+        if at_separator(data, position):
+            earlier, last, position = last, position, position + 2
+        position += 1
+    return earlier
+
+
+@helper
+def _copy_text(
+    data: np.ndarray, position: int, text: np.ndarray, start: int, segmented: bool
+) -> tuple[int, int]:
+    """Copy words with single spaces between them. Returns the new ends of `data` and `text`."""
+    end = start
+    position = skip_blanks(data, position)
+    while not at_field_end(data, position):
+        after_marker = _skip_marker(data, position) if segmented else position
+        if after_marker > position:
+            position = after_marker
+        else:
+            while not at_token_end(data, position):
+                text[np.uint64(end)] = byte_at(data, position)
+                end += 1
+                position += 1
+            text[end] = SPACE
+            end += 1
+        position = skip_blanks(data, position)
+    end = max(end, start + 1)
+    text[end - 1] = NEWLINE
+    return position, end
+
+
+@helper
+def _skip_marker(data: np.ndarray, start: int) -> int:
+    """Pass `|0-1|` or `|0-1,wa=… |`, which `-report-segmentation` puts after each phrase."""
+    if byte_at(data, start) != BAR:
+        return start
+    first, dash = scan_digits(data, start + 1)
+    if dash == start + 1 or byte_at(data, dash) != MINUS:
+        return start
+    last, end = scan_digits(data, dash + 1)
+    if end == dash + 1 or last < first:
+        return start
+    if byte_at(data, end) == COMMA:
+        while byte_at(data, end) != BAR and byte_at(data, end) != NEWLINE:
+            end += 1
+    return end + 1 if byte_at(data, end) == BAR and at_token_end(data, end + 1) else start
+
+
+@helper
+def _scan_features(
+    data: np.ndarray,
+    position: int,
+    dialect: Dialect,
+    labels: Labels,
+    filled: np.ndarray,
+    out: Rows,
+    row: int,
+) -> tuple[int, int]:
+    """Returns a `Fault` and its position, or 0 and the end of the field."""
+    hashes, starts, skipped = labels
+    dense, values, names = out.dense, out.sparse_values, out.sparse_names
+    for label in range(len(hashes)):
+        filled[label] = starts[label]
+    entry = out.sparse_offsets[row]
+    label = -1
+    field = position = skip_blanks(data, position)
+    while not at_field_end(data, position):
+        # One turn reads a label, or none before bare numbers, and then its values.
+        name = name_end = position
+        key, underscored = EMPTY_HASH, False
+        value, end = scan_number(data, position)
+        if end == position:
+            key, underscored, name_end = _scan_label(data, name)
+            if name_end == name:
+                return Fault.NOT_A_NUMBER.value, name
+            underscored |= dialect.all_sparse
+            position = skip_blanks(data, name_end + 1)
+            value, end = scan_number(data, position)
+        found = _find_label(hashes, key, label + 1)
+        if found >= 0:
+            label = found
+        elif key == skipped and dialect.features_last:
+            while end > position:
+                position = skip_blanks(data, end)
+                value, end = scan_number(data, position)
+        elif not underscored:
+            return Fault.UNKNOWN_LABEL.value, name
+        elif end == position:
+            return Fault.SPARSE_WIDTH.value, name
+        while end > position:
+            if abs(value) > MAX_MAGNITUDE:
+                return Fault.HUGE_NUMBER.value, position
+            position = skip_blanks(data, end)
+            if found < 0:
+                values[entry] = value
+                names[entry, 0], names[entry, 1], names[entry, 2] = key, name, name_end
+                entry += 1
+                break
+            if filled[label] == starts[label + 1]:
+                return Fault.WRONG_WIDTH.value, field
+            dense[np.uint64(row), np.uint64(filled[label])] = value
+            filled[label] += 1
+            value, end = scan_number(data, position)
+    if at_separator(data, position) != dialect.has_total:
+        return Fault.FEW_FIELDS.value, field
+    for label in range(len(hashes)):
+        if filled[label] != starts[label + 1]:
+            return Fault.WRONG_WIDTH.value, field
+    out.sparse_offsets[row + 1] = entry
+    return Fault.NONE.value, position
+
+
+@helper
+def _scan_label(data: np.ndarray, start: int) -> tuple[int, bool, int]:
+    """The hash of the name in `name=`, `name:` or `name=1.5`, whether it has an underscore, and
+    where it ends; at `start` if the token is none of these."""
+    state = key = EMPTY_HASH
+    position = name_end = start
+    underscored = False
+    while not at_token_end(data, position):
+        byte = byte_at(data, position)
+        if byte == EQUALS or (byte == COLON and at_token_end(data, position + 1)):
+            key, name_end = state, position
+        underscored |= byte == UNDERSCORE
+        state = hash_byte(state, byte)
+        position += 1
+    if name_end + 1 < position and scan_number(data, name_end + 1)[1] != position:
+        name_end = start
+    return key, underscored, name_end
+
+
+@helper
+def _find_label(hashes: np.ndarray, key: int, expected: int) -> int:
+    if expected < len(hashes) and hashes[expected] == key:
+        return expected
+    for label in range(len(hashes)):
+        if hashes[label] == key:
+            return label
+    return -1
+
+
+@kernel
+def hash_name(name: np.ndarray) -> int:
+    state = EMPTY_HASH
+    for byte in name:
+        state = hash_byte(state, byte)
+    return state
+
+
+@kernel
+def last_list_start(data: np.ndarray) -> int:
+    """Where the final run of lines with one id starts."""
+    start, last_id = len(data), -1
+    for line in range(len(data) - 1, -1, -1):
+        if line == 0 or data[line - 1] == NEWLINE:
+            first = skip_blanks(data, line)
+            line_id, end = scan_digits(data, first)
+            if end > first:
+                if last_id >= 0 and line_id != last_id:
+                    break
+                start, last_id = line, line_id
+    return start

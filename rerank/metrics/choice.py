@@ -1,0 +1,86 @@
+"""From what the user names or passes to a metric."""
+
+import re
+from collections.abc import Sequence
+from typing import Any
+
+from rerank.errors import RerankError, listed, option
+from rerank.metrics.base import BaseMetric
+from rerank.metrics.custom import Custom
+from rerank.metrics.mix import Mix
+from rerank.runtime.registry import REGISTRY, lookup
+from rerank.settings import MetricSettings, refuse_unused
+
+_USES = {
+    "tokenize": "metrics of text",
+    "lowercase": "metrics of text",
+    "gains": "metrics of gains",
+    "qrels": "metrics of a ranking",
+    "ndcg_gain": "NDCG",
+    "run": "the metric retrieval@K",
+}
+
+
+def metrics_of(settings: MetricSettings, signatures: Sequence[str] = ("",)) -> list[BaseMetric]:
+    """What the settings leave open is as in the `signatures` of models or a store."""
+    given: Any = settings.metric
+    given = given.split(",") if isinstance(given, str) else given
+    names = given if isinstance(given, list) else [given]
+    metrics = list(dict.fromkeys(_metric(n, settings, s) for n in names for s in signatures))
+    used = {name for metric in metrics for _, part, _ in metric.terms() for name in part.options}
+    refuse_unused(settings, {name: (use, name in used) for name, use in _USES.items()})
+    return metrics
+
+
+def metric_of(settings: MetricSettings, signature: str = "") -> BaseMetric:
+    metric, *others = metrics_of(settings, [signature])
+    if others:
+        raise RerankError("metric: give one, or a mix such as bleu-ter")
+    return metric
+
+
+def _metric(given: Any, settings: MetricSettings, signature: str) -> BaseMetric:
+    known = _options_in(signature)
+    if given is None:
+        given = signature.partition(": ")[0] if ": " in signature else next(iter(known), "bleu")
+        if "python" in known.get(given, ()):
+            raise RerankError(f"the metric {given} is yours, so give it as {option('metric')}")
+    if not isinstance(given, str) or given.startswith("python:") or given in REGISTRY["metric"]:
+        return _single(given, settings, known)
+    text, names = given.lower().replace(" ", ""), "|".join(map(re.escape, REGISTRY["metric"]))
+    name = rf"(?:{names})(?:@[1-9]\d{{0,8}})?"
+    if re.fullmatch(name, text):
+        return _single(text, settings, known)
+    term = rf"([-+]|^)(?:(\d*\.?\d+)\*)?({name})"
+    if not re.fullmatch(f"(?:{term})+", text):
+        choices = f"{listed(REGISTRY['metric'], 30)}, or a mix such as bleu-ter"
+        raise RerankError(f"metric: choose from {choices}; not {given!r}")
+    parts = []
+    for sign, weight, name in re.findall(term + r"(?=[-+][\w.]|$)", text):
+        part = _single(name, settings, known)
+        if (sign == "-") != (part.sign < 0):
+            needed = "-" if part.sign < 0 else "+"
+            raise RerankError(f"metric: a mix is maximised, so {name} needs a {needed}")
+        parts.append((float(weight or 1), part))
+    return Mix(text, tuple(parts))
+
+
+def _single(given: Any, settings: MetricSettings, known: dict[str, dict[str, str]]) -> BaseMetric:
+    name, _, depth = given.partition("@") if isinstance(given, str) else (given, "", "")
+    kind = lookup("metric", name)
+    if isinstance(kind, type) and issubclass(kind, BaseMetric):
+        metric = kind.of(settings, int(depth or 0), known.get(given, {}))
+    else:
+        metric = kind if isinstance(kind, BaseMetric) else Custom.wrapping(kind, settings)
+    if depth and not hasattr(metric, "depth"):
+        raise RerankError(f"metric: {name} takes no @K")
+    return metric
+
+
+def _options_in(signature: str) -> dict[str, dict[str, str]]:
+    """The options of each metric in a signature, by the name that chooses it."""
+    parts = (part.split("|") for part in signature.rpartition(": ")[2].split("; ") if part)
+    return {
+        name.lower().replace("retrieved ndcg", "retrieval"): dict(o.split(":", 1) for o in options)
+        for name, *options in parts
+    }

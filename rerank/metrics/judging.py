@@ -1,0 +1,69 @@
+"""What references say about each row."""
+
+from dataclasses import replace
+from itertools import pairwise
+
+import numpy as np
+
+from rerank.data import Lists, Texts, argmax
+from rerank.errors import RerankError, option
+from rerank.formats.references import ReferencesLike, last_id, references_for
+from rerank.metrics.base import BaseMetric, References, TextMetric
+from rerank.metrics.words import hash_sentences
+
+_ORACLE_ROUNDS, _ORACLE_BLOCKS = 3, 32
+
+
+def judge(lists: Lists, references: ReferencesLike | None, metric: BaseMetric) -> Lists:
+    """The lists with their statistics, once it is clear that the references belong to them."""
+    if references and not metric.needs_references:
+        raise RerankError(f"{metric.name} takes no references")
+    if references:
+        texts = references_for(lists.ids, references, lists.inputs.keys, last_id(lists))
+        return judged(lists, texts, metric)
+    if metric.needs_references and not lists.inputs.references:
+        hint = f"; for the rows' own gains, choose {option('metric', 'gain')} or ndcg@K"
+        raise RerankError(
+            f"{metric.name} needs {option('references')}{hint * ('gain' in lists.extras)}"
+        )
+    return judged(lists, lists.inputs.references if metric.needs_references else (), metric)
+
+
+def judged(lists: Lists, references: References, metric: BaseMetric) -> Lists:
+    metric, inputs = metric.fitted(references), replace(lists.inputs, references=references)
+    return replace(
+        lists, inputs=inputs, metric=metric, statistics=metric.statistics(lists, references)
+    )
+
+
+def signature_of(lists: Lists) -> str:
+    return lists.metric.signature(len(lists.inputs.references))
+
+
+def is_reference(lists: Lists) -> np.ndarray:
+    if not isinstance(metric := lists.metric, TextMetric):
+        raise RerankError(f"with {metric.name} there is no reference to reach")
+
+    def hashes(text: Texts) -> np.ndarray:
+        prepared = metric.prepared(text)
+        return hash_sentences(prepared.data, prepared.offsets)
+
+    rows, ids = hashes(lists.text), lists.row_ids
+    return np.any([rows == hashes(reference)[ids] for reference in lists.inputs.references], axis=0)
+
+
+def oracle_scores(lists: Lists) -> np.ndarray:
+    """Scores that rank as well as we can find; the exact optimum is intractable.
+
+    Each list takes the row that is best beside the other lists' current rows. Lists move a block at
+    a time, since all at once they would overshoot the best length.
+    """
+    rows, scores, statistics = lists.offsets[:-1].copy(), np.empty(lists.rows), lists.statistics
+    bounds = np.unique(np.linspace(0, len(rows), _ORACLE_BLOCKS + 1).astype(int))
+    for start, stop in list(pairwise(bounds)) * _ORACLE_ROUNDS:
+        offsets = lists.offsets[start : stop + 1]
+        block, local = slice(offsets[0], offsets[-1]), offsets - offsets[0]
+        others = statistics[rows].sum(axis=0, dtype=np.float64) - statistics[rows[start:stop]]
+        scores[block] = lists.metric.scores_with(statistics[block], local, others)
+        rows[start:stop] = offsets[0] + argmax(scores[block], local)
+    return scores

@@ -1,0 +1,1 @@
+"""Kernels, threads, processes, devices and plug-ins."""

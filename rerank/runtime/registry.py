@@ -1,0 +1,91 @@
+"""Every format, metric, loss, scorer and method, by name. Each loads when it is first used."""
+
+import pkgutil
+import runpy
+from typing import Any
+
+from rerank.errors import RerankError, listed
+
+REGISTRY: dict[str, dict[str, Any]] = {
+    "format": {  # In the order in which a file's first line is tried against them
+        "fairseq": "formats.fairseq:FORMAT",
+        "sockeye": "formats.sockeye:FORMAT",
+        "jsonl": "formats.json_lines:FORMAT",
+        "nematus": "formats.moses.nbest:NEMATUS",
+        "marian": "formats.moses.nbest:MARIAN",
+        "cdec": "formats.moses.nbest:CDEC",
+        "joshua": "formats.moses.nbest:CDEC",
+        "moses": "formats.moses.nbest:MOSES",
+        "svmlight": "formats.svmlight:FORMAT",
+        "kaldi": "formats.keyed:KALDI",
+        "flat": "formats.flat:FORMAT",
+    },
+    "metric": {
+        "bleu": "metrics.bleu:Bleu",
+        "chrf": "metrics.chrf:Chrf",
+        "chrf++": "metrics.chrf:ChrfPlusPlus",
+        "ter": "metrics.edits:Ter",
+        "wer": "metrics.edits:Wer",
+        "cer": "metrics.edits:Cer",
+        "gain": "metrics.graded:Gain",
+        "cost": "metrics.graded:Cost",
+        "ndcg": "metrics.graded:Ndcg",
+        "retrieval": "metrics.retrieval:Retrieval",
+    },
+    "loss": {
+        "expected-gain": "losses:expected_gain_loss",
+        "likelihood": "losses:likelihood_loss",
+        "approx-ndcg": "losses:approx_ndcg_loss",
+        "lambda": "losses:lambda_loss",
+    },
+    "scorer": {"linear": "scorers.linear:Linear", "mlp": "scorers.mlp:Mlp"},
+    "method": {
+        "expected-gain": "training.methods.expected_gain:METHOD",
+        "perceptron": "training.methods.perceptron:METHOD",
+        "ndcg": "training.methods.ndcg:METHOD",
+        "likelihood": "training.methods.likelihood:METHOD",
+        "relative-margin": "training.methods.relative_margin:METHOD",
+        "adagrad": "training.methods.adagrad:METHOD",
+        "pro": "training.methods.pro:METHOD",
+        "mira": "training.methods.mira:METHOD",
+        "mert": "training.methods.mert:METHOD",
+    },
+}
+
+
+def register(kind: str, name: str, value: object) -> None:
+    """Let `name` stand for a "format", "metric", "loss" or "scorer" of your own."""
+    if kind not in REGISTRY:
+        raise RerankError(f"cannot register a {kind!r}; choose from {listed(REGISTRY)}")
+    if isinstance(REGISTRY[kind].get(name), str):
+        raise RerankError(f"the {kind} {name} is built in; choose another name")
+    REGISTRY[kind][name] = value
+
+
+def lookup(kind: str, given: object) -> Any:
+    """What a name or `python:FILE:NAME` stands for. An object stands for itself."""
+    if not isinstance(given, str):
+        return given
+    if given.startswith("python:"):
+        return load_python(given.removeprefix("python:"))
+    if given not in REGISTRY[kind]:
+        raise RerankError(
+            f"{kind}: choose from {listed(sorted(REGISTRY[kind]), 30)}, not {given!r}"
+        )
+    value = REGISTRY[kind][given]
+    return pkgutil.resolve_name(f"rerank.{value}") if isinstance(value, str) else value
+
+
+def load_python(location: str) -> Any:
+    """`FILE.py:NAME` or `MODULE:NAME`."""
+    home, _, name = location.rpartition(":")
+    try:
+        if home.endswith(".py"):
+            return runpy.run_path(home)[name]
+        return pkgutil.resolve_name(location if home else f"__main__:{name}")
+    except Exception as error:  # The user's code may raise anything.
+        raise RerankError(f"cannot load python:{location}: {error!r}") from error
+
+
+def python_name(value: object) -> str:
+    return getattr(value, "__name__", type(value).__name__)

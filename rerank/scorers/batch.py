@@ -1,0 +1,160 @@
+"""Lists as padded tensors on a device."""
+
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass, field
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from rerank.data import Lists, concatenate
+from rerank.errors import RerankError, option
+
+_CPU_ROWS = 150_000  # What is computed from this many stays in the CPU's cache.
+_GPU_ROWS = 20_000_000
+_MAX_WASTE = 10_000  # Padding rows that cost about as much as starting another batch
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class Batch:
+    """Some lists, padded with zeros to [lists, rows, ...]. Each field is made on first use."""
+
+    lists: Lists
+    positions: np.ndarray
+    device: torch.device
+    # In training, `lists` are scaled and bare, and this gives the lists that their rows came from.
+    original: Callable[[], Lists] | None = None
+    _derived: dict = field(default_factory=dict, init=False)
+
+    def __len__(self) -> int:
+        return len(self.positions)
+
+    def to(self, device: torch.device | str) -> "Batch":
+        return Batch(self.lists, self.positions, torch.device(device), self.original)
+
+    @cached_property
+    def mask(self) -> Tensor:
+        """[lists, rows]: False for padding."""
+        return self.tensor(self.real)
+
+    @cached_property
+    def dense(self) -> Tensor:
+        """[lists, rows, columns]: the dense features, as they were read."""
+        return self._zeroed(self.given.dense, self.given_rows)
+
+    @cached_property
+    def scaled(self) -> Tensor:
+        """The same, with a mean of 0 and a deviation of 1 within each list."""
+        real, dense = self.real[..., None], self.given.dense[self.given_rows]
+        centred = dense - dense[:, :1]  # Exactly 0 for a constant column
+        centred = (centred - centred.mean(1, keepdims=True, where=real)) * real
+        deviations = np.sqrt((centred**2).mean(1, keepdims=True, where=real))
+        return self.tensor(centred / np.where(deviations > 0, deviations, 1)).float()
+
+    @cached_property
+    def flat_texts(self) -> list[str]:
+        """The real rows' texts, list after list. `pad` takes a tensor in this order."""
+        return self.given.text.take(self.given_rows[self.real]).strings()
+
+    @cached_property
+    def texts(self) -> list[list[str]]:
+        """[lists][rows], with "" for padding."""
+        texts = np.full(self.real.shape, "", object)
+        texts[self.real] = self.flat_texts
+        return texts.tolist()
+
+    @cached_property
+    def source(self) -> list[str]:
+        """[lists]."""
+        if (source := self.lists.inputs.source) is None:
+            raise RerankError(f"the scorer needs {option('source')}")
+        return [source[line] for line in self.lists.ids[self.positions].tolist()]
+
+    @cached_property
+    def gains(self) -> Tensor:
+        """[lists, rows]: what each row is worth, as `judge` found or as the lists said."""
+        if (gains := self.lists.extras.get("worth", self.lists.extras.get("gain"))) is None:
+            raise RerankError("the lists have no gains; pass them through rerank.judge")
+        return self._zeroed(gains, self.rows)
+
+    @cached_property
+    def statistics(self) -> Tensor:
+        """[lists, rows, statistics]: the metric's, which add up over a corpus."""
+        if not self.lists.metric:
+            raise RerankError("the lists have no statistics; pass them through rerank.judge")
+        return self._zeroed(self.lists.statistics, self.rows)
+
+    def pad(self, values: Tensor) -> Tensor:
+        """[real rows, ...] to [lists, rows, ...]."""
+        return values.new_zeros(*self.real.shape, *values.shape[1:]).index_put((self.mask,), values)
+
+    # The rest serves training.
+
+    @cached_property
+    def real(self) -> np.ndarray:
+        sizes = self.lists.offsets[self.positions + 1] - self.lists.offsets[self.positions]
+        return np.arange(sizes.max()) < sizes[:, None]
+
+    @cached_property
+    def rows(self) -> np.ndarray:
+        """Padding repeats each list's first row."""
+        return self.lists.offsets[self.positions, None] + np.arange(self.real.shape[1]) * self.real
+
+    @property
+    def given(self) -> Lists:
+        return self.original() if self.original else self.lists
+
+    @property
+    def given_rows(self) -> np.ndarray:
+        return self.lists.extras["row"][self.rows] if self.original else self.rows
+
+    @cached_property
+    def padding(self) -> Tensor | None:
+        """The mask, if there is anything to mask."""
+        return None if self.real.all() else self.mask
+
+    def tensor(self, values: np.ndarray) -> Tensor:
+        return torch.from_numpy(values).to(self.device)
+
+    def padded(self, values: np.ndarray) -> Tensor:
+        """[all the rows of `lists`, ...] to [lists, rows, ...]."""
+        return self.tensor(values.take(self.rows, axis=0))
+
+    def derived(self, make: Callable[["Batch"], Any]) -> Any:
+        if make not in self._derived:
+            self._derived[make] = make(self)
+        return self._derived[make]
+
+    def _zeroed(self, values: np.ndarray, rows: np.ndarray) -> Tensor:
+        padded = values.take(rows, axis=0).astype(np.float32, copy=False)
+        padded[~self.real] = 0
+        return self.tensor(padded)
+
+
+def collate(items: Sequence[Lists]) -> Batch:
+    """The `collate_fn` for a `DataLoader` over `Lists`."""
+    lists = concatenate(items, by_id=False)
+    return Batch(lists, np.arange(len(lists)), torch.device("cpu"))
+
+
+def batches_of(
+    lists: Lists,
+    device: torch.device,
+    original: Callable[[], Lists] | None = None,
+    *,
+    rows: int | None = None,
+    most: int | None = None,
+    order: np.ndarray | None = None,
+) -> Iterator[Batch]:
+    """Batches of up to `most` lists and `rows` rows. By default: few, with little padding."""
+    rows = rows or (_GPU_ROWS if device.type == "cuda" else _CPU_ROWS)
+    order = np.argsort(-lists.sizes, kind="stable") if order is None else order
+    sizes, start = lists.sizes[order], 0
+    while start < len(order):
+        next_sizes = sizes[start : start + (most or rows)]
+        padded = np.maximum.accumulate(next_sizes) * np.arange(1, len(next_sizes) + 1)
+        count = max(1, int(((padded <= rows) & (padded - next_sizes.cumsum() <= _MAX_WASTE)).sum()))
+        yield Batch(lists, order[start : start + count], device, original)
+        start += count

@@ -1,0 +1,1 @@
+"""Judged lists on disk, and lists from wherever a caller has them."""

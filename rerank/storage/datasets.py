@@ -1,0 +1,105 @@
+"""Where training gets its lists: from memory, or in shards from a store."""
+
+import os
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+from shutil import disk_usage
+from tempfile import TemporaryDirectory, gettempdir
+
+from rerank.data import Dataset
+from rerank.errors import RerankError, listed
+from rerank.features.recipe import NEED_SOURCE, added_labels, recipe_of
+from rerank.formats.files import uncompressed_name
+from rerank.formats.references import ReferencesLike, as_references, with_inputs
+from rerank.metrics import BaseMetric, judge
+from rerank.runtime.devices import free_memory
+from rerank.runtime.processes import Group, neighbours
+from rerank.settings import Settings
+from rerank.storage.loading import Loader
+from rerank.storage.sources import digest
+from rerank.storage.store import Store, outdated
+from rerank.storage.writing import write_store
+
+_LARGE_BYTES = 1e9  # Of text. Larger lists go through a temporary store.
+_COMPRESSION = 7
+_USUAL_MEMORY = 4e9
+
+
+@contextmanager
+def open_dataset(
+    loader: Loader,
+    references: ReferencesLike | None,
+    metric: BaseMetric,
+    settings: Settings,
+    group: Group,
+    *,
+    whole: bool,
+) -> Iterator[Dataset]:
+    """With `whole`, as one shard in memory."""
+    if loader.store:
+        store = loader.store.judged_by(metric)
+        _require_fit(store, loader, references, settings)
+        if whole:
+            yield Dataset.of(with_inputs(store.whole(), loader.inputs))
+        else:
+            yield store.dataset(group, _memory(settings))
+    elif whole or (group.size == 1 and not _is_large(loader, settings)):
+        yield Dataset.of(judge(loader.read(), references, metric))
+    else:
+        if group.size > 1 and any(
+            Path(path).is_fifo() or not Path(path).exists() for path in loader.paths
+        ):
+            raise RerankError("every process reads the lists, so they must be files that exist")
+        with TemporaryDirectory(prefix="rerank-") as scratch:
+            (folder := Path(scratch, "store")).mkdir()
+            write_store(folder, loader, references, metric, [], group)
+            store = Store.open(folder).judged_by(metric)
+            yield store.dataset(group, _memory(settings), divided=True)
+
+
+def _require_fit(
+    store: Store, loader: Loader, references: ReferencesLike | None, settings: Settings
+) -> None:
+    loader.require_read()
+    if loader.verbatim:
+        raise RerankError("a store keeps no segmentation, so it cannot serve corpus weights")
+    manifest, files = store.manifest, [settings.run, settings.qrels]
+    added = added_labels([*manifest.layout, *manifest.names])
+    if loader.annotator:
+        files += loader.annotator.files
+        if missing := loader.annotator.recipes.keys() - added:
+            raise outdated(store.folder, f"it lacks {listed(sorted(missing))}")
+    if Path(source := loader.inputs.source_file).is_file():
+        files += [source] * any(recipe_of(label).kind in NEED_SOURCE for label in added)
+    digests = {source.sha256 for source in manifest.sources}
+    for path in map(Path, filter(None, files)):
+        if not path.is_file() or digest(path) not in digests:
+            raise outdated(store.folder, f"it was not made from {path}")
+    if references:
+        held = store.inputs.references
+        given, name = as_references(references, len(held[0]) if held else 0, manifest.keys)
+        if [text.data.tobytes() for text in given] != [text.data.tobytes() for text in held]:
+            raise outdated(store.folder, f"it was made with other references than {name}")
+
+
+def _is_large(loader: Loader, settings: Settings) -> bool:
+    files = [path for path in map(Path, loader.paths) if path.is_file()]
+    size = getattr(loader.nbest, "nbytes", 0) + sum(
+        file.stat().st_size * (1 if uncompressed_name(file) == file.name else _COMPRESSION)
+        for file in files
+    )
+    # A store is about as large as the text. Without room for one, memory is the only chance.
+    return min(_LARGE_BYTES, _host_memory(settings) / 2) < size < disk_usage(gettempdir()).free / 2
+
+
+def _host_memory(settings: Settings) -> float:
+    if settings.memory is not None:
+        return settings.memory * 1e9
+    if not hasattr(os, "sysconf"):  # Windows
+        return _USUAL_MEMORY
+    return os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE") / 2 / neighbours()
+
+
+def _memory(settings: Settings) -> float:
+    return min(_host_memory(settings), free_memory(settings))

@@ -1,0 +1,159 @@
+"""What a method is, and how its options are checked."""
+
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass, replace
+from typing import Annotated, Any, NamedTuple, Protocol
+
+import numpy as np
+from msgspec import Struct, inspect, structs
+
+from rerank.data import Dataset, Shard
+from rerank.errors import RerankError, listed, option, refuse
+from rerank.runtime.registry import REGISTRY, lookup
+from rerank.settings import (
+    Count,
+    NonNegative,
+    Positive,
+    Settings,
+    doc,
+    fields_of,
+    unknown_option,
+    validated,
+)
+from rerank.training.state import State
+
+Epochs = Annotated[Count, doc("passes over the lists, or stages of the search")]
+Penalty = Annotated[NonNegative, doc("regularisation strength; cross-validated unless given")]
+Rate = Annotated[Positive | None, doc("the size of a step, also for a module of yours")]
+
+
+class MethodOptions(Struct, kw_only=True, frozen=True):
+    """Each method adds its own fields, which are flags like any other. These come from
+    `Settings`."""
+
+    seed: int = 0
+    device: str = "auto"
+    loss: Any = None  # The user's, in place of the method's own
+
+
+class Objective(NamedTuple):
+    """Σ over lists of stakes · loss(scores, gains, mask=mask)."""
+
+    loss: Callable[..., Any]
+    gains: Callable[[Dataset, Shard], np.ndarray] = Dataset.gains  # [rows]
+    stakes: Callable[[Dataset, Shard], np.ndarray] = lambda _, shard: np.ones(shard.count)
+
+
+class Learner(Protocol):
+    """An online method: it takes lists a few at a time."""
+
+    def learn(self, dataset: Dataset, random: np.random.Generator) -> dict[str, float]:
+        """Pass once over the lists, in a random order. Returns notes for the history."""
+
+    def state(self, **notes: float) -> State:
+        """The model so far, which may be an average."""
+
+    def newest(self) -> np.ndarray:
+        """The weights that the next update will start from."""
+
+    def forget(self) -> None:
+        """Start any average afresh."""
+
+    def widen(self, start: np.ndarray) -> None:
+        """Make room for new sparse columns, whose weights are at the end of `start`."""
+
+
+@dataclass(frozen=True)
+class Method:
+    """A method proposes states from a start; the trainer does the rest.
+
+    Its file is imported to parse its flags, so it imports torch only inside its functions.
+    """
+
+    steps: Callable[[Dataset, State, Any], Iterator[State]]
+    options: type[MethodOptions]  # The default penalty is for plenty of data for each weight.
+    penalties: tuple[float, ...] = ()  # What cross-validation tries, strongest first
+    network_penalties: tuple[float, ...] = ()  # The same for the MLP; none without gradients
+    objective: Callable[[Dataset, Any], Objective] | None = None  # For the user's module
+    loss_options: tuple[str, ...] = ()  # Those that shape its own loss
+    learner: Callable[[Dataset, State, Any], Learner] | None = None
+    takes_shards: bool = False  # Whether it can work on the lists part by part
+    for_loss: "Method | None" = None  # What trains the user's loss, if not this
+    penalises_dense: bool = True
+    trains_sparse: bool = True
+    # Whether it cannot see the top rows' length ratio, as when it judges sentences one by one.
+    misses_length: bool = True
+    # Whether each step goes on from the last, so that a run of poor ones is a reason to stop.
+    stops_early: bool = True
+
+    @classmethod
+    def online(
+        cls, make: Callable[[Dataset, State, Any], Learner], *rest: Any, **fields: Any
+    ) -> "Method":
+        """A method that passes its learner over all the lists in each epoch."""
+
+        def steps(dataset: Dataset, start: State, options: Any) -> Iterator[State]:
+            online, random = make(dataset, start, options), np.random.default_rng(options.seed)
+            for _ in range(options.epochs):
+                yield online.state(**online.learn(dataset, random))
+
+        return replace(cls(steps, *rest, **fields), learner=make)
+
+    @property
+    def uses_torch(self) -> bool:
+        return bool(self.network_penalties)
+
+    @property
+    def flags(self) -> dict[str, inspect.Field]:
+        inherited = MethodOptions.__struct_fields__
+        return {n: field for n, field in fields_of(self.options).items() if n not in inherited}
+
+
+def method_flags() -> dict[str, dict[str, inspect.Field]]:
+    """For each option of any method, the methods that take it."""
+    flags: dict[str, dict[str, inspect.Field]] = {}
+    for name in REGISTRY["method"]:
+        for key, field in lookup("method", name).flags.items():
+            flags.setdefault(key, {})[name] = field
+    return flags
+
+
+def has_module(settings: Settings) -> bool:
+    return not (isinstance(settings.scorer, str) and settings.scorer in ("linear", "mlp"))
+
+
+def method_of(settings: Settings) -> tuple[Method, Any]:
+    """The method and its options, once it is clear that it can use all that it is given."""
+    method: Method = lookup("method", settings.method)
+    method = (settings.loss and method.for_loss) or method
+    given = {key: value for key, value in settings.method_options.items() if value is not None}
+    if has_module(settings):  # These are the module's, and the linear part trains as it would.
+        given = {
+            key: value for key, value in given.items() if key not in ("epochs", "learning_rate")
+        }
+    if unused := [key for key in given if key not in method.flags]:
+        if unused[0] not in (flags := method_flags()):
+            raise unknown_option(unused[0], [*flags, *fields_of(type(settings))])
+        takers, ours = (
+            listed(flags[unused[0]]),
+            settings.method + " with your loss" * bool(settings.loss),
+        )
+        raise RerankError(f"{option(unused[0])} is for {takers}, not {ours}")
+    name, is_linear = settings.method, settings.scorer == "linear"
+    shaping = next((key for key in method.loss_options if key in given and settings.loss), "")
+    refusals = {
+        f"{name} trains linear scorers only": not (is_linear or method.uses_torch),
+        f"{name} trains no module of yours": has_module(settings) and not method.objective,
+        f"{name} follows no gradient, so it takes no loss": settings.loss and not method.uses_torch,
+        f"{name} runs on the CPU": settings.device == "cuda"
+        and not (method.uses_torch or settings.feature),
+        f"{option(shaping)} is for the method's own loss": shaping,
+    }
+    refuse(refusals)
+    options, loss = validated(method.options, given), lookup("loss", settings.loss)
+    return method, structs.replace(options, seed=settings.seed, device=settings.device, loss=loss)
+
+
+def widened(values: np.ndarray, start: np.ndarray) -> np.ndarray:
+    """`values`, followed by what `start` has beyond them."""
+    return np.append(values, start[len(values) :].astype(values.dtype))

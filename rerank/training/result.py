@@ -1,0 +1,102 @@
+"""What `train` returns, and the folder that it saves."""
+
+from dataclasses import dataclass
+from typing import Any
+
+import msgspec
+import numpy as np
+import yaml
+
+from rerank.data import Weights, column_names
+from rerank.evaluation.scores import Evaluation
+from rerank.evaluation.tables import table
+from rerank.formats.outputs import FilePath, claimed, updating, write_text
+from rerank.formats.runs import (
+    CONFIG_FILE,
+    CONFIG_MARK,
+    HISTORY_FILE,
+    MODEL_FILE,
+    RUN_FILES,
+    run_files,
+)
+from rerank.runtime.registry import python_name
+from rerank.scorers import Model
+from rerank.settings import Settings, values_of
+
+_MOST_WEIGHTS_SHOWN = 30
+_MOST_DOMAINS_SHOWN = 6
+
+
+@dataclass(frozen=True, repr=False)
+class TrainResult:
+    """Printing it gives the summary that the command line shows."""
+
+    model: Model
+    start: Weights
+    # Scores of "first-best", "start", "trained" and "oracle", by "training" and "validation"
+    scores: dict[str, Evaluation]
+    # Whether training beat the start and the first-best. If not, `model` holds the best of those.
+    improved: bool
+    history: list[dict[str, Any]]
+    remarks: list[str]
+    settings: Settings
+    # With `cross_validate`: the scores of "start" and "trained" on lists that training never saw.
+    estimate: Evaluation | None = None
+
+    def save(self, directory: FilePath, *, overwrite: bool = False) -> None:
+        """Write the model, the resolved config and the history."""
+        config = {key: _by_name(value) for key, value in values_of(self.settings).items()}
+        with claimed(directory) as folder:
+            ours = run_files(folder, RUN_FILES, overwrite)
+            with updating(folder, ours, last=MODEL_FILE) as draft:
+                text = yaml.safe_dump(config, sort_keys=False, allow_unicode=True)
+                write_text(draft / CONFIG_FILE, CONFIG_MARK + text)
+                history = msgspec.json.Encoder().encode_lines(self.history)
+                write_text(draft / HISTORY_FILE, history.decode())
+                self.model.save(draft)
+
+    def __repr__(self) -> str:
+        estimate = [f"Cross-validated:\n{self.estimate}"] if self.estimate else []
+        return "\n\n".join(
+            [self._weights_table(), self._scores_table(), *estimate, "\n".join(self.remarks)]
+        )
+
+    def _scores_table(self) -> str:
+        first = self.scores["training"]
+        columns = [
+            column for name, scores in self.scores.items() for column in scores.columns(f"{name} ")
+        ]
+        return (
+            table(list(zip(["", *first.systems], *columns, strict=True))) + "\n" + first.signature
+        )
+
+    def _weights_table(self) -> str:
+        domains = list(self.model.domains.by_name.items())[:_MOST_DOMAINS_SHOWN]
+        rows = [["feature", "start", "trained", *(name for name, _ in domains)]]
+        layout = self.model.weights.layout
+        sets = self.start, self.model.weights, *(weights for _, weights in domains)
+        columns = [
+            [value for label in layout for value in weights.dense.get(label, [0.0] * layout[label])]
+            for weights in sets
+        ]
+        for name, *values in zip(column_names(layout), *columns, strict=True):
+            rows.append([name, *(f"{value:#.4g}" for value in values)])
+        hidden = len(rows) - 1 - _MOST_WEIGHTS_SHOWN
+        lines = [table(rows[: _MOST_WEIGHTS_SHOWN + 1])]
+        if hidden > 0:
+            lines.append(f"and {hidden:,} more")
+        if sparse := self.model.weights.sparse:
+            nonzero = sum(map(bool, sparse.values()))
+            lines.append(f"{nonzero:,} of {len(sparse):,} sparse weights are not zero")
+        return "\n".join(lines)
+
+
+def _by_name(value: object) -> object:
+    """A function, module or metric that was given as an object is saved as its name."""
+    if isinstance(value, tuple | list):
+        return list(map(_by_name, value))
+    if isinstance(value, str | int | float | None):
+        return value
+    if isinstance(value, np.generic):
+        return value.item()
+    return f"python:{getattr(value, '__module__', '')}:{python_name(value)}"

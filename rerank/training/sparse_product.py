@@ -1,0 +1,86 @@
+"""Sparse features times their weights, with a gradient."""
+
+from typing import Any, NamedTuple
+
+import numpy as np
+import torch
+from torch import Tensor
+from torch.nn.functional import embedding_bag
+
+from rerank.data import members, offsets_of, owners
+from rerank.scorers.batch import Batch
+
+
+class _Compressed(NamedTuple):
+    offsets: Tensor
+    indices: Tensor
+    values: Tensor
+
+    def times(self, vector: Tensor) -> Tensor:
+        return embedding_bag(
+            self.indices,
+            vector.detach().contiguous()[:, None],
+            self.offsets,
+            mode="sum",
+            per_sample_weights=self.values,
+            include_last_offset=True,
+        ).squeeze(1)
+
+
+class SparseMatrix(NamedTuple):
+    """A matrix over the columns that it uses, stored by row and by column. Neither a product nor
+    its gradient then scatters, so both are fast and repeatable on a GPU."""
+
+    columns: Tensor
+    by_row: _Compressed
+    by_column: _Compressed
+
+    @classmethod
+    def of(
+        cls, offsets: np.ndarray, columns: np.ndarray, values: np.ndarray, device: torch.device
+    ) -> "SparseMatrix":
+        def compressed(starts: np.ndarray, indices: np.ndarray, entries: np.ndarray) -> _Compressed:
+            arrays = starts.astype(np.int32), indices.astype(np.int32), entries.astype(np.float32)
+            return _Compressed(*(torch.from_numpy(array).to(device) for array in arrays))
+
+        # Sorting one key that holds both numbers is much faster than a stable argsort.
+        keys = np.sort(columns.astype(np.int64) << 32 | np.arange(len(columns)))
+        order, is_new = keys & 0xFFFFFFFF, np.diff(keys >> 32, prepend=-1) > 0
+        local = np.empty(len(columns), np.int64)
+        local[order] = is_new.cumsum() - 1
+        return cls(
+            torch.from_numpy(keys[is_new] >> 32).to(device),
+            compressed(offsets, local, values),
+            compressed(offsets_of(np.bincount(local)), owners(offsets)[order], values[order]),
+        )
+
+
+class _SparseProduct(torch.autograd.Function):
+    @staticmethod
+    def forward(context: Any, weights: Tensor, matrix: SparseMatrix) -> Tensor:
+        context.matrix, context.columns = matrix, len(weights)
+        return matrix.by_row.times(weights[matrix.columns])
+
+    @staticmethod
+    def backward(context: Any, gradient: Tensor) -> tuple[Tensor, None]:
+        result = gradient.new_zeros(context.columns)
+        result[context.matrix.columns] = context.matrix.by_column.times(gradient)
+        return result, None
+
+
+def sparse_matrix(batch: Batch) -> SparseMatrix | None:
+    offsets, columns, values = batch.lists.sparse.arrays
+    if not len(values):
+        return None
+    entries = members(offsets, batch.rows[batch.real])
+    lengths = (offsets[batch.rows + 1] - offsets[batch.rows]) * batch.real
+    return SparseMatrix.of(
+        offsets_of(lengths.ravel()), columns[entries], values[entries], batch.device
+    )
+
+
+def sparse_product(scores: Tensor, matrix: SparseMatrix | None, weights: Tensor) -> Tensor:
+    """`scores + matrix @ weights`."""
+    if matrix is None or not len(matrix.columns):
+        return scores
+    return scores + _SparseProduct.apply(weights, matrix).view_as(scores)

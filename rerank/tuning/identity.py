@@ -1,0 +1,67 @@
+"""What a run depends on, so that it resumes only with the same."""
+
+import re
+import shutil
+from collections.abc import Sequence
+from hashlib import sha256
+from pathlib import Path
+
+import msgspec
+
+from rerank.formats.moses.ini import MosesIni
+from rerank.formats.outputs import FilePath
+from rerank.formats.references import several
+from rerank.runtime.registry import python_name
+from rerank.scorers import Model
+from rerank.settings import TuneSettings, fields_of, values_of
+from rerank.storage.sources import digest
+from rerank.training.method import method_of
+from rerank.tuning.decoders import Decode
+from rerank.tuning.task import Task
+
+# A run may resume with other values of these.
+_INCIDENTAL = ("threads", "quiet", "timeout", "rounds", "passes", "memory")
+# Runs of release 0.2.0 resume only if its options keep their order, and its defaults stay out.
+_ORDER = re.findall(
+    r"\w+",
+    "format candidates groups remove device metric tokenize lowercase method hidden seed seeds "
+    "held_out check_references patience epochs penalty folds learning_rate fit_length polish "
+    "clusters level update ndcg_loss cutoff derivations spread spread_rate restarts "
+    "random_directions size decoder_flags sample trust online batch",
+)
+_AS_UNSET = ("metric", "bleu"), ("tokenize", "none"), ("lowercase", False), ("derivations", "sum")
+
+
+def fingerprint(task: Task, start: Model, ini: MosesIni | None, settings: TuneSettings) -> str:
+    # Leaving out defaults lets a run resume under a release that has more options.
+    method, options = method_of(settings)
+    given = values_of(settings) | {
+        key: getattr(options, key) for key in settings.method_options if hasattr(options, key)
+    }
+    defaults = {key: f.default for key, f in (fields_of(TuneSettings) | method.flags).items()}
+    defaults |= dict.fromkeys(("epochs", "penalty"))  # Release 0.2.0 had no default for these.
+    chosen = {
+        key: value if isinstance(value, str | int | float | tuple) else python_name(value)
+        for key, value in sorted(given.items(), key=lambda item: _place(item[0]))
+        if key not in _INCIDENTAL
+        and value not in (None, defaults.get(key))
+        and (key, value) not in _AS_UNSET
+    }
+    references = [reference.strings() for reference in task.references]
+    inputs = task.source, task.labels, references, start.weights, ini and ini.lines, chosen
+    return sha256(msgspec.json.encode(inputs)).hexdigest()
+
+
+def _place(key: str) -> tuple[int, str]:
+    return _ORDER.index(key) if key in _ORDER else len(_ORDER), key
+
+
+def decoder_identity(decoder: FilePath | Sequence[str] | Decode) -> str:
+    """A function's name; or a hash of the arguments, with programs and scripts by their content."""
+    if callable(decoder):
+        return getattr(decoder, "__qualname__", type(decoder).__qualname__)
+    words = [str(word) for word in several(decoder, "decoder")]
+    scripts = (word for word in words if word.endswith((".py", ".pl", ".sh")))
+    programs = {word: Path(shutil.which(word) or word) for word in (words[0], *scripts)}
+    hashes = {word: digest(path) for word, path in programs.items() if path.is_file()}
+    return sha256(repr([hashes.get(word, word) for word in words]).encode()).hexdigest()

@@ -1,0 +1,116 @@
+"""Decode, pool, train, repeat.
+
+Decoding is most of the cost, and lists made under poor weights are soon useless. So rounds stay
+small while training finds clear gains, and grow once it does not. The run ends when settled weights
+have decoded every sentence, and some twice: more lists of the same kind would not help.
+"""
+
+import logging
+import time
+from collections.abc import Sequence
+from dataclasses import replace
+from itertools import takewhile
+
+import numpy as np
+from msgspec import structs
+
+from rerank.data import Dataset, Lists, pool
+from rerank.domains.fit import fit_domains
+from rerank.errors import NoSignal, RerankError, option
+from rerank.scorers import GLOBAL, Model
+from rerank.settings import TuneSettings
+from rerank.training.fit import fit
+from rerank.training.networks import fit_scorer
+from rerank.tuning.decoders import Decoder
+from rerank.tuning.rounds import Round, Rounds
+from rerank.tuning.task import Task
+from rerank.tuning.trust import within_reach
+
+log = logging.getLogger("rerank")
+
+_GROWTH = 3
+_SETTLED_PASSES = 1.5  # Beyond one, the nearly final weights get to show their own mistakes.
+_PATIENCE = 4  # Rounds of one size before it grows anyway
+# A gain on the lists that were trained on is always positive. Fewer standard errors are chance.
+_CLEAR_GAIN = 3.5
+_SLIGHT_TURN = 5  # Degrees. However sure the gain, the decoder would make much the same lists.
+
+
+def tune_in_rounds(
+    task: Task, decoder: Decoder, model: Model, store: Rounds, settings: TuneSettings
+) -> tuple[Model, list[Round], list[dict[str, float]]]:
+    finished = store.load()
+    rounds, parts = [done for done, _, _ in finished], [lists for _, lists, _ in finished]
+    model = finished[-1][2] if finished else model
+    hashes = [part.row_hashes() for part in parts]
+    order = np.random.default_rng(settings.seed).permutation(len(task))
+    if rounds:
+        log.info("resuming after round %d", len(rounds))
+
+    while size := next_size(rounds, len(task), settings):
+        began = time.monotonic()
+        # Sentences take turns, so a round decodes those that have waited longest.
+        ids = np.sort(np.roll(order, -sum(done.sentences for done in rounds))[:size])
+        parts.append(task.decode(decoder.decode, ids, model))
+        hashes.append(parts[-1].row_hashes())
+        lists = pool(parts, hashes)
+        judged = task.judge(lists)
+
+        is_large = len(lists) > settings.sample * _GROWTH or len(lists) >= 0.9 * len(task)
+        trained = _train(judged, model, is_large or _is_last(rounds, settings), settings)
+        new, step = within_reach(model.weights, trained, lists, settings.trust)
+        # Judge by the global weights: domains are refitted every round, and always seem to gain.
+        after, before = (
+            judged.outcomes(each.of_domain(GLOBAL).row_scores(lists)) for each in (new, model)
+        )
+        evidence = task.metric.compare_outcomes(after, before)[1]
+        settled = step < settings.trust and (evidence < _CLEAR_GAIN or step < _SLIGHT_TURN)
+        # Under poor weights, even the right references share little with the lists.
+        if settings.check_references and (settled or _is_last(rounds, settings)):
+            task.check_references(parts[-1])
+        scores = new.row_scores(replace(lists, inputs=task.inputs_for(new)))
+        decoded, pooled = task.first_best(parts[-1]), task.metric.shown(judged.score(scores))
+        seconds = time.monotonic() - began
+        rounds.append(
+            Round(len(rounds) + 1, size, decoded, pooled, lists.rows, step, bool(settled), seconds)
+        )
+        model = new
+        store.save(rounds[-1], parts[-1], model)
+        log.info("%s", rounds[-1].line(task.metric.name))
+    if not rounds[-1].settled:
+        log.warning("the weights had NOT settled after %d rounds; allow more", len(rounds))
+    return model, rounds, []
+
+
+def _train(lists: Lists, start: Model, by_domain: bool, settings: TuneSettings) -> Model:
+    is_grouped = by_domain and (settings.clusters or lists.inputs.labels)
+    dataset = Dataset.of(lists if is_grouped else lists.without_labels())
+    # The loop has its own trust region, and checks the references once the weights are good.
+    quietly = structs.replace(settings, quiet=True, shrink=False, check_references=False)
+    try:
+        return fit(dataset, None, start, quietly, fit_domains if is_grouped else fit_scorer).model
+    except NoSignal as error:
+        advice = f"a larger {option('sample')} may help"
+        raise RerankError(f"{error}, in the lists of {len(lists)} sentences; {advice}") from None
+
+
+def next_size(rounds: Sequence[Round], sentences: int, settings: TuneSettings) -> int:
+    """How many sentences to decode next; 0 to stop."""
+    waiting = round(_SETTLED_PASSES * sentences) - sum(
+        done.sentences for done in takewhile(lambda r: r.settled, reversed(rounds))
+    )
+    if waiting <= 0 or len(rounds) >= settings.rounds:
+        return 0
+    size = settings.sample
+    if rounds:
+        size = max(done.sentences for done in rounds)
+        stuck = [done.sentences for done in rounds].count(size) >= _PATIENCE
+        size *= _GROWTH if rounds[-1].settled or stuck else 1
+    if _is_last(rounds, settings):  # Every sentence gets a list.
+        size = max(size, sentences - sum(done.sentences for done in rounds))
+    # A small remainder is not worth another start of the decoder.
+    return min(sentences, waiting if 1.5 * size >= waiting else size)
+
+
+def _is_last(rounds: Sequence[Round], settings: TuneSettings) -> bool:
+    return len(rounds) + 1 == settings.rounds
