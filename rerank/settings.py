@@ -5,7 +5,7 @@ import re
 from collections.abc import Iterable, Mapping
 from contextlib import suppress
 from functools import cache
-from typing import Annotated, Any, Literal, TypeVar
+from typing import Annotated, Any, Literal, NamedTuple, TypeVar
 
 import msgspec
 from msgspec import Meta, Struct, inspect, structs
@@ -30,12 +30,20 @@ Positive = Annotated[float, Meta(gt=0, le=1e100)]
 NonNegative = Annotated[float, Meta(ge=0, le=1e100)]
 
 
+REMEMBERED = "~"  # Before a column that a model names, and that other lists need not have
 _FILES_OF_LISTS = "scores", "gains", "groups", "qrels", "run", "scorer"
 _NUMBERS: dict[type, type] = {inspect.IntType: int, inspect.FloatType: float}
 
 
 def doc(description: str) -> Meta:
     return Meta(description=description)
+
+
+class InMemory(NamedTuple):
+    """Numbers in place of a file of them: for each input, one for each candidate."""
+
+    name: str
+    values: Any
 
 
 class Common(Struct, kw_only=True, frozen=True):
@@ -45,6 +53,12 @@ class Common(Struct, kw_only=True, frozen=True):
 
 class ReadSettings(Common, kw_only=True, frozen=True):
     format: Annotated[Name | None, doc("the lists' format, if it is not unmistakable")] = None
+    columns: Annotated[
+        tuple[Annotated[str, Meta(title="ROLE=KEY")], ...],
+        doc(
+            "tables: the keys of id, text, candidates, reference, source, gain, system or features"
+        ),
+    ] = ()
     candidates: Annotated[Count | None, doc("flat: lines for each input")] = None
     groups: Annotated[File | None, doc("svmlight: each list's size, if not in FILE.query")] = None
     scores: Annotated[
@@ -81,7 +95,7 @@ class MetricSettings(FeatureSettings, kw_only=True, frozen=True):
         ),
     ] = None
     run: Annotated[File | None, doc("retrieval: a TREC run with a query for each row")] = None
-    qrels: Annotated[File | None, doc("ndcg, retrieval: TREC judgements for each input")] = None
+    qrels: Annotated[File | None, doc("TREC judgements, for the metrics of a ranking")] = None
     ndcg_gain: Annotated[
         Literal["linear", "exp"] | None,
         doc("the grade, by default with qrels, or else 2^grade − 1"),
@@ -90,6 +104,7 @@ class MetricSettings(FeatureSettings, kw_only=True, frozen=True):
         str | None,
         doc("none, or a sacreBLEU tokeniser such as 13a or zh; BLEU takes 13a for raw text"),
     ] = None
+    normalise: Annotated[bool, doc("ignore case and punctuation, as is usual for WER")] = False
     lowercase: Annotated[bool | None, doc("ignore case when scoring; only TER does by default")] = (
         None
     )
@@ -101,10 +116,11 @@ ModelModule = Annotated[Name | None, doc("the module that the model was trained 
 class ApplySettings(FeatureSettings, kw_only=True, frozen=True):
     scorer: ModelModule = None
     output: Annotated[
-        Literal["best", "keyed", "nbest", "jsonl", "scores", "trec"], doc("what to write")
+        Literal["best", "keyed", "records", "nbest", "jsonl", "scores", "trec"],
+        doc("what to write"),
     ] = "best"
     top: Annotated[
-        Count | None, doc("nbest, jsonl, trec: write only this many rows of each list")
+        Count | None, doc("records, nbest, jsonl, trec: write only this many rows of each list")
     ] = None
     decode: Annotated[Decode, doc("rank rows, or texts by their rows' summed probability")] = (
         "max-derivation"
@@ -218,6 +234,8 @@ def settings_of(
     kind: type[Options], settings: Struct | None, options: Mapping[str, Any]
 ) -> Options:
     """`options` override `settings`, which may be another verb's."""
+    if not (options or settings):
+        return kind()
     given = values_of(settings) if settings else {}
     if not isinstance(settings, kind):  # Its files describe other lists.
         given = {key: value for key, value in given.items() if key not in _FILES_OF_LISTS}
@@ -228,14 +246,21 @@ def settings_of(
 
 def validated(kind: type[Options], values: Mapping[str, Any]) -> Options:
     """Check names, types and ranges. Numbers may be text, and one value may stand for several."""
-    fields, plain, objects = fields_of(kind), dict[str, Any](), {}
+    fields, plain, objects = fields_of(kind), dict[str, Any](), dict[str, Any]()
     for key, value in values.items():
         if key not in fields:
             if not issubclass(kind, Settings):
                 raise unknown_option(key, fields)
             plain.setdefault("method_options", {})[key] = value
             continue
-        own_type, about = bare_type(fields[key].type)
+        own_type, about = _about(kind, key)
+        if key in ("scores", "gains") and (numbers := _in_memory(value)):
+            objects[key] = numbers if key == "scores" else numbers[0]
+            continue
+        if key == "columns" and isinstance(value, Mapping):
+            value = [
+                f"{role}={k if isinstance(k, str) else ','.join(k)}" for role, k in value.items()
+            ]
         is_one = about.get("several") and not isinstance(value, list | tuple)
         plain[key] = _plain([value] if is_one else value, _NUMBERS.get(type(own_type)))
         items = plain[key] if isinstance(plain[key], list) else [plain[key]]
@@ -255,6 +280,23 @@ def validated(kind: type[Options], values: Mapping[str, Any]) -> Options:
             choices, _ = bare_type(fields[key].type)
             cause = f"choose from {', '.join(choices.values)}, not {values[key]!r}"
         raise RerankError(f"{key}: {cause}" if key else cause) from None
+
+
+@cache
+def _about(kind: type[Struct], key: str) -> tuple[Any, dict[str, Any]]:
+    return bare_type(fields_of(kind)[key].type)
+
+
+def _in_memory(value: Any) -> tuple[InMemory, ...]:
+    """Nothing, if `value` names files."""
+    if isinstance(value, Mapping):
+        return tuple(InMemory(*item) for item in value.items())
+    if isinstance(value, InMemory | str | os.PathLike | None) or not len(value):
+        return (value,) if isinstance(value, InMemory) else ()
+    first = next(iter(value))
+    if isinstance(first, InMemory | str | os.PathLike):
+        return tuple(value) if isinstance(first, InMemory) else ()
+    return (InMemory("score", value),)
 
 
 def _plain(value: Any, number: type | None) -> Any:

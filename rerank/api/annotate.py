@@ -1,5 +1,7 @@
 """`annotate`: add features to lists."""
 
+from dataclasses import replace
+from functools import partial
 from typing import IO, Any
 
 import numpy as np
@@ -9,20 +11,26 @@ from rerank.errors import RerankError, option
 from rerank.features.annotator import Annotator
 from rerank.formats.annotated import annotated_lines
 from rerank.formats.references import Lines, as_inputs
+from rerank.formats.tables.editing import Edits
 from rerank.runtime.threads import limited_to
 from rerank.settings import FeatureSettings, settings_of
-from rerank.storage.loading import ListsLike, Loader
+from rerank.storage.loading import ListsLike, Loader, rereadable
 
 
-def annotate(nbest: ListsLike, *, source: Lines | None = None, **options: Any) -> Lists:
-    """The lists with more columns. `options` are fields of `FeatureSettings`.
+def annotate(nbest: ListsLike, *, source: Lines | None = None, **options: Any) -> Any:
+    """`Lists` with more columns; a table in memory comes back as its own kind.
+
+    `options` are fields of `FeatureSettings`.
 
     `feature` holds names, such as "lm:distilbert/distilgpt2", and functions that take a list's
     texts and its source line, and give a number for each text.
     """
     settings = settings_of(FeatureSettings, None, options)
     with limited_to(settings.threads):
-        return Loader(nbest, settings, as_inputs(source, None), _annotator(settings)).read()
+        annotator, loader = _annotator(settings), Loader(nbest, settings, as_inputs(source, None))
+        if loader.table and not (settings.scores or settings.gains):
+            return next(loader.records(partial(_edits, annotator)))
+        return replace(loader, annotator=annotator).read()
 
 
 def write_annotated(
@@ -33,7 +41,7 @@ def write_annotated(
     settings: FeatureSettings | None = None,
     **options: Any,
 ) -> None:
-    """Annotate block by block. Lists whose format has no place for a name become JSON lines."""
+    """Annotate block by block. Formats with no place for a name become JSON lines."""
     settings = settings_of(FeatureSettings, settings, options)
     annotator, has_joins = _annotator(settings), settings.scores or settings.gains
 
@@ -43,9 +51,20 @@ def write_annotated(
             lists, annotator.missing(lists), bool(lists.verbatim) and not has_joins
         ).data
 
-    with limited_to(settings.threads):
+    with limited_to(settings.threads), rereadable(nbest) as nbest:
         loader = Loader(nbest, settings, as_inputs(source, None), verbatim=True)
-        loader.write(annotated, file, alone=annotator.needs_main_thread)
+        if len(loader.paths) == 1 and loader.is_table() and not has_joins:
+            file.writelines(
+                loader.records(partial(_edits, annotator), alone=annotator.needs_main_thread)
+            )
+        else:
+            loader.write(annotated, file, alone=annotator.needs_main_thread)
+
+
+def _edits(annotator: Annotator, lists: Lists) -> Edits:
+    added = annotator.missing(lists)
+    fields, sparse = dict(zip(added.layout, added.dense.T, strict=True)), added.sparse
+    return Edits(fields, np.ones(lists.rows, bool), True, sparse if sparse.names else None)
 
 
 def _annotator(settings: FeatureSettings) -> Annotator:

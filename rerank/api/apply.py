@@ -6,7 +6,7 @@ from typing import IO, Any
 
 import numpy as np
 
-from rerank.data import Lists, Texts, argmax
+from rerank.data import Lists, Texts, argmax, descending, positions
 from rerank.errors import RerankError, listed, option
 from rerank.features.annotator import Annotator
 from rerank.formats.ranked import WRITERS, best_lines
@@ -15,7 +15,9 @@ from rerank.metrics.tokenize import without_markup
 from rerank.runtime.threads import limited_to
 from rerank.scorers import Model, ModelLike, as_trained
 from rerank.settings import ApplySettings, refuse_unused, settings_of
-from rerank.storage.loading import ListsLike, Loader
+from rerank.storage.loading import ListsLike, Loader, rereadable
+
+_RANKINGS = "records", "nbest", "jsonl", "trec"
 
 
 @dataclass(frozen=True, repr=False)
@@ -40,18 +42,7 @@ def rank(
     """Each input's best candidate, and every row's score. The arguments are those of `apply`."""
     settings = settings_of(ApplySettings, settings, options)
     refuse_unused(settings, {"output": ("apply", False)})
-    ranker = _Ranker(model, nbest, source, domains, settings)
-    with limited_to(settings.threads):
-        lists, scores = ranker.scored(ranker.loader.read(distinct=False))
-    rows, count = argmax(scores, lists.offsets), last_id(lists) + 1
-    indices = rows - lists.offsets[:-1]
-    if "place" in lists.extras:  # A row's index is how many of its list came before it.
-        earlier = lists.extras["place"] < lists.extras["place"][rows].repeat(lists.sizes)
-        indices = np.add.reduceat(earlier, lists.offsets[:-1], dtype=np.int64)
-    count = count if lists.inputs.keys else max(count, lists.inputs.count or 0)
-    best, texts = np.full(count, -1), np.full(count, "", object)
-    best[lists.ids], texts[lists.ids] = indices, lists.text.take(rows).strings()
-    return Ranking(best.tolist(), lists.in_input_order(scores), texts.tolist())
+    return _Ranker(model, nbest, source, domains, settings).ranking()
 
 
 def apply(
@@ -62,16 +53,26 @@ def apply(
     domains: Lines | None = None,
     settings: ApplySettings | None = None,
     **options: Any,
-) -> list[str]:
+) -> Any:
     """The best text for each sentence id from 0, and "" where there is no list.
 
     `source` gives the number of inputs, in case the last ones have no list. A model with domains
     routes by it, unless `domains` labels each input. `options` are fields of `ApplySettings`; with
-    `output`, the lines are those of that form. Without a model, rows rank by the sum of `feature`.
+    `output`, the lines are those of that form, and "records" gives a table in memory back as its
+    own kind. Without a model, rows rank by the sum of `feature`.
     """
     settings = settings_of(ApplySettings, settings, options)
     ranker, output = _Ranker(model, nbest, source, domains, settings), BytesIO()
+    if not ranker.loader.paths and settings.output == "best":
+        return ranker.ranking().texts
+    if not ranker.loader.paths and settings.output == "records":
+        with limited_to(settings.threads):
+            return next(ranker.loader.records(ranker.edits))
     ranker.write(output, keeps_breaks=True)
+    if output.getvalue().startswith(b"PAR1") and settings.output == "records":
+        from pyarrow import parquet
+
+        return parquet.read_table(output)
     return Texts.from_hidden(output.getvalue()).strings()
 
 
@@ -114,7 +115,7 @@ class _Ranker:
             )
         self.has_module = bool(self.model and self.model.has_module)
         uses = {
-            "top": ("an output of several rows", settings.output in ("nbest", "jsonl", "trec")),
+            "top": ("an output of several rows", settings.output in _RANKINGS),
             "gains": ("metrics", False),
             "scorer": ("a model that was trained with a module", self.has_module),
         }
@@ -130,6 +131,29 @@ class _Ranker:
         # Corpus weights need the text as it was decoded.
         return clean, model.row_scores(lists if model.corpus else clean, self.settings.decode)
 
+    def ranking(self) -> Ranking:
+        with limited_to(self.settings.threads):
+            lists, scores = self.scored(self.loader.read(distinct=False))
+        rows, count = argmax(scores, lists.offsets), last_id(lists) + 1
+        indices = rows - lists.offsets[:-1]
+        if "place" in lists.extras:  # A row's index is how many of its list came before it.
+            earlier = lists.extras["place"] < lists.extras["place"][rows].repeat(lists.sizes)
+            indices = np.add.reduceat(earlier, lists.offsets[:-1], dtype=np.int64)
+        count = count if lists.inputs.keys else max(count, lists.inputs.count or 0)
+        best, texts = np.full(count, -1), np.full(count, "", object)
+        best[lists.ids], texts[lists.ids] = indices, lists.text.take(rows).strings()
+        return Ranking(best.tolist(), lists.in_input_order(scores), texts.tolist())
+
+    def edits(self, lists: Lists) -> Any:
+        from rerank.formats.tables.editing import Edits
+
+        scores, ranks = self.scored(lists)[1], np.empty(lists.rows, np.int64)
+        ranks[descending(scores, lists.offsets)] = positions(lists.offsets) + 1
+        return Edits(
+            {"rerank_score": scores, "rerank_rank": ranks},
+            ranks <= (self.settings.top or lists.rows),
+        )
+
     def write(self, file: IO[bytes], keeps_breaks: bool = False) -> None:
         output, top = self.settings.output, self.settings.top
 
@@ -140,4 +164,12 @@ class _Ranker:
             return WRITERS[output](lists, scores, top).data
 
         with limited_to(self.settings.threads):
-            self.loader.write(written, file, b"\n" * (output == "best"), alone=self.has_module)
+            if output != "records":
+                self.loader.write(written, file, b"\n" * (output == "best"), alone=self.has_module)
+            elif self.loader.paths:
+                with rereadable(self.loader.nbest) as nbest:
+                    file.writelines(
+                        replace(self.loader, nbest=nbest).records(self.edits, alone=self.has_module)
+                    )
+            else:
+                raise RerankError("a table in memory has no file format; apply gives it back")

@@ -1,6 +1,7 @@
 """`store`: convert lists once, so that training opens them at once."""
 
 import os
+from pathlib import Path
 from typing import Any
 
 from rerank.errors import RerankError, option
@@ -46,10 +47,20 @@ def store(
         # Every file that the store's contents depend on
         sizes = map(sizes_file, filter(os.path.isfile, () if settings.groups else loader.paths))
         inputs = [*loader.paths, *sizes, *(several(references, "reference") if references else ())]
-        inputs += [*(split_name(given)[1] for given in settings.scores), *annotator.files, source]
+        inputs += [
+            *(split_name(given)[1] for given in settings.scores if isinstance(given, str)),
+            *annotator.files,
+            source,
+        ]
+        inputs += [
+            file for path in loader.paths for file in Path(path).rglob("*") if not loader.store
+        ]
         inputs += [settings.groups, settings.gains, settings.run, settings.qrels]
         files = filter(os.path.isfile, (x for x in inputs if isinstance(x, str | os.PathLike)))
         sources = list(map(Source.of, files))
         with updating(folder, ours, last=MANIFEST_FILE) as draft:
             write_store(draft, loader, references, metric, sources, Group())
-    return Store.open(out).judged_by(metric)
+    store = Store.open(out)
+    return store.judged_by(
+        metric_of(settings, store.manifest.metric) if metric.is_guess else metric
+    )

@@ -23,7 +23,7 @@ ModelPath = Annotated[str, Meta(min_length=1, title="MODEL")]
 PATH_TITLES = ("FILE", "[NAME=]FILE", "DIR", "MODEL", "FEATURE", "NAME")
 
 Nbests = Annotated[
-    tuple[File, ...], doc("n-best files, pooled by sentence id; - is standard input")
+    tuple[File, ...], doc("lists: files, which are pooled, or a folder; - is standard input")
 ]
 Refs = Annotated[tuple[File, ...], doc("reference files, with a line for each sentence id")]
 ModelOption = Annotated[ModelPath, doc("a folder that train wrote, a moses.ini or a weights file")]
@@ -87,7 +87,7 @@ class Apply(ApplySettings, kw_only=True, frozen=True):
 class Annotate(FeatureSettings, kw_only=True, frozen=True):
     """Add features to n-best lists, and print the lists."""
 
-    nbest: Annotated[File, doc("an n-best file; - is standard input")]
+    nbest: Nbests
     source: Source = None
     out: Out = None
 

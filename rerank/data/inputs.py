@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
+from typing import Any
 
 import numpy as np
 
@@ -19,6 +20,10 @@ class Inputs:
     keys: Sequence[str] | None = None  # Names of the inputs, in formats that have no numeric ids
     references: Sequence[Texts] = ()
     size: int | None = None  # How many inputs there are, if the lists say
+    targets: Sequence[Sequence[str]] = ()  # Each input's references, if they came with the lists
+    systems: Sequence[str] = ()  # What the rows' "system" numbers stand for; or the runs, if none
+    has_numeric_keys: bool = False
+    has_spare_features: bool = False  # Whether they were merely found, so a model may ignore some
 
     @property
     def count(self) -> int | None:
@@ -36,4 +41,5 @@ class Inputs:
             for column in (self.source, self.labels, self.keys)
         )
         references = [reference.take(ids) for reference in self.references]
-        return Inputs(source, labels, self.labels_file, self.source_file, keys, references)
+        columns: Any = {"source": source, "labels": labels, "keys": keys, "size": None}
+        return replace(self, **columns, references=references, targets=())

@@ -2,6 +2,7 @@
 
 import zlib
 from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence, Sized
+from contextlib import suppress
 from dataclasses import dataclass, field, replace
 from itertools import chain
 from typing import Any
@@ -40,8 +41,8 @@ class Lists:
     # If the reader was asked to keep it, each row's line: before its total, the total, and after.
     verbatim: tuple[Texts, ...] = ()
     inputs: Inputs = field(default_factory=Inputs)
-    # Numbers for each row: a "gain", "rank" or "total" that came with it, its "place" in the input,
-    # its "worth" by a metric, and in training its "row" among the lists as they were read.
+    # Numbers for each row: a "gain", "rank", "total" or "system" that came with it, its "place" in
+    # the input, its "worth" by a metric, and in training its "row" among the lists as read.
     extras: Mapping[str, np.ndarray] = field(default_factory=dict)
     # Whether the format leaves out any feature that is zero, so that all read as sparse.
     absent_is_zero: bool = False
@@ -68,7 +69,7 @@ class Lists:
     def from_candidates(
         cls,
         texts: Sequence[Sequence[str]],
-        features: Sequence[Any],
+        features: Sequence[Any] | None = None,
         names: Sequence[str] | Layout | None = None,
         sparse: Sequence[Sequence[Mapping[str, float]]] | None = None,
         gains: Sequence[Sequence[float]] | None = None,
@@ -86,14 +87,20 @@ class Lists:
         for what, given in (("features", features), ("sparse", sparse), ("gains", gains)):
             if given is not None and _sizes(given, what) != sizes.tolist():
                 raise RerankError(f"{what} must have one row for each candidate of each input")
-        ids = np.flatnonzero(sizes)
+        if not (ids := np.flatnonzero(sizes)).size:
+            raise RerankError("there are no candidates")
         try:
-            dense = np.concatenate([_numbers(features[i]) for i in ids.tolist()])
+            rows = (
+                (np.empty((n, 0)) for n in sizes)
+                if features is None
+                else map(_numbers, (features[i] for i in ids.tolist()))
+            )
+            dense = np.concatenate([x[:, None] if x.ndim == 1 else x for x in rows])
             _, width = dense.shape
         except (ValueError, TypeError):
             raise RerankError("features must be [candidates, columns] numbers") from None
         if names is None:
-            names = {UNLABELLED: width}
+            names = {UNLABELLED: width} if width else {}
         layout = dict(names) if isinstance(names, Mapping) else dict.fromkeys(names, 1)
         if sum(layout.values()) != width:
             raise RerankError(f"{sum(layout.values())} distinct names for {width} columns")
@@ -159,7 +166,8 @@ class Lists:
 
     def json_ids(self) -> Texts:
         """The same for each row, as JSON."""
-        keys = json_values(self.keys().strings()) if self.inputs.keys else self.keys()
+        are_strings = self.inputs.keys and not self.inputs.has_numeric_keys
+        keys = json_values(self.keys().strings()) if are_strings else self.keys()
         return keys.take(owners(self.offsets))
 
     def source(self) -> Texts:
@@ -173,6 +181,16 @@ class Lists:
             order, ranks = np.argsort(self.row_ids, kind="stable"), np.empty(self.rows, np.int64)
             ranks[order] = positions(group_ids(self.row_ids[order])[1]) + 1
         return paste(self.keys().take(owners(self.offsets)), "-", numerals(ranks))
+
+    def per_row(self, values: Any, what: str) -> np.ndarray:
+        """From a number for each candidate of each input."""
+        sizes = np.bincount(self.row_ids, minlength=self.inputs.size or 0).tolist()
+        with suppress(ValueError, TypeError):
+            if _sizes(values, what) == sizes:
+                flat = np.concatenate(list(map(_numbers, values)))
+                if flat.ndim == 1 and (np.abs(flat) <= MAX_MAGNITUDE).all():
+                    return flat[np.argsort(np.argsort(self.row_ids, kind="stable"))]
+        raise RerankError(f"{what} must hold a finite number for each candidate of each input")
 
     def in_input_order(self, values: np.ndarray) -> np.ndarray:
         """A value for each row, in the order in which the rows were read."""

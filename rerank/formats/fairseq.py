@@ -5,7 +5,7 @@ from functools import partial
 
 import numpy as np
 
-from rerank.data import MAX_ID, Inputs, Lists, Texts
+from rerank.data import MAX_ID, Inputs, Lists
 from rerank.errors import RerankError
 from rerank.formats.base import Format
 from rerank.formats.columns import Column
@@ -37,7 +37,7 @@ def read_fairseq(lines: Column) -> Lists:
         return lists
     references = np.full(known.max() + 1, "", object)
     references[known] = targets.text.strings()
-    return replace(lists, inputs=Inputs(references=[Texts.of(references)]))
+    return replace(lists, inputs=Inputs(targets=references[:, None].tolist()))
 
 
 def _tagged(lines: Column, tag: bytes) -> tuple[np.ndarray, Column]:

@@ -5,6 +5,8 @@ import sys
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
+from itertools import groupby
+from operator import attrgetter
 from pathlib import Path
 from typing import IO
 
@@ -51,11 +53,11 @@ def opened(path: FilePath) -> Iterator[IO[bytes]]:
         raise RerankError(f"{display_name(path)}: {cause}") from error
 
 
-def read_text(path: FilePath) -> str:
+def read_text(path: FilePath, *, any_lines: bool = False) -> str:
     with opened(path) as file:
         data = bytearray()
         while block := file.read(MAX_LINE_BYTES):
-            if len(block) == MAX_LINE_BYTES and b"\n" not in block:
+            if len(block) == MAX_LINE_BYTES and b"\n" not in block and not any_lines:
                 raise at_line(display_name(path), data.count(b"\n") + 1, TOO_LONG)
             data += block
     if b"\r" in data.rstrip() and b"\n" not in data.rstrip():
@@ -122,6 +124,10 @@ def chunks(path: FilePath, boundary: Callable[[np.ndarray], int] = len) -> Itera
                 yield chunk
             if not added:
                 return
+
+
+def by_file(chunks: Iterator[Chunk]) -> Iterator[Iterator[Chunk]]:
+    return (group for _, group in groupby(chunks, attrgetter("file")))
 
 
 @kernel

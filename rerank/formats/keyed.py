@@ -1,7 +1,9 @@
 """Kaldi-style files: `utterance-rank text` for lists, and `key value` for all that joins them."""
 
 import logging
+import re
 from collections.abc import Sequence
+from dataclasses import replace
 
 import numpy as np
 
@@ -14,6 +16,7 @@ from rerank.settings import ReadSettings
 log = logging.getLogger("rerank")
 
 _MAX_RANK = 10**9
+_TRN = re.compile(r"\s*(.*?)\s*\(([^()\s]+)\)\s*")
 
 
 def read_kaldi(lines: Column, _: ReadSettings) -> Lists:
@@ -43,9 +46,17 @@ def _are_ranks(spelt: Column, numbers: np.ndarray, ids: np.ndarray) -> bool:
     return started > 0.5 or ids.max() == 0
 
 
+def without_tensors(lines: Column) -> Column:
+    """ESPnet prints a score as `tensor(-2.5)`, perhaps with its device."""
+    data = lines.text.data.tobytes()
+    return replace(
+        lines, text=Texts.from_lines(re.sub(rb"tensor\(([^,)\n]*)[^)\n]*\)", rb"\1", data))
+    )
+
+
 def values_for(lines: Column, lists: Lists) -> np.ndarray:
     """A number for each row: lines of `number` in the rows' order, or of `key-rank number`."""
-    lines = lines.filled()
+    lines = without_tensors(lines.filled())
     keys, values = lines.partition()
     if len(lines) != lists.rows:
         raise RerankError(f"{lines.file} has {len(lines):,} values for {lists.rows:,} rows")
@@ -57,18 +68,50 @@ def values_for(lines: Column, lists: Lists) -> np.ndarray:
 
 
 def in_order_of(keys: Sequence[str], lines: Sequence[str], name: str) -> list[str]:
-    """What `key text` lines say for each of `keys`; then, by key, the lines that have no list."""
-    texts: dict[str, str] = {}
-    for number, line in enumerate(lines, start=1):
-        if parts := line.split(maxsplit=1):
-            if parts[0] in texts:
-                raise RerankError(f"{name}:{number}: the key {parts[0]} is repeated")
-            texts[parts[0]] = "".join(parts[1:])
+    """What the lines say for each of `keys`; then, by key, those that have no list.
+
+    Each is `key text`, or sclite's `text (key)`. Lines with no keys go by position.
+    """
+    filled = [(number, line) for number, line in enumerate(lines, start=1) if line.strip()]
+    known, tagged = set(keys), [_TRN.fullmatch(line) for _, line in filled]
+    pairs = [
+        (words[0], "".join(words[1:])) for words in (line.split(None, 1) for _, line in filled)
+    ]
+    if all(tagged) and not known <= {key for key, _ in pairs}:
+        pairs = [(_unprefixed(found[2], known), found[1]) for found in filter(None, tagged)]
+    texts = dict(pairs)
+    if not known <= texts.keys() and (plain := _by_position(keys, lines, list(texts))) is not None:
+        return plain
+    if len(texts) < len(pairs):
+        seen: dict[str, int] = {}
+        for (number, _), (key, _) in zip(filled, pairs, strict=True):
+            if seen.setdefault(key, number) != number:
+                raise RerankError(f"{name}:{number}: the key {key} is repeated")
     if missing := [key for key in keys if key not in texts]:
-        raise RerankError(
-            f"{name} has no line that starts with {listed(missing, 3)}, as the lists' keys need"
-        )
+        cause = f"has no line that starts with {listed(missing, 3)}, as the lists' keys need"
+        raise RerankError(f"{name} {cause}; nor just a line for each of the {len(keys):,} inputs")
     return [*map(texts.pop, keys), *(texts[key] for key in sorted(texts))]
+
+
+def _unprefixed(key: str, known: set[str]) -> str:
+    """sclite wants the speaker before each key."""
+    endings = (key[found.end() :] for found in re.finditer("^|[-_]", key))
+    return next(filter(known.__contains__, endings), key)
+
+
+def _by_position(
+    keys: Sequence[str], lines: Sequence[str], first_words: list[str]
+) -> list[str] | None:
+    """None if the lines seem to have keys of their own, or are not one for each input."""
+    if len(first_words) == sum(map(bool, map(str.strip, lines))) and all(
+        re.search(r"\d", word) and " " in line.strip()
+        for word, line in zip(first_words, filter(str.strip, lines), strict=True)
+    ):
+        return None
+    if all(map(str.isdecimal, keys)) and max(numbers := list(map(int, keys))) < len(lines):
+        return [lines[number] for number in numbers]
+    is_aligned = len(lines) >= len(keys) and not "".join(lines[len(keys) :]).strip()
+    return list(lines[: len(keys)]) if is_aligned else None
 
 
 KALDI = Format.of_lines(read_kaldi, r"\S+-\d+(\s.*)?")

@@ -87,7 +87,8 @@ def _strictly_falling(scores: np.ndarray, ranks: np.ndarray) -> np.ndarray:
 def _on_one_line(text: Texts) -> Texts:
     if text.has_line_breaks():
         raise RerankError(
-            f"a text has a line break, which one line cannot hold; use {option('output', 'jsonl')}"
+            "a text has a line break, which one line cannot hold; use "
+            f"{option('output', 'records')} or jsonl"
         )
     return text
 

@@ -6,6 +6,7 @@ from dataclasses import replace
 from functools import partial
 from itertools import chain, groupby
 from operator import itemgetter
+from typing import Any
 
 import numpy as np
 
@@ -19,7 +20,7 @@ from rerank.formats.moses.scan import last_list_start
 from rerank.formats.outputs import FilePath, note_input
 from rerank.runtime.registry import REGISTRY, lookup
 from rerank.runtime.threads import threaded_map
-from rerank.settings import ReadSettings, refuse_unused, split_name
+from rerank.settings import REMEMBERED, InMemory, ReadSettings, refuse_unused, split_name
 
 Extend = Callable[[Lists], Lists]  # Adds features to one file's lists, before they are pooled
 
@@ -41,8 +42,7 @@ def read_lists(
 
     def numbered_pieces() -> Iterator[tuple[int, Piece]]:
         nonlocal pools
-        for number, path in enumerate(paths):
-            format, pieces = open_lists(path, settings, verbatim, len(paths) > 1)
+        for number, (_, format, pieces) in enumerate(open_files(paths, settings, verbatim)):
             pools = format.pools
             yield from ((number, piece) for piece in pieces)
 
@@ -51,12 +51,13 @@ def read_lists(
         return numbered[0], lists, lists.row_hashes() if distinct and pools else None
 
     files, parts, hashes = zip(*threaded_map(parsed, numbered_pieces()), strict=True)
+    parts = replace(parts[0], inputs=parts[-1].inputs), *parts[1:]  # The last knows of all.
     for number, layout in dict(zip(files, (part.layout for part in parts), strict=True)).items():
         require_same_features(
             parts[0].layout, display_name(paths[0]), layout, display_name(paths[number])
         )
     if has_joins:  # By position, so in the file's order. A repeated row then keeps its place.
-        lists = pool([_joined(concatenate(parts), settings)])
+        lists = pool([with_joins(concatenate(parts), settings)])
         return extend(lists) if extend else lists
     if not extend:
         return pool(parts, hashes if distinct and pools else None)
@@ -70,14 +71,58 @@ def pool_extended(parts: Sequence[Lists], extend: Extend, distinct: bool) -> Lis
     return pool(list(map(extend, parts)), list(map(Lists.row_hashes, parts)) if distinct else None)
 
 
-def open_lists(
-    path: FilePath, settings: ReadSettings, verbatim: bool, is_pooled: bool
-) -> tuple[Format, Iterator[Piece]]:
-    """A file's format, and its pieces. A pipe can be opened only once."""
-    format = lookup("format", settings.format or ("flat" if settings.candidates else None))
+def open_files(
+    paths: Sequence[FilePath], settings: ReadSettings, verbatim: bool
+) -> Iterator[tuple[FilePath, Format, Iterator[Piece]]]:
+    """Each file with its format and its pieces; or all as one, if their format joins them."""
+    for number, path in enumerate(paths):
+        format, content = opened_as(paths[number:], settings)
+        if len(paths) > 1 and not (format.pools or (format.joins and number == 0)):
+            raise RerankError(
+                f"{display_name(path)} is in a format that cannot be pooled with other files"
+            )
+        yield path, format, format.read(content, settings, verbatim)
+        if format.joins:
+            return
+
+
+def opened_as(paths: Sequence[FilePath], settings: ReadSettings) -> tuple[Format, Any]:
+    """The first file's format, and what that reads. A pipe can be opened only once."""
+    name, path = settings.format, paths[0]
+    if settings.candidates and not name:  # A line for each input in each of several files
+        name = "systems" if settings.candidates == 1 and len(paths) > 1 else "flat"
+    format = lookup("format", name)
+    if name in (None, "kaldi", "json", "jsonl"):  # These may be ESPnet's files, or one long line.
+        format = next(
+            (other for other in _formats() if other.claims and other.claims(path)), format
+        )
+    content: Any = paths
     if format and not isinstance(format, Format):  # The user's function
         note_input(path)
-        return Format(lambda *_: iter(())), iter([partial(format, path)])
+        format = Format(lambda paths, *_, read=format: iter([partial(read, path)]))
+    elif not (format and format.claims):
+        first, content = _chunks(path)
+        format = format or _detect(first)
+        if format.joins:
+            content = chain(content, chain.from_iterable(_chunks(other)[1] for other in paths[1:]))
+    require_read_by(format.options, settings)
+    return format, content
+
+
+def require_read_by(options: Sequence[str], settings: ReadSettings) -> None:
+    uses = {"candidates": "the flat format", "groups": "SVMlight rows", "columns": "tables"}
+    if all(column.startswith(REMEMBERED) for column in settings.columns):
+        del uses["columns"]
+    refuse_unused(settings, {name: (use, name in options) for name, use in uses.items()})
+
+
+def _formats() -> Iterator[Format]:
+    found = (lookup("format", name) for name in REGISTRY["format"])
+    return (format for format in found if isinstance(format, Format))
+
+
+def _chunks(path: FilePath) -> tuple[Chunk, Iterator[Chunk]]:
+    """The first chunk with a row, and all of them."""
     rest, seen = chunks(path, last_list_start), []
     for chunk in rest:
         seen.append(chunk)
@@ -85,12 +130,7 @@ def open_lists(
             break
     if all(map(Chunk.is_blank, seen)):
         raise RerankError(f"{display_name(path)}: the file has no rows")
-    format = format or _detect(seen[-1])
-    uses = {"candidates": "the flat format", "groups": "SVMlight rows"}
-    refuse_unused(settings, {name: (use, name in format.options) for name, use in uses.items()})
-    if is_pooled and not format.pools:
-        raise RerankError(f"only lists with ||| fields can be pooled, unlike {display_name(path)}")
-    return format, format.read(chain(seen, rest), settings, verbatim)
+    return seen[-1], chain(seen, rest)
 
 
 def _detect(chunk: Chunk) -> Format:
@@ -98,20 +138,29 @@ def _detect(chunk: Chunk) -> Format:
     found = re.search(rb"(?<![^\r\n])H-\d+\t.*", chunk.data[:_SAMPLE_BYTES].data)
     if found := found or re.search(_FIRST_LINE, chunk.data.data):
         line = chunk.text(*found.span()).strip()
-        for name in REGISTRY["format"]:
-            if (sign := getattr(lookup("format", name), "sign", "")) and re.fullmatch(sign, line):
-                return lookup("format", name)
+        named = (
+            f for f in _formats() if uncompressed_name(chunk.file).lower().endswith(f.suffixes)
+        )
+        signed = (f for f in _formats() if f.sign and re.fullmatch(f.sign, line))
+        if format := next(chain(named, signed), None):
+            return format
     cause = f"cannot tell what format this is; name it with {option('format')}"
     raise chunk.error(found.start() if found else 0, cause)
 
 
-def _joined(lists: Lists, settings: ReadSettings) -> Lists:
+def with_joins(lists: Lists, settings: ReadSettings) -> Lists:
+    """With the scores and gains that come from files of their own, or from memory."""
+
+    def values(given: Any) -> np.ndarray:
+        if isinstance(given, InMemory):
+            return lists.per_row(given.values, "scores and gains")
+        return values_for(Column.read(given), lists)
+
     for given in settings.scores:
-        name, path = split_name(given)
+        name, path = (given.name, given) if isinstance(given, InMemory) else split_name(given)
         name = name or uncompressed_name(path)
         if name in lists.layout or name in lists.sparse.names or not re.fullmatch(r"\S+", name):
-            cause = f"needs a name of its own, without spaces; write NAME={path}"
-            raise RerankError(f"scores: {path} {cause}")
-        lists = lists.with_columns({name: values_for(Column.read(path), lists)})
-    gains = {"gain": values_for(Column.read(settings.gains), lists)} if settings.gains else {}
+            raise RerankError(f"scores: {name!r} is taken, or has a space; write NAME=FILE")
+        lists = lists.with_columns({name: values(path)})
+    gains = {"gain": values(settings.gains)} if settings.gains else {}
     return replace(lists, extras={**lists.extras, **gains})

@@ -79,14 +79,15 @@ def with_inputs(lists: Lists, inputs: Inputs, *, whole: bool = True) -> Lists:
     """Attach the source and labels. `whole` is false for a block of a longer file."""
     if inputs.source is None and inputs.labels is None:
         return lists
-    inputs = replace(inputs, references=lists.inputs.references, size=lists.inputs.size)
+    source, labels = inputs.source, inputs.labels
     if (keys := lists.inputs.keys) is not None:
-        source = inputs.source and in_order_of(keys, inputs.source, inputs.source_file)
-        labels = inputs.labels and in_order_of(keys, inputs.labels, inputs.labels_file)
-        return replace(lists, inputs=replace(inputs, source=source, labels=labels, keys=keys))
-    if whole or lists.ids[-1] >= (inputs.count or 0):
+        source = source and in_order_of(keys, source, inputs.source_file)
+        labels = labels and in_order_of(keys, labels, inputs.labels_file)
+    elif whole or lists.ids[-1] >= (inputs.count or 0):
         require_lines(last_id(lists), inputs)
-    return replace(lists, inputs=inputs)
+    names = {"labels_file": inputs.labels_file, "source_file": inputs.source_file}
+    source = lists.inputs.source if source is None else source
+    return replace(lists, inputs=replace(lists.inputs, source=source, labels=labels, **names))  # type: ignore[arg-type]
 
 
 def last_id(lists: Lists) -> int:

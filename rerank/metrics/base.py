@@ -9,6 +9,7 @@ import numpy as np
 
 from rerank import __version__
 from rerank.data import Lists, Selection, Texts, argmax
+from rerank.errors import RerankError
 from rerank.metrics.pairs import Pairs
 from rerank.metrics.tokenize import tokenized, without_markup
 from rerank.runtime.kernels import callback, helper, kernel
@@ -30,6 +31,7 @@ class BaseMetric(ABC):
     digits = 2
     conventions = ""  # For the signature
     needs_references = False
+    is_guess = False  # Whether nobody chose it, so that the lists may suggest another
     is_unbounded = False  # Whether its first statistic may be any number, and so a sentinel
     options: ClassVar[tuple[str, ...]] = ()  # The settings that it uses
     # formula(totals, softness, width): the score of summed statistics; higher is better.
@@ -155,13 +157,18 @@ class TextMetric(BaseMetric):
     remove: tuple[str, ...] = ()
 
     needs_references = True
-    options = "tokenize", "lowercase"
+    options = "tokenize", "lowercase", "normalise"
     counts_words = True
     compares_words = True  # Whether good rows share words with their references
 
     @classmethod
     def of(cls, settings: MetricSettings, depth: int, known: Mapping[str, str]) -> Self:
         lowercase = known["case"] == "lc" if known else cls.lowercase
+        if settings.normalise and (settings.tokenize or settings.lowercase is False):
+            raise RerankError("normalise sets the tokeniser and the case itself")
+        known, lowercase = (
+            ({**known, "tok": "jiwer"}, True) if settings.normalise else (known, lowercase)
+        )
         return cls(
             settings.tokenize or known.get("tok") or cls.tokenize,
             lowercase if settings.lowercase is None else settings.lowercase,

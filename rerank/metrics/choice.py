@@ -14,6 +14,7 @@ from rerank.settings import MetricSettings, refuse_unused
 _USES = {
     "tokenize": "metrics of text",
     "lowercase": "metrics of text",
+    "normalise": "metrics of text",
     "gains": "metrics of gains",
     "qrels": "metrics of a ranking",
     "ndcg_gain": "NDCG",
@@ -42,7 +43,19 @@ def metric_of(settings: MetricSettings, signature: str = "") -> BaseMetric:
 def _metric(given: Any, settings: MetricSettings, signature: str) -> BaseMetric:
     known = _options_in(signature)
     if given is None:
-        given = signature.partition(": ")[0] if ": " in signature else next(iter(known), "bleu")
+        usual = (
+            "ndcg"
+            if settings.qrels
+            else "gain"
+            if settings.gains
+            else "wer"
+            if settings.normalise
+            else None
+        )
+        given = signature.partition(": ")[0] if ": " in signature else next(iter(known), usual)
+        if given is None:
+            vars(metric := _single("bleu", settings, known))["is_guess"] = True
+            return metric
         if "python" in known.get(given, ()):
             raise RerankError(f"the metric {given} is yours, so give it as {option('metric')}")
     if not isinstance(given, str) or given.startswith("python:") or given in REGISTRY["metric"]:

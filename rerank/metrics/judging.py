@@ -1,14 +1,18 @@
 """What references say about each row."""
 
 from dataclasses import replace
-from itertools import pairwise
+from itertools import pairwise, zip_longest
+from typing import Any
 
 import numpy as np
 
 from rerank.data import Lists, Texts, argmax
 from rerank.errors import RerankError, option
 from rerank.formats.references import ReferencesLike, last_id, references_for
+from rerank.metrics.accuracy import Accuracy
 from rerank.metrics.base import BaseMetric, References, TextMetric
+from rerank.metrics.graded import Gain
+from rerank.metrics.ranking import Ndcg
 from rerank.metrics.words import hash_sentences
 
 _ORACLE_ROUNDS, _ORACLE_BLOCKS = 3, 32
@@ -16,17 +20,34 @@ _ORACLE_ROUNDS, _ORACLE_BLOCKS = 3, 32
 
 def judge(lists: Lists, references: ReferencesLike | None, metric: BaseMetric) -> Lists:
     """The lists with their statistics, once it is clear that the references belong to them."""
-    if references and not metric.needs_references:
-        raise RerankError(f"{metric.name} takes no references")
+    texts = lists.inputs.references
     if references:
         texts = references_for(lists.ids, references, lists.inputs.keys, last_id(lists))
-        return judged(lists, texts, metric)
-    if metric.needs_references and not lists.inputs.references:
-        hint = f"; for the rows' own gains, choose {option('metric', 'gain')} or ndcg@K"
-        raise RerankError(
-            f"{metric.name} needs {option('references')}{hint * ('gain' in lists.extras)}"
+    elif lists.inputs.targets:
+        texts = list(map(Texts.of, zip_longest(*lists.inputs.targets, fillvalue="")))
+    if metric.is_guess:
+        metric = _suggested(
+            lists, texts if references or "gain" not in lists.extras else (), metric
         )
-    return judged(lists, lists.inputs.references if metric.needs_references else (), metric)
+    if references and not metric.needs_references:
+        raise RerankError(f"{metric.name} takes no references")
+    if metric.needs_references and not texts:
+        raise RerankError(f"{metric.name} needs {option('references')}, or lists that hold them")
+    return judged(lists, texts if metric.needs_references else (), metric)
+
+
+def _suggested(lists: Lists, references: References, bleu: Any) -> BaseMetric:
+    """In place of BLEU: the rows' own gains, or accuracy where no reference has a word 4-gram."""
+    if not references and "gain" in lists.extras and bleu.tokenize == "auto":
+        return Ndcg(Ndcg.usual_depth) if lists.absent_is_zero else Gain()
+    if references and bleu.tokenize == "auto" and are_answers(references[0].strings()):
+        return Accuracy(lowercase=bleu.lowercase, remove=bleu.remove)
+    return bleu
+
+
+def are_answers(lines: list[str]) -> bool:
+    """Text without spaces, such as Chinese, has few words but many bytes."""
+    return all(len(line.split()) < 4 and len(line.encode()) < 40 for line in lines)
 
 
 def judged(lists: Lists, references: References, metric: BaseMetric) -> Lists:

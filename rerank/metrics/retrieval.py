@@ -8,9 +8,10 @@ import numpy as np
 
 from rerank.data import Lists, offsets_of
 from rerank.errors import RerankError, option
-from rerank.formats.columns import find
+from rerank.formats.columns import Column, find
 from rerank.formats.trec import read_run
-from rerank.metrics.graded import Gain, Ndcg, dcg
+from rerank.metrics.graded import Gain
+from rerank.metrics.ranking import Ndcg
 from rerank.settings import MetricSettings
 
 
@@ -38,15 +39,15 @@ class Retrieval(Gain):
     def values(self, lists: Lists) -> np.ndarray:
         if not (self.run and self.ndcg.qrels):
             raise RerankError(f"{self.name} needs {option('run')} and {option('qrels')}")
-        run, ndcg = read_run(self.run), self.ndcg
+        run, ndcg = read_run(Column.read(self.run)), self.ndcg
         rows = find(run.queries.text, lists.row_keys())
         if rows.max(initial=-1) < 0:
             raise RerankError(f"{self.run} has no query of these lists; name queries as input-rank")
-        ideal = np.repeat(ndcg.ideal(lists), lists.sizes)
+        ideal = np.repeat(ndcg.ideal(*ndcg.judgements.of_lists(lists)), lists.sizes)
         inputs = run.queries.partition(b"-", last=True)[0].text
         gains = ndcg.gains(ndcg.judgements.grades_of(inputs, run.documents.text))
         order = np.argsort(run.documents.text.strings())[::-1]
         order = order[np.argsort(rows[order], kind="stable")][np.count_nonzero(rows < 0) :]
         offsets = offsets_of(np.bincount(rows[order], minlength=lists.rows))
-        found = dcg(gains[order], run.values[order], offsets, ndcg.depth)
+        found = ndcg.summed(gains[order], run.values[order], offsets)
         return found / np.where(ideal > 0, ideal, 1)

@@ -13,7 +13,7 @@ from rerank.runtime.hashing import number_keys
 from rerank.runtime.threads import threaded_map
 
 # These see of a word's surroundings only whether it starts or ends the line.
-_WORD_BY_WORD = ("13a", "intl", "char", "zh")
+_WORD_BY_WORD = ("13a", "intl", "char", "zh", "jiwer")
 _BLOCK_LINES = 20_000
 # What `--remove` deletes, in this order.
 _MARKUP = {
@@ -90,6 +90,11 @@ def _by_word(data: np.ndarray, offsets: np.ndarray, tokenizer: Callable[[str, in
 
 @cache
 def _tokenizer(name: str) -> Callable[[str], str]:
+    if name == "jiwer":
+        import jiwer
+
+        marks = dict.fromkeys(map(ord, jiwer.RemovePunctuation().tokens_to_remove))
+        return lambda text: text.translate(marks)
     from sacrebleu.metrics import BLEU
 
     if name not in BLEU.TOKENIZERS:

@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 from msgspec import structs
 
-from rerank.data import Lists, Weights, first_equal
+from rerank.data import UNLABELLED, Lists, Weights, first_equal
 from rerank.errors import RerankError, listed, option
 from rerank.features.corpus_weights.recompute import CorpusWeights, Recomputer
 from rerank.features.recipe import NGRAM_PREFIX, added_labels
@@ -17,7 +17,7 @@ from rerank.formats.outputs import FilePath
 from rerank.scorers.domains import GLOBAL, Domains
 from rerank.scorers.linear import Linear, Scorer
 from rerank.scorers.model_file import load_model, save_model
-from rerank.settings import Decode, Options
+from rerank.settings import REMEMBERED, Decode, Options
 
 
 @dataclass(frozen=True, repr=False)
@@ -112,7 +112,12 @@ class Model:
         present = added_labels([*lists.layout, *(lists.sparse.names if self.added else ())])
         if missing := [label for label in self.added if label not in present]:
             raise RerankError(f"the lists lack {listed(missing)}; annotate them first")
-        return lists.without(set(added_labels(lists.layout)).difference(self.added))
+        spare = lists.layout if lists.inputs.has_spare_features else added_labels(lists.layout)
+        if UNLABELLED in self.weights.dense:  # A bare vector weighs every column.
+            spare = added_labels(lists.layout)
+        return lists.without(
+            [n for n in spare if n not in self.weights.dense and n not in self.weights.sparse]
+        )
 
     def recomputed(self, lists: Lists) -> Lists:
         """The lists with the translation features that each sentence's corpus weights give."""
@@ -139,7 +144,15 @@ ModelLike = Model | Weights | Mapping[str, float | Sequence[float]] | FilePath
 
 def as_trained(settings: Options, models: Iterable[Model | None]) -> Options:
     """Unless the settings say otherwise, text is read as the models' was."""
-    removals = {frozenset(model.remove) for model in models if model and model.about}
+    trained = [model for model in models if model and model.about]
+    columns = next((model.about["columns"] for model in trained if "columns" in model.about), ())
+    given = settings.columns  # type: ignore[attr-defined]
+    roles = {column.removeprefix(REMEMBERED).partition("=")[0] for column in given}
+    if known := [
+        REMEMBERED + column for column in columns if column.partition("=")[0] not in roles
+    ]:
+        settings = structs.replace(settings, columns=(*given, *known))
+    removals = {frozenset(model.remove) for model in trained}
     if settings.remove or not any(removals):  # type: ignore[attr-defined]
         return settings
     if len(removals) > 1:

@@ -7,12 +7,12 @@ from pathlib import Path
 from shutil import disk_usage
 from tempfile import TemporaryDirectory, gettempdir
 
-from rerank.data import Dataset
+from rerank.data import Dataset, Lists
 from rerank.errors import RerankError, listed
 from rerank.features.recipe import NEED_SOURCE, added_labels, recipe_of
 from rerank.formats.files import uncompressed_name
 from rerank.formats.references import ReferencesLike, as_references, with_inputs
-from rerank.metrics import BaseMetric, judge
+from rerank.metrics import BaseMetric, judge, metric_of
 from rerank.runtime.devices import free_memory
 from rerank.runtime.processes import Group, neighbours
 from rerank.settings import Settings
@@ -54,7 +54,10 @@ def open_dataset(
         with TemporaryDirectory(prefix="rerank-") as scratch:
             (folder := Path(scratch, "store")).mkdir()
             write_store(folder, loader, references, metric, [], group)
-            store = Store.open(folder).judged_by(metric)
+            store = Store.open(folder)
+            store = store.judged_by(
+                metric_of(settings, store.manifest.metric) if metric.is_guess else metric
+            )
             yield store.dataset(group, _memory(settings), divided=True)
 
 
@@ -85,7 +88,7 @@ def _require_fit(
 
 def _is_large(loader: Loader, settings: Settings) -> bool:
     files = [path for path in map(Path, loader.paths) if path.is_file()]
-    size = getattr(loader.nbest, "nbytes", 0) + sum(
+    size = (loader.nbest.nbytes if isinstance(loader.nbest, Lists) else 0) + sum(
         file.stat().st_size * (1 if uncompressed_name(file) == file.name else _COMPRESSION)
         for file in files
     )

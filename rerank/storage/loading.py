@@ -1,27 +1,38 @@
 """Lists from files, a store or memory, with inputs and added features: whole, or in blocks."""
 
 import os
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator
+from contextlib import contextmanager
 from dataclasses import dataclass, field
 from functools import cached_property, partial
+from itertools import islice
+from pathlib import Path
 from shutil import copyfileobj
-from tempfile import SpooledTemporaryFile
-from typing import IO, TypeVar
+from tempfile import SpooledTemporaryFile, TemporaryDirectory
+from typing import IO, Any, TypeVar
 
 import numpy as np
 
-from rerank.data import Inputs, Lists
+from rerank.data import Inputs, Lists, pool
 from rerank.errors import RerankError
 from rerank.features.annotator import Annotator
 from rerank.formats.blocks import OutOfOrder, merged_blocks
+from rerank.formats.files import opened
 from rerank.formats.outputs import FilePath
-from rerank.formats.reading import open_lists, pool_extended, read_lists
+from rerank.formats.reading import (
+    open_files,
+    opened_as,
+    pool_extended,
+    read_lists,
+    require_read_by,
+    with_joins,
+)
 from rerank.formats.references import last_id, require_lines, several, with_inputs
 from rerank.runtime.threads import thread_count, threaded_map
 from rerank.settings import ReadSettings, refuse_unused
 from rerank.storage.store import Store, is_store
 
-ListsLike = Lists | FilePath | Sequence[FilePath]
+ListsLike = Any  # Files, a store, `Lists`, a table in memory, or each input's list of texts
 Result = TypeVar("Result")
 
 _SPOOL_BYTES = 32 << 20
@@ -38,7 +49,24 @@ class Loader:
 
     @cached_property
     def paths(self) -> list[FilePath]:
-        return [] if isinstance(self.nbest, Lists) else several(self.nbest, "n-best file")
+        given = self.nbest
+        are_paths = isinstance(given, list | tuple) and all(
+            isinstance(x, str | os.PathLike) for x in given
+        )
+        return (
+            several(given, "n-best file")
+            if are_paths or isinstance(given, str | os.PathLike)
+            else []
+        )
+
+    @cached_property
+    def table(self) -> Any:
+        """If the lists are a table in memory."""
+        if self.paths or isinstance(self.nbest, Lists):
+            return None
+        from rerank.formats.tables.memory import table_of
+
+        return table_of(self.nbest)
 
     @cached_property
     def store(self) -> Store | None:
@@ -54,12 +82,27 @@ class Loader:
                 self.paths, self.settings, distinct=distinct, verbatim=self.verbatim, extend=extend
             )
             return lists if extend else self._extended(lists)
-        self.require_read()
-        return self._extended(self.store.whole() if self.store else self.nbest)  # type: ignore[arg-type]
+        if self.store:
+            self.require_read()
+            return self._extended(self.store.whole())
+        refuse_unused(self.settings, {"format": ("files", False)})
+        require_read_by(["columns"] if self.table else [], self.settings)
+        lists = self.nbest
+        if self.table:
+            from rerank.formats.tables.reading import read_tables
+
+            [lists] = (piece() for piece in read_tables([self.table], self.settings.columns))
+        elif not isinstance(lists, Lists):
+            lists = Lists.from_candidates(lists)
+        if self.settings.scores or self.settings.gains:
+            lists = with_joins(lists, self.settings)
+        return self._extended(pool([lists]) if self.table else lists)
 
     def require_read(self) -> None:
-        uses = {"format candidates groups scores gains": ("lists that are yet to be read", False)}
-        refuse_unused(self.settings, uses)
+        require_read_by([], self.settings)
+        refuse_unused(
+            self.settings, {"format scores gains": ("lists that are yet to be read", False)}
+        )
 
     def stream(
         self,
@@ -76,20 +119,19 @@ class Loader:
         """
         if not self.paths or self.store or self.settings.scores or self.settings.gains:
             return False
-        files = [
-            open_lists(p, self.settings, self.verbatim, len(self.paths) > 1) for p in self.paths
-        ]
-        can_repeat = all(str(path) != "-" and os.path.isfile(path) for path in self.paths)  # noqa: PTH113
-        pools, last, extend = files[0][0].pools, None, partial(self._extended, whole=False)
+        files = list(open_files(self.paths, self.settings, self.verbatim))
+        can_repeat = all(str(path) != "-" and not Path(path).is_fifo() for path in self.paths)
+        pools, last, extend = files[0][1].pools, None, partial(self._extended, whole=False)
 
         def worked(blocks: list[Lists]) -> Result:
             return work(pool_extended(blocks, extend, distinct and pools))
 
         def watched() -> Iterator[list[Lists]]:
             nonlocal last
-            pieces = [(path, file[1]) for path, file in zip(self.paths, files, strict=True)]
-            for blocks in merged_blocks(pieces, size):
-                if blocks[0].inputs.keys is not None and distinct:  # References need all the keys.
+            for blocks in merged_blocks([(path, pieces) for path, _, pieces in files], size):
+                # References, the source and labels can be matched only to all the keys.
+                needs_all = distinct or self.inputs.count is not None
+                if blocks[0].inputs.keys is not None and needs_all and can_repeat:
                     raise OutOfOrder(self.paths[0])
                 last = max(blocks, key=lambda lists: lists.ids[-1])
                 yield blocks
@@ -137,6 +179,51 @@ class Loader:
             spool.seek(0)
             copyfileobj(spool, file)
 
+    def is_table(self) -> bool:
+        is_file = bool(self.paths) and not self.store
+        return bool(self.table or (is_file and opened_as(self.paths, self.settings)[0].tables))
+
+    def records(self, edit: Callable[[Lists], Any], *, alone: bool = False) -> Iterator[Any]:
+        """A table's own records, with the `Edits` that `edit` makes for some lists' rows.
+
+        A file is read twice, so that only the edits need to be held. It gives its bytes in pieces,
+        and a table in memory gives one object of its own kind.
+        """
+        from rerank.formats.tables.editing import Edits
+        from rerank.formats.tables.roles import roles_of
+
+        if len(self.paths) > 1 or not self.is_table():
+            raise RerankError("only one table has records to give back; choose another output")
+        parts: list[tuple[np.ndarray, Any]] = []
+
+        def work(lists: Lists) -> tuple[np.ndarray, Any]:
+            return lists.extras.get("place", np.arange(lists.rows)), edit(lists)
+
+        if not self.stream(work, parts.extend, alone=alone):
+            parts = [work(self.read(distinct=False))]
+        edits = Edits.joined([edits.take_rows(np.argsort(places)) for places, edits in parts])
+        if not (table := self.table):
+            format, content = opened_as(self.paths, self.settings)
+            [table] = islice(format.tables(content), 1)  # type: ignore[misc]
+        return table.edited(roles_of(table.sample(), self.settings.columns, "", quiet=True), edits)
+
     def _extended(self, lists: Lists, whole: bool = True) -> Lists:
         lists = with_inputs(lists, self.inputs, whole=whole)
         return self.annotator(lists) if self.annotator else lists
+
+
+@contextmanager
+def rereadable(nbest: ListsLike) -> Iterator[ListsLike]:
+    """The same lists, with a copy in place of a pipe."""
+    paths = several(nbest, "n-best file") if isinstance(nbest, str | os.PathLike | tuple) else []
+    if (
+        len(paths) != 1
+        or not isinstance(paths[0], str | os.PathLike)
+        or not (str(paths[0]) == "-" or Path(paths[0]).is_fifo())
+    ):
+        yield nbest
+        return
+    with TemporaryDirectory(prefix="rerank-") as folder:
+        with opened(paths[0]) as pipe, (copy := Path(folder, "input")).open("wb") as file:
+            copyfileobj(pipe, file)
+        yield copy

@@ -14,6 +14,7 @@ from rerank.data import Lists, Texts
 from rerank.errors import RerankError
 from rerank.formats.references import ReferencesLike, read_references, references_for
 from rerank.metrics import BaseMetric, TextMetric, judge, judged, signature_of
+from rerank.metrics.judging import are_answers
 from rerank.runtime.processes import Group
 from rerank.runtime.progress import progress
 from rerank.runtime.registry import lookup
@@ -65,6 +66,7 @@ def write_store(
             _save(reference_folder(folder, number), {"offsets": text.offsets, "text": text.data})
         (folder / MANIFEST_FILE).write_bytes(msgspec.json.encode(manifest))
 
+    streams &= not (metric.is_guess and are_answers(files[0])) if files else False
     named = lookup("format", loader.settings.format)
     # A pipe cannot be read again, so it streams only if its format is named.
     streams &= getattr(named, "pools", False) or all(map(os.path.isfile, loader.paths))

@@ -21,7 +21,7 @@ from rerank.formats.runs import (
 )
 from rerank.runtime.registry import python_name
 from rerank.scorers import Model
-from rerank.settings import Settings, values_of
+from rerank.settings import InMemory, Settings, values_of
 
 _MOST_WEIGHTS_SHOWN = 30
 _MOST_DOMAINS_SHOWN = 6
@@ -93,6 +93,8 @@ class TrainResult:
 
 def _by_name(value: object) -> object:
     """A function, module or metric that was given as an object is saved as its name."""
+    if isinstance(value, InMemory):
+        return value.name
     if isinstance(value, tuple | list):
         return list(map(_by_name, value))
     if isinstance(value, str | int | float | None):

@@ -10,6 +10,7 @@ from rerank.data import Dataset, Lists, Weights
 from rerank.evaluation.scores import FIRST_BEST, ORACLE, Evaluation
 from rerank.metrics import is_reference
 from rerank.scorers import Linear, Model
+from rerank.settings import REMEMBERED
 from rerank.training.result import TrainResult
 from rerank.training.state import State
 from rerank.training.trainer import Trainer
@@ -79,8 +80,14 @@ class Verdict:
                 untrained, model, rival, worth["trained"] > worth["start"]
             )
             verdict = f"Training did NOT improve {where} ({cause}), so the model holds {holds}."
-        about = {"rerank": __version__, "method": settings.method, "metric": shown.signature}
+        about: dict[str, Any] = {
+            "rerank": __version__,
+            "method": settings.method,
+            "metric": shown.signature,
+        }
         about |= self._as_exported(model, worth, shown.signature) if improved else {}
+        if settings.columns:
+            about["columns"] = [column.removeprefix(REMEMBERED) for column in settings.columns]
         model = replace(model, about=about, remove=settings.remove)
         remarks = [*self._reachable(), *trainer.remarks, verdict]
         return TrainResult(

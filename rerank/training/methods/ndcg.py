@@ -7,7 +7,7 @@ from typing import Annotated, Literal
 import numpy as np
 
 from rerank.data import Dataset, Shard
-from rerank.metrics.graded import Ndcg
+from rerank.metrics.ranking import Ranked
 from rerank.settings import Count, doc
 from rerank.training.method import Epochs, Method, MethodOptions, Objective, Penalty, Rate
 from rerank.training.state import State
@@ -42,7 +42,7 @@ def objective(dataset: Dataset, options: Options) -> Objective:
     loss = partial(
         lambda_loss if options.ndcg_loss == "lambda" else approx_ndcg_loss, cutoff=options.cutoff
     )
-    if isinstance(dataset.metric, Ndcg):  # The lists come with the very gains to rank by.
+    if isinstance(dataset.metric, Ranked):  # The lists come with the very gains to rank by.
         return Objective(
             loss,
             lambda _, shard: shard.load().statistics[:, 0].astype(np.float32),

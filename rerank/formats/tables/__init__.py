@@ -1,0 +1,1 @@
+"""Tables of records: JSON, CSV, Parquet, and their likes in memory."""

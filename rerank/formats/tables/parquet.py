@@ -1,0 +1,74 @@
+"""Parquet, a batch of rows at a time."""
+
+from collections.abc import Callable, Iterator
+from functools import partial
+from io import BytesIO
+from typing import Any
+
+from rerank.errors import RerankError
+from rerank.formats.outputs import FilePath, note_input
+from rerank.formats.tables.editing import Edits
+from rerank.formats.tables.memory import edited_arrow, numbered
+from rerank.formats.tables.reading import Part, Table, table_format
+from rerank.formats.tables.roles import SAMPLE_RECORDS, Roles
+
+_BATCH_ROWS = 32_768
+
+
+class Parquet(Table):
+    def __init__(self, path: FilePath) -> None:
+        note_input(path)
+        self.name = str(path)
+
+    def sample(self) -> list[Any]:
+        return next((table.to_pylist() for table in self._tables(SAMPLE_RECORDS)), [])
+
+    def parts(self, roles: Roles) -> Iterator[Callable[[], Part]]:
+        first = 0
+        for table in self._tables(self._batch_records(roles), roles.reads):
+            yield partial(Part, table, partial(numbered, self.name, first))
+            first += len(table)
+
+    def edited(self, roles: Roles, edits: Edits) -> Iterator[bytes]:
+        from pyarrow.parquet import ParquetWriter
+
+        sink, writer = _Pieces(), None
+        for table in self._tables(self._batch_records(roles)):
+            table = edited_arrow(table, roles, edits)
+            writer = writer or ParquetWriter(sink, table.schema)
+            writer.write_table(table.cast(writer.schema))
+            yield sink.drained()
+        assert writer
+        writer.close()
+        yield sink.drained()
+
+    def _batch_records(self, roles: Roles) -> int:
+        return _BATCH_ROWS if roles.shape == "flat" else _BATCH_ROWS // 32
+
+    def _tables(self, size: int, is_wanted: Callable[[str], bool] = bool) -> Iterator[Any]:
+        import pyarrow as pa
+        from pyarrow.parquet import ParquetFile
+
+        try:
+            with ParquetFile(self.name, pre_buffer=False, buffer_size=1 << 20) as file:
+                names = list(filter(is_wanted, file.schema_arrow.names))
+                yield from (
+                    pa.Table.from_batches([b]) for b in file.iter_batches(size, columns=names)
+                )
+        except (pa.ArrowException, OSError) as error:
+            raise RerankError(f"{self.name}: cannot read this as Parquet: {error}") from None
+
+
+class _Pieces(BytesIO):
+    """A file whose bytes are taken away as it is written."""
+
+    def drained(self) -> bytes:
+        data = self.getvalue()
+        self.seek(0)
+        self.truncate()
+        return data
+
+
+FORMAT = table_format(
+    lambda paths: map(Parquet, paths), claims=lambda path: str(path).endswith((".parquet", ".pq"))
+)

@@ -1,0 +1,28 @@
+"""The share of texts that equal a reference, but for white space at their ends."""
+
+from typing import Any
+
+import numpy as np
+
+from rerank.data import Texts, owners
+from rerank.metrics.base import TextMetric
+from rerank.metrics.pairs import Pairs
+
+
+def percent(totals: Any, softness: float, width: int) -> Any:
+    return 100 * totals[0] / (totals[1] + (totals[1] == 0))
+
+
+def trimmed_hashes(text: Texts) -> np.ndarray:
+    return Texts.of(map(str.strip, text.strings())).hashes()
+
+
+class Accuracy(TextMetric):
+    name, width, size_column = "accuracy", 2, 1
+    compares_words = False
+    formula = staticmethod(percent)
+
+    def compare(self, pairs: Pairs) -> np.ndarray:
+        wanted = trimmed_hashes(pairs.filled().references).reshape(-1, pairs.count)
+        hits = (trimmed_hashes(pairs.text)[:, None] == wanted[owners(pairs.offsets)]).any(axis=1)
+        return np.column_stack([hits, np.ones(len(hits))]).astype(np.float32)

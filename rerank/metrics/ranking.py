@@ -1,0 +1,145 @@
+"""Metrics of a whole ranking, with trec_eval's definitions. A list with no relevant row scores 0.
+
+With qrels, the rows' texts are documents, and the ideal takes in all that are judged. As in
+ir-measures, a list without judgements then does not count, and a query without a list does. A row
+whose score is −∞ is not retrieved.
+"""
+
+from collections.abc import Mapping
+from dataclasses import dataclass
+from functools import cached_property
+from typing import ClassVar, Self
+
+import numpy as np
+
+from rerank.data import Lists, descending, offsets_of, owners, positions
+from rerank.errors import RerankError
+from rerank.formats.trec import Qrels
+from rerank.metrics.base import References
+from rerank.metrics.graded import Gain
+from rerank.settings import MetricSettings
+
+_MAX_GRADE = 60
+
+
+@dataclass(frozen=True)
+class Ranked(Gain):
+    """A row's value is its gain over its list's ideal, so a ranking adds up weighted rows."""
+
+    depth: int = 0  # 0 for all
+    qrels: str | None = None
+
+    label: ClassVar[str]
+    usual_depth: ClassVar[int] = 0
+    is_unbounded = False
+
+    @classmethod
+    def of(cls, settings: MetricSettings, depth: int, known: Mapping[str, str]) -> Self:
+        return cls(depth or cls.usual_depth, settings.qrels)
+
+    def __post_init__(self) -> None:
+        options = ("qrels" if self.qrels else "gains", *["ndcg_gain"] * isinstance(self, Ndcg))
+        vars(self).update(name=self.label + f"@{self.depth}" * bool(self.depth), options=options)
+
+    @cached_property
+    def judgements(self) -> Qrels:
+        return Qrels.read(self.qrels or "")
+
+    def gains(self, grades: np.ndarray) -> np.ndarray:
+        return 1.0 * (grades >= 1)
+
+    def ideal(self, grades: np.ndarray, offsets: np.ndarray) -> np.ndarray:
+        """For each list, from all its grades: by default, how many are relevant."""
+        return np.bincount(owners(offsets), self.gains(grades), len(offsets) - 1)
+
+    def weights(self, ranks: np.ndarray, found: np.ndarray) -> np.ndarray:
+        """What a relevant row counts at each rank, as the `found`-th relevant one."""
+        return np.ones(len(ranks))
+
+    def statistics(self, lists: Lists, references: References) -> np.ndarray:
+        if self.qrels:
+            queries = lists.keys().take(owners(lists.offsets))
+            grades, judged = (
+                self.judgements.grades_of(queries, lists.text),
+                self.judgements.of_lists(lists),
+            )
+        else:
+            grades, judged = self.values(lists), (self.values(lists), lists.offsets)
+        ideal, counts = self.ideal(*judged), np.diff(judged[1]) > 0
+        values = self.gains(grades) / np.where(ideal > 0, ideal, 1).repeat(lists.sizes)
+        return np.column_stack([values, counts.repeat(lists.sizes)])
+
+    def outcomes(
+        self, statistics: np.ndarray, scores: np.ndarray, offsets: np.ndarray
+    ) -> np.ndarray:
+        return np.column_stack(
+            [self.summed(statistics[:, 0], scores, offsets), statistics[offsets[:-1], 1]]
+        )
+
+    def summed(self, values: np.ndarray, scores: np.ndarray, offsets: np.ndarray) -> np.ndarray:
+        """Σ value · weight over each list's top rows. Ties keep their order."""
+        order, ranks, lists = descending(scores, offsets), positions(offsets) + 1, owners(offsets)
+        values = values[order] * (ranks <= (self.depth or len(ranks))) * (scores[order] > -np.inf)
+        found = offsets_of(values > 0)
+        return np.bincount(
+            lists, values * self.weights(ranks, found[1:] - found[offsets[lists]]), len(offsets) - 1
+        )
+
+    def unanswered(self, lists: Lists) -> np.ndarray:
+        return np.tile([0.0, 1.0], (self.judgements.unlisted(lists) if self.qrels else 0, 1))
+
+
+@dataclass(frozen=True)
+class Ndcg(Ranked):
+    gain: str = "exp"
+
+    label, usual_depth = "NDCG", 10
+
+    @classmethod
+    def of(cls, settings: MetricSettings, depth: int, known: Mapping[str, str]) -> Self:
+        gain = settings.ndcg_gain or known.get("gain") or ("linear" if settings.qrels else "exp")
+        return cls(depth or cls.usual_depth, settings.qrels, gain)
+
+    def _options(self, references: int) -> str:
+        return f"gain:{self.gain}|empty:0"
+
+    def gains(self, grades: np.ndarray) -> np.ndarray:
+        if self.gain == "linear":
+            return grades.clip(min=0)
+        if grades.max(initial=0) > _MAX_GRADE:
+            raise RerankError(f"grades of relevance go up to {_MAX_GRADE}, not {grades.max():g}")
+        return np.exp2(grades.clip(min=0)) - 1
+
+    def ideal(self, grades: np.ndarray, offsets: np.ndarray) -> np.ndarray:
+        return self.summed(self.gains(grades), grades, offsets)
+
+    def weights(self, ranks: np.ndarray, found: np.ndarray) -> np.ndarray:
+        return 1 / np.log2(1 + ranks)
+
+
+class AveragePrecision(Ranked):
+    label = "MAP"
+
+    def weights(self, ranks: np.ndarray, found: np.ndarray) -> np.ndarray:
+        return found / ranks
+
+
+class ReciprocalRank(Ranked):
+    label = "MRR"
+
+    def ideal(self, grades: np.ndarray, offsets: np.ndarray) -> np.ndarray:
+        return np.ones(len(offsets) - 1)
+
+    def weights(self, ranks: np.ndarray, found: np.ndarray) -> np.ndarray:
+        return (found == 1) / ranks
+
+
+class Precision(Ranked):
+    label, usual_depth = "precision", 10
+
+    def ideal(self, grades: np.ndarray, offsets: np.ndarray) -> np.ndarray:
+        return np.full(len(offsets) - 1, self.depth)
+
+
+class Recall(Ranked):
+    label, usual_depth = "recall", 10
