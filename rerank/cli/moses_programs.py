@@ -10,24 +10,28 @@ import os
 import shlex
 import sys
 from collections.abc import Callable, Sequence
+from dataclasses import replace
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 import rerank
 from rerank.cli.parsing import Parser
 from rerank.errors import RerankError
+from rerank.formats.outputs import note_input, require_not_input, write_text
 
 if TYPE_CHECKING:
-    from rerank.api.result import TrainResult
+    from rerank.training.result import TrainResult
 
 _MARK = "# Written by `rerank mertdir`."
-_SCORERS = {"BLEU": "bleu", "CHRF": "chrf", "TER": "ter", "WER": "wer"}
+_SCORERS = {"BLEU": "bleu", "TER": "ter", "WER": "wer"}  # Moses's CHRF is not sacreBLEU's.
 _SCORER_CONFIGS = {"case:true": {}, "case:false": {"lowercase": True}, "reflen:closest": {}}
+_FILES, _SEED_AND_OUTPUT = ("-S --scfile", "-F --ffile"), ("-r --random-seed", "-o --output-file")
+_SWITCHES = "-b --binary", "--no-check-references"
+_OF_MERT = "restarts", "random_directions"
+_AS_MOSES = {"tokenize": "none", "lowercase": False}
 
 
 def write_programs(folder: Path) -> None:
-    from rerank.formats.files import write_text
-
     for name in PROGRAMS:
         if (folder / name).exists() and _MARK.encode() not in (folder / name).read_bytes()[:200]:
             raise RerankError(f"{folder / name} is another program; choose a new folder")
@@ -38,44 +42,25 @@ def write_programs(folder: Path) -> None:
 
 
 def extractor(arguments: Sequence[str]) -> None:
-    options = _parse(
-        "extractor",
-        arguments,
-        "-S --scfile",
-        "-F --ffile",
-        "-r --reference",
-        "-n --nbest",
-        switches=("-b --binary", "-d --allow-duplicates", "--no-check-references"),
-    )
+    flags = "-S --scfile", "-F --ffile", "-r --reference", "-n --nbest"
+    options = _parse("extractor", arguments, *flags, switches=(*_SWITCHES, "-d --allow-duplicates"))
     _require(options, "scfile", "ffile", "reference", "nbest")
     for target in map(Path, (options.scfile, options.ffile)):
         # The lists' paths are relative, so that the working folder can be moved.
-        note = {
-            "rerank": 1,
-            "nbest": [_described(name, target.parent) for name in options.nbest.split(",")],
-            "references": [
-                str(Path(name).resolve(strict=True)) for name in options.reference.split(",")
-            ],
-            "scoring": _scoring(options),
-            "check": not options.no_check_references,
-        }
-        target.write_text(json.dumps(note))
+        note = {"rerank": 1, "scoring": _scoring(options), "check": not options.no_check_references}
+        note["nbest"] = [_described(name, target.parent) for name in options.nbest.split(",")]
+        note["references"] = [str(Path(n).resolve(True)) for n in options.reference.split(",")]
+        for name in (*options.nbest.split(","), *options.reference.split(",")):
+            note_input(name)
+        write_text(target, json.dumps(note))
 
 
 def mert(arguments: Sequence[str]) -> None:
-    from rerank.formats.files import read_lines, write_text
+    from rerank.formats.files import read_lines
     from rerank.formats.weights_file import format_vector, parse_weights
 
-    flags = (
-        "-d --pdim",
-        "-n --ntry",
-        "-m --nrandom",
-        "-r --rseed",
-        "-t --type",
-        "-i --ifile",
-        "-T --threads",
-    )
-    options = _parse("mert", arguments, *flags, "-S --scfile", "-F --ffile")
+    flags = "-d --pdim", "-n --ntry", "-m --nrandom", "-r --rseed", "-t --type", "-T --threads"
+    options = _parse("mert", arguments, *flags, "-i --ifile", *_FILES)
     _require(options, "ffile", "ifile")
     if options.type not in (None, "powell"):
         raise _refusal("mert", f"-t {options.type}")
@@ -88,12 +73,8 @@ def mert(arguments: Sequence[str]) -> None:
         for value in line.split()
     ):
         raise _refusal("mert", "the bounds of --range")
-    chosen = {
-        "restarts": options.ntry,
-        "random_directions": options.nrandom,
-        "seed": options.rseed,
-        "threads": options.threads,
-    }
+    chosen = {"restarts": options.ntry, "random_directions": options.nrandom}
+    chosen |= {"seed": options.rseed, "threads": options.threads}
     # Line searches from the optimum of expected gain find weights that hold up better on new text.
     weights = parse_weights(start, options.ifile)
     lists, result = _train(options.ffile.split(","), weights, ["expected-gain", "mert"], chosen)
@@ -109,16 +90,8 @@ def kbmira(arguments: Sequence[str]) -> None:
     from rerank.formats.files import read_lines, read_text
     from rerank.formats.weights_file import parse_sparse_weights, parse_weight_line
 
-    flags = (
-        "-r --random-seed",
-        "-o --output-file",
-        "-C --cparam",
-        "-D --decay",
-        "-J --iters",
-        "-d --dense-init",
-        "-s --sparse-init",
-    )
-    options = _parse("kbmira", arguments, *flags, repeated=("-S --scfile", "-F --ffile"))
+    flags = "-C --cparam", "-D --decay", "-J --iters", "-d --dense-init", "-s --sparse-init"
+    options = _parse("kbmira", arguments, *flags, *_SEED_AND_OUTPUT, repeated=_FILES)
     _require(options, "ffile")
     if _number(options.decay or "0.999", "--decay") != 0.999:
         raise _refusal("kbmira", "--decay")
@@ -126,16 +99,10 @@ def kbmira(arguments: Sequence[str]) -> None:
     for number, line in enumerate(read_lines(options.dense_init) if options.dense_init else (), 1):
         name, values = parse_weight_line(line, options.dense_init, number)
         dense.setdefault(name, []).extend(values)
-    sparse = (
-        parse_sparse_weights(read_text(options.sparse_init), options.sparse_init)
-        if options.sparse_init
-        else {}
-    )
-    chosen = {
-        "seed": options.random_seed,
-        "epochs": options.iters,
-        "penalty": 1 / _number(options.cparam or "0.01", "--cparam"),
-    }
+    path = options.sparse_init
+    sparse = parse_sparse_weights(read_text(path), path) if path else {}
+    penalty = 1 / _number(options.cparam or "0.01", "--cparam")
+    chosen = {"seed": options.random_seed, "epochs": options.iters, "penalty": penalty}
     lists, result = _train(
         options.ffile, rerank.Weights(dense, sparse) if dense else None, ["mira"], chosen
     )
@@ -145,16 +112,12 @@ def kbmira(arguments: Sequence[str]) -> None:
 
 def pro(arguments: Sequence[str]) -> None:
     """Trains, too. The script then runs MegaM on the output, and ours only prints it."""
-    flags = "-r --random-seed", "-o --output-file"
-    # Our gains always smooth the brevity penalty.
-    options = _parse(
-        "pro",
-        arguments,
-        *flags,
-        repeated=("-S --scfile", "-F --ffile"),
-        switches=("-b --smooth-brevity-penalty",),
-    )
+    switches = ["-b --smooth-brevity-penalty"]  # Our gains always do.
+    options = _parse("pro", arguments, *_SEED_AND_OUTPUT, repeated=_FILES, switches=switches)
     _require(options, "ffile", "output_file")
+    for name in (*options.ffile, *(options.scfile or ())):
+        note_input(name)
+    require_not_input(options.output_file)
     Path(options.output_file).unlink(missing_ok=True)  # The script ignores our exit status.
     lists, result = _train(options.ffile, None, ["pro"], {"seed": options.random_seed})
     _write_numbered(result, lists.layout, options.output_file)
@@ -169,20 +132,15 @@ def megam(arguments: Sequence[str]) -> None:
 def evaluator(arguments: Sequence[str]) -> None:
     from rerank.formats.files import read_lines
 
-    options = _parse(
-        "evaluator",
-        arguments,
-        "-R --reference",
-        "-n --nbest",
-        "-C --candidate",
-        switches=("-b --binary", "--no-check-references"),
-    )
+    flags = "-R --reference", "-n --nbest", "-C --candidate"
+    options = _parse("evaluator", arguments, *flags, switches=_SWITCHES)
     _require(options, "reference", "candidate" if options.candidate else "nbest")
     lists = options.nbest
     if options.candidate:
         lines = read_lines(options.candidate)
         lists = rerank.Lists.from_candidates([[line] for line in lines], [[[0]]] * len(lines))
-    scores = rerank.evaluate(lists, options.reference.split(","), samples=0, **_scoring(options))
+    references = list(map(Path, options.reference.split(",")))
+    scores = rerank.evaluate(lists, references, samples=0, **_scoring(options))
     print(_fraction(scores, "first-best"))
 
 
@@ -240,7 +198,7 @@ def _refusal(program: str, what: str) -> RerankError:
 def _scoring(options: argparse.Namespace) -> dict[str, Any]:
     if (options.sctype or "BLEU") not in _SCORERS:
         raise _refusal("scorer", f"--sctype {options.sctype}")
-    scoring: dict[str, Any] = {"metric": _SCORERS[options.sctype or "BLEU"]}
+    scoring: dict[str, Any] = {"metric": _SCORERS[options.sctype or "BLEU"], **_AS_MOSES}
     for config in filter(None, (options.scconfig or "").split(",")):
         if config not in _SCORER_CONFIGS:
             raise _refusal("scorer", f"--scconfig {config}")
@@ -259,6 +217,7 @@ def _train(
 ) -> tuple["rerank.Lists", "TrainResult"]:
     paths, note = [], {}
     for file in map(Path, files):
+        note_input(file)
         try:
             note = json.loads(file.read_bytes())
         except ValueError:
@@ -269,30 +228,24 @@ def _train(
             paths.append(file.parent / name)
             if paths[-1].stat().st_size != size:
                 raise RerankError(f"{paths[-1]} has changed since it was extracted")
-    lists, given = (
-        rerank.read_lists(paths),
-        {key: value for key, value in chosen.items() if value is not None},
-    )
+    lists = rerank.read_lists(paths)
+    if "mert" in methods:  # Like Moses's, it writes dense weights only.
+        lists = replace(lists, sparse=lists.sparse.empty(lists.rows))
+    given = {key: value for key, value in chosen.items() if value is not None}
+    references, scoring = list(map(Path, note["references"])), _AS_MOSES | note["scoring"]
+    how = {"quiet": True, "shrink": False, "check_references": note["check"], **scoring}
     for method in methods:
-        result = rerank.train(
-            lists,
-            note["references"],
-            init=start,
-            method=method,
-            quiet=True,
-            check_references=note["check"],
-            **note["scoring"],
-            **given,
-        )
+        taken = {key: given[key] for key in given if method == "mert" or key not in _OF_MERT}
+        result = rerank.train(lists, references, init=start, method=method, **how, **taken)
         start = result.model
     # mert-moses.pl gives the decoder six decimals of each normalised weight.
     weights = result.model.weights.normalised()
     if any(0 < abs(value) < 1e-4 for values in weights.dense.values() for value in values):
         rounded = rerank.Weights(
-            {name: [round(w, 6) for w in own] for name, own in weights.dense.items()},
+            {name: [round(w, 6) for w in values] for name, values in weights.dense.items()},
             weights.sparse,
         )
-        scores = rerank.evaluate(lists, note["references"], rounded, samples=0, **note["scoring"])
+        scores = rerank.evaluate(lists, references, rounded, samples=0, **scoring)
         if float(_fraction(scores, "model")) < 0.99 * float(_best(result)):
             raise RerankError(
                 "rounding to six decimals, as mert-moses.pl does, would harm these weights; "
@@ -302,7 +255,9 @@ def _train(
 
 
 def _best(result: "TrainResult") -> str:
-    return _fraction(result.scores["training"], "trained" if result.improved else "start")
+    scores = result.scores["training"]
+    shares = [_fraction(scores, system) for system in ("start", "trained")]
+    return max(shares, key=float)
 
 
 def _fraction(scores: "rerank.Evaluation", system: str) -> str:
@@ -313,12 +268,11 @@ def _fraction(scores: "rerank.Evaluation", system: str) -> str:
 
 def _write_numbered(result: "TrainResult", labels: Any, path: str | None) -> None:
     """`F0 0.12` for each dense column in the order of `labels`, then the sparse weights by name."""
-    from rerank.formats.files import write_text
     from rerank.formats.weights_file import format_sparse_weights, numbered_lines
 
     weights = result.model.weights
     dense = [value for label in labels for value in weights.dense[label]]
     sparse = weights.sparse | {
-        name: own[0] for name, own in weights.dense.items() if name not in labels
+        name: values[0] for name, values in weights.dense.items() if name not in labels
     }
-    write_text(path or "/dev/stdout", numbered_lines(dense) + format_sparse_weights(sparse))
+    write_text(path or "-", numbered_lines(dense) + format_sparse_weights(sparse))

@@ -20,10 +20,10 @@ from rerank.settings import (
 )
 
 ModelPath = Annotated[str, Meta(min_length=1, title="MODEL")]
-PATH_TITLES = ("FILE", "[NAME=]FILE", "DIR", "MODEL", "FEATURE")
+PATH_TITLES = ("FILE", "[NAME=]FILE", "DIR", "MODEL", "FEATURE", "NAME")
 
 Nbests = Annotated[
-    tuple[File, ...], doc("n-best files, pooled by sentence id; - is standard input")
+    tuple[File, ...], doc("lists: files, which are pooled, or a folder; - is standard input")
 ]
 Refs = Annotated[tuple[File, ...], doc("reference files, with a line for each sentence id")]
 ModelOption = Annotated[ModelPath, doc("a folder that train wrote, a moses.ini or a weights file")]
@@ -87,7 +87,7 @@ class Apply(ApplySettings, kw_only=True, frozen=True):
 class Annotate(FeatureSettings, kw_only=True, frozen=True):
     """Add features to n-best lists, and print the lists."""
 
-    nbest: Annotated[File, doc("an n-best file; - is standard input")]
+    nbest: Nbests
     source: Source = None
     out: Out = None
 
@@ -101,7 +101,7 @@ class Export(Common, kw_only=True, frozen=True):
     out: Out = None
     weight_file: Annotated[File | None, doc("where a moses.ini's sparse weights go")] = None
     domain: Annotated[str | None, doc("export only this domain's weights")] = None
-    distil: Annotated[bool, doc("export an MLP's linear stand-in")] = False
+    distil: Annotated[bool, doc("export a network's linear stand-in")] = False
 
 
 class Evaluate(EvaluateSettings, kw_only=True, frozen=True):

@@ -1,23 +1,22 @@
-"""Opening, chunking and safely replacing files."""
+"""Opening files, and reading them whole or in chunks."""
 
-import os
 import re
 import sys
-from collections.abc import Callable, Iterable, Iterator, Mapping
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
+from itertools import groupby
+from operator import attrgetter
 from pathlib import Path
-from secrets import token_hex
 from typing import IO
 
 import numpy as np
 from xopen import xopen
 
-from rerank.compiled import kernel
+from rerank.data import NEWLINE
 from rerank.errors import RerankError, at_line
-from rerank.texts import NEWLINE
-
-FilePath = str | os.PathLike[str]
+from rerank.formats.outputs import COMPRESSED, FilePath, note_input
+from rerank.runtime.kernels import kernel
 
 CHUNK_BYTES = 4 << 20
 MAX_LINE_BYTES = 16 << 20
@@ -32,7 +31,7 @@ def display_name(path: FilePath) -> str:
 
 
 def uncompressed_name(path: FilePath) -> str:
-    return re.sub(r"\.(gz|bz2|xz|zst)$", "", Path(path).name)
+    return re.sub(COMPRESSED, "", Path(path).name)
 
 
 @contextmanager
@@ -45,6 +44,7 @@ def opened(path: FilePath) -> Iterator[IO[bytes]]:
             ) as raw,
             xopen(raw, "rb", threads=0) as file,
         ):
+            note_input(raw.fileno())
             yield file
     except RerankError:
         raise
@@ -53,11 +53,11 @@ def opened(path: FilePath) -> Iterator[IO[bytes]]:
         raise RerankError(f"{display_name(path)}: {cause}") from error
 
 
-def read_text(path: FilePath) -> str:
+def read_text(path: FilePath, *, any_lines: bool = False) -> str:
     with opened(path) as file:
         data = bytearray()
         while block := file.read(MAX_LINE_BYTES):
-            if len(block) == MAX_LINE_BYTES and b"\n" not in block:
+            if len(block) == MAX_LINE_BYTES and b"\n" not in block and not any_lines:
                 raise at_line(display_name(path), data.count(b"\n") + 1, TOO_LONG)
             data += block
     if b"\r" in data.rstrip() and b"\n" not in data.rstrip():
@@ -126,43 +126,8 @@ def chunks(path: FilePath, boundary: Callable[[np.ndarray], int] = len) -> Itera
                 return
 
 
-@contextmanager
-def replacing(path: FilePath) -> Iterator[IO[bytes]]:
-    """Write a file that appears whole or not at all."""
-    if Path(path).exists() and not Path(path).is_file():  # A pipe or device cannot be replaced.
-        with Path(path).open("wb") as file:
-            yield file
-        return
-    target = Path(path).resolve()
-    draft = target.with_name(f".{target.name}.{token_hex(4)}.tmp")
-    try:
-        target.parent.mkdir(parents=True, exist_ok=True)
-        with draft.open("xb") as file:
-            yield file
-            file.flush()
-            os.fsync(file.fileno())
-        if target.exists():
-            draft.chmod(target.stat().st_mode)
-        draft.replace(target)
-    except OSError as error:
-        raise RerankError(f"cannot write {path}: {error.strerror}") from error
-    finally:
-        if draft.exists():
-            draft.unlink()
-
-
-def write_text(path: FilePath, text: str) -> None:
-    with replacing(path) as file:
-        file.write(text.encode())
-
-
-def write_all(files: Mapping[Path, str]) -> None:
-    for path, text in files.items():
-        write_text(path, text)
-
-
-def write_lines(path: FilePath, lines: Iterable[str]) -> None:
-    write_text(path, "".join(line + "\n" for line in lines))
+def by_file(chunks: Iterator[Chunk]) -> Iterator[Iterator[Chunk]]:
+    return (group for _, group in groupby(chunks, attrgetter("file")))
 
 
 @kernel

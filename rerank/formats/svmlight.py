@@ -5,18 +5,21 @@ from pathlib import Path
 
 import numpy as np
 
-from rerank.errors import RerankError
+from rerank.data import MAX_ID, Lists, Selection, Sparse, Texts, numerals, paste
+from rerank.errors import RerankError, option
+from rerank.formats.base import Format
 from rerank.formats.columns import Column
-from rerank.formats.files import FilePath, chunks, uncompressed_name
-from rerank.formats.moses_scan import COLON
+from rerank.formats.files import uncompressed_name
+from rerank.formats.moses.scan import COLON
+from rerank.formats.numbers import NUMBER
+from rerank.formats.outputs import FilePath
 from rerank.formats.scanning import SPACE
-from rerank.hashing import number_keys
-from rerank.lists import MAX_ID, Lists
-from rerank.sparse import Sparse
-from rerank.texts import Texts, numerals
+from rerank.runtime.hashing import number_keys
+from rerank.settings import ReadSettings
 
 
-def read_svmlight(lines: Column, groups: FilePath | None) -> Lists:
+def read_svmlight(lines: Column, settings: ReadSettings) -> Lists:
+    groups = settings.groups
     body, comments = lines.partition(b"#")
     filled = np.flatnonzero(~body.is_empty())
     grades, entries = body.take(filled).partition()
@@ -24,6 +27,8 @@ def read_svmlight(lines: Column, groups: FilePath | None) -> Lists:
         raise RerankError(f"{lines.file}: the file has no rows")
     keys = None
     if len(entries.starting_with(b"qid:")):
+        if groups:
+            raise RerankError(f"{lines.file} has qid:, so it takes no {option('groups')}")
         queries, entries = entries.partition()
         queries.require(
             np.isin(np.arange(len(queries)), queries.starting_with(b"qid:")), "expected qid:"
@@ -31,14 +36,8 @@ def read_svmlight(lines: Column, groups: FilePath | None) -> Lists:
         ids, keys = queries.partition(b":")[1].numbered()
     else:
         ids = _ids_from_sizes(lines.file, groups, len(grades))
-    lists = Lists.from_rows(
-        ids,
-        _documents(comments.take(filled)),
-        {},
-        _entries(entries),
-        keys=keys,
-        gain=grades.numbers(),
-    )
+    documents, gains = _documents(comments.take(filled)), grades.numbers()
+    lists = Lists.from_rows(ids, documents, {}, _entries(entries), keys=keys, gain=gains)
     return replace(lists, absent_is_zero=True)
 
 
@@ -67,15 +66,16 @@ def _entries(entries: Column) -> Sparse:
 
 
 def _documents(comments: Column) -> Texts:
-    """A comment's first word, or what follows LETOR's `docid =`; without comments, line numbers."""
-    if comments.is_empty().any():
+    """A comment's first word, or what follows LETOR's `docid =`; or else the line's number."""
+    if comments.is_empty().all():
         return numerals(comments.lines)
-    if (
-        len(comments.starting_with(b"docid")) == len(comments)
-        and not comments.partition(b"=")[1].is_empty().any()
-    ):
-        comments = comments.partition(b"=")[1]
-    return comments.partition()[0].text
+    named = comments.partition(b"=")[1].partition()[0]
+    is_named = np.isin(np.arange(len(comments)), comments.starting_with(b"docid"))
+    choice = np.where(comments.is_empty(), 2, is_named & ~named.is_empty())
+    # Beside names, a bare number could be another document's.
+    forms = comments.partition()[0].text, named.text, paste("line-", numerals(comments.lines))
+    order = choice * len(comments) + np.arange(len(comments))
+    return Texts.gather(forms, Selection([len(comments)] * 3, order))
 
 
 def sizes_file(file: FilePath) -> Path:
@@ -86,13 +86,15 @@ def _ids_from_sizes(file: str, groups: FilePath | None, rows: int) -> np.ndarray
     groups = groups or sizes_file(file)
     if not Path(groups).exists():
         raise RerankError(
-            f"{file} has no qid:, and there is no {groups}; give the lists' sizes with --groups"
+            f"{file} has no qid:, and there is no {groups}; give the lists' sizes with "
+            f"{option('groups')}"
         )
-    sizes = (
-        Column.of(chunks(groups), str(groups)).filled().whole_numbers("the size of a list", MAX_ID)
-    )
+    sizes = Column.read(groups).filled().whole_numbers("the size of a list", MAX_ID)
     if sizes.sum() != rows:
         raise RerankError(
             f"the sizes in {groups} add up to {sizes.sum():,}, but {file} has {rows:,} rows"
         )
     return np.repeat(np.arange(len(sizes)), sizes)
+
+
+FORMAT = Format.of_lines(read_svmlight, rf"{NUMBER}\s+(qid:\S+|\d+:{NUMBER})(\s.*)?", "groups")

@@ -3,16 +3,17 @@
 The statistics are the edits to the nearest reference, the references' mean length, and the row's.
 """
 
+from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
 
-from rerank.compiled import helper, kernel
 from rerank.errors import RerankError
 from rerank.metrics.base import TextMetric
 from rerank.metrics.pairs import Pairs, for_lists, references_of
 from rerank.metrics.shifts import edits_with_shifts
 from rerank.metrics.words import CHARACTERS, WORDS, hash_units
+from rerank.runtime.kernels import helper, kernel
 
 _MAX_TER_BYTES = 10_000  # Its tables grow with the square of the length.
 
@@ -35,7 +36,9 @@ class Wer(TextMetric):
 
     def compare(self, pairs: Pairs) -> np.ndarray:
         statistics = np.empty((len(pairs.text), self.width), np.float32)
-        for_lists(_count_edits, pairs, self.unit, isinstance(self, Ter), statistics)
+        for_lists(
+            _count_edits, pairs, pairs.present(), self.unit, isinstance(self, Ter), statistics
+        )
         return statistics
 
 
@@ -43,15 +46,16 @@ class Cer(Wer):
     name, unit, counts_words = "CER", CHARACTERS, False
 
 
+@dataclass(frozen=True)
 class Ter(Wer):
     name = "TER"
     conventions = "norm:no|punct:yes"
     formula = staticmethod(capped_error_rate)
-    always_lowercase = True
+    lowercase: bool = True
 
     def compare(self, pairs: Pairs) -> np.ndarray:
         if (
-            max(np.diff(own.offsets).max(initial=0) for own in (pairs.text, pairs.references))
+            max(np.diff(lines.offsets).max(initial=0) for lines in (pairs.text, pairs.references))
             > _MAX_TER_BYTES
         ):
             raise RerankError(f"TER takes rows and references of up to {_MAX_TER_BYTES:,} bytes")
@@ -60,14 +64,20 @@ class Ter(Wer):
 
 @kernel
 def _count_edits(
-    arrays: tuple, first_list: int, stop_list: int, unit: int, shifts: bool, statistics: np.ndarray
+    arrays: tuple,
+    first_list: int,
+    stop_list: int,
+    present: np.ndarray,
+    unit: int,
+    shifts: bool,
+    statistics: np.ndarray,
 ) -> None:
-    text, text_offsets, offsets, references, _, count = arrays
+    text, text_offsets, offsets, references, _, _ = arrays
     for index in range(first_list, stop_list):
-        first, stop, own = offsets[index], offsets[index + 1], references_of(arrays, index)
+        first, stop, lines = offsets[index], offsets[index + 1], references_of(arrays, index)
         statistics[first:stop, 0], total = np.inf, 0
-        for line in range(count):
-            wanted = _units(unit, references, own[line], own[line + 1])
+        for line in np.flatnonzero(present[index]):
+            wanted = _units(unit, references, lines[line], lines[line + 1])
             costs, total = np.empty(len(wanted) + 1, np.int64), total + len(wanted)
             for row in range(first, stop):
                 given = _units(unit, text, text_offsets[row], text_offsets[row + 1])
@@ -77,7 +87,7 @@ def _count_edits(
                     else _levenshtein(given, wanted, costs)
                 )
                 statistics[row, 0], statistics[row, 2] = min(statistics[row, 0], edits), len(given)
-        statistics[first:stop, 1] = total / count
+        statistics[first:stop, 1] = total / present[index].sum()
 
 
 @kernel

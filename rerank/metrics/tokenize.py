@@ -6,20 +6,19 @@ from functools import cache
 
 import numpy as np
 
+from rerank.data import NEWLINE, Texts, copy_runs, offsets_of
 from rerank.errors import RerankError
-from rerank.hashing import number_keys
 from rerank.metrics.words import find_words
-from rerank.parallel import threaded_map
-from rerank.ragged import copy_runs, offsets_of
-from rerank.texts import NEWLINE, Texts
+from rerank.runtime.hashing import number_keys
+from rerank.runtime.threads import threaded_map
 
 # These see of a word's surroundings only whether it starts or ends the line.
-_WORD_BY_WORD = ("13a", "intl", "char", "zh")
+_WORD_BY_WORD = ("13a", "intl", "char", "zh", "jiwer")
 _BLOCK_LINES = 20_000
 # What `--remove` deletes, in this order.
 _MARKUP = {
     "markers": rb"(?<![^ \n])\|\d+-\d+(,[^|\n]*)?\| ?",
-    "factors": rb"(?<=[^ \n])\|[^ \n]*",
+    "factors": rb"(?<=[^ \n])\|[^ \n\xff]*",
     "bpe": rb"@@( |(?=\n))",
 }
 _WORD_START = "▁".encode()
@@ -28,24 +27,32 @@ _WORD_START = "▁".encode()
 def without_markup(text: Texts, kinds: Sequence[str]) -> Texts:
     if not kinds:
         return text
-    data = text.data.tobytes()
+    data = text.hidden().tobytes()
     for kind, pattern in _MARKUP.items():
         if kind in kinds:
             data = re.sub(pattern, b"", data)
     if "sentencepiece" in kinds and _WORD_START in data:  # Plain references have no pieces to join.
-        data = (b"\n" + data.replace(b" ", b"").replace(_WORD_START, b" ")).replace(b"\n ", b"\n")[
-            1:
-        ]
-    return Texts.from_lines(data)
+        spaced = b"\n" + data.replace(b" ", b"").replace(_WORD_START, b" ")
+        data = spaced.replace(b"\n ", b"\n")[1:]
+    return Texts.from_hidden(data)
+
+
+def is_tokenized(lines: Sequence[str]) -> bool:
+    """Whether punctuation stands apart from words; without any, whether all is in one case."""
+    text = "\n".join(lines)
+    apart, attached = (
+        len(re.findall(rf"{before}[.,?!](?!\S)", text)) for before in (" ", r"[^\s.]")
+    )
+    return apart > attached if apart or attached else text in (text.lower(), text.upper())
 
 
 def tokenized(text: Texts, name: str, lowercase: bool) -> Texts:
     if lowercase:
-        text = Texts.from_lines(text.data.tobytes().decode().lower().encode())
+        text = Texts.of(map(str.lower, text.strings()))
     if name == "none":
         return text
     tokenizer = _tokenizer(name)
-    if name not in _WORD_BY_WORD:
+    if name not in _WORD_BY_WORD or text.has_line_breaks():
         numbers, firsts = number_keys(text.hashes())
         lines = map(str.rstrip, text.take(firsts).strings())
         return Texts.of(map(tokenizer, lines)).take(numbers.astype(np.int64))
@@ -83,6 +90,11 @@ def _by_word(data: np.ndarray, offsets: np.ndarray, tokenizer: Callable[[str, in
 
 @cache
 def _tokenizer(name: str) -> Callable[[str], str]:
+    if name == "jiwer":
+        import jiwer
+
+        marks = dict.fromkeys(map(ord, jiwer.RemovePunctuation().tokens_to_remove))
+        return lambda text: text.translate(marks)
     from sacrebleu.metrics import BLEU
 
     if name not in BLEU.TOKENIZERS:

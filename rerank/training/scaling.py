@@ -6,16 +6,23 @@ from itertools import repeat
 
 import numpy as np
 
-from rerank.compiled import kernel, vector_kernel
-from rerank.lists import Layout, Lists
-from rerank.parallel import over_ranges
-from rerank.parts import Parts
-from rerank.ragged import spaced_sample
-from rerank.scorers.whitening import whitening
-from rerank.sparse import Sparse
-from rerank.weights import Weights
+from rerank.data import (
+    Dataset,
+    Layout,
+    Lists,
+    Sparse,
+    Texts,
+    Weights,
+    argmax,
+    list_moments,
+    spaced_sample,
+)
+from rerank.data.whitening import transformed, whitening
+from rerank.runtime.kernels import kernel, vector_kernel
+from rerank.runtime.threads import over_ranges
 
 _SAMPLE_ROWS = 50_000
+_FAR = 20  # Typical changes of a sparse feature
 
 
 @dataclass(frozen=True)
@@ -30,49 +37,56 @@ class Scaling:
     layout: Layout
     names: list[str]
     deviation: np.ndarray  # [dense + sparse]; 0 where a feature never varies within a list
-    transform: np.ndarray  # [dense, dense]
+    transform: np.ndarray  # [dense, dense], or its diagonal
     start: Weights
     start_vector: np.ndarray  # [dense + sparse]
 
     @classmethod
-    def of(cls, lists: Lists | Parts[Lists], start: Weights) -> "Scaling":
-        parts = lists if isinstance(lists, Parts) else Parts.whole(lists)
-        one = parts.any()
-        names, columns = list(one.sparse.names), len(one.sparse.names)
-        means, variances = np.split(parts.joined(_list_moments), 2, axis=1)
+    def of(cls, dataset: Dataset, start: Weights) -> "Scaling":
+        head = dataset.head
+        names, columns = list(head.sparse.names), len(head.sparse.names)
+        means, variances = dataset.joined(lambda part: list_moments(part).swapaxes(0, 1)).swapaxes(
+            0, 1
+        )
         dense = np.sqrt(variances.mean(axis=0))
-        sample = parts.sampled(lambda part, rows, _: part.dense[rows], _SAMPLE_ROWS)
-        owners = spaced_sample(parts.offsets, _SAMPLE_ROWS)[1]
-        transform = whitening(sample - means[owners], dense, len(parts))
+        sample = dataset.sampled(lambda part, rows, _: part.dense[rows], _SAMPLE_ROWS)
+        owners = spaced_sample(dataset.offsets, _SAMPLE_ROWS)[1]
+        transform = whitening(sample - means[owners], dense, len(dataset))
 
         def change_sums(part: Lists) -> np.ndarray:
             changes = _changes(part, np.arange(columns, dtype=np.int32), np.ones(columns), names)
-            squares = np.bincount(changes.columns, changes.values**2, columns)
-            return np.stack([squares, changes.counts()])
+            sizes = np.abs(changes.values)
+            sums = (
+                np.bincount(changes.columns, values, columns)
+                for values in (sizes**2, np.log(sizes))
+            )
+            return np.stack([*sums, changes.counts()])
 
-        squares, counts = parts.summed(change_sums)
-        deviation = np.append(dense, np.sqrt(squares / counts.clip(min=1)))
-        return cls(one.layout, names, deviation, transform, start, start.vector(one))
+        squares, logs, counts = dataset.summed(change_sums)
+        counted = counts.clip(min=1)
+        # A sentinel sways the root mean square, but hardly the geometric mean.
+        usual, robust = np.sqrt(squares / counted), np.exp(logs / counted)
+        deviation = np.append(dense, np.where(usual > _FAR * robust, robust, usual))
+        return cls(head.layout, names, deviation, transform, start, start.vector(head))
 
     @classmethod
     def for_streams(cls, lists: Lists, start: Weights) -> "Scaling":
         """For lists that are still to come under other weights, and so with other correlations and
         other features that vary."""
-        own = cls.of(replace(lists, sparse=Sparse.empty(lists.rows)), start)
-        deviation = np.where(own.deviation > 0, own.deviation, 1.0)
-        return replace(own, deviation=deviation, transform=np.diag(1 / deviation))
+        first = cls.of(Dataset.of(replace(lists, sparse=Sparse.empty(lists.rows))), start)
+        deviation = np.where(first.deviation > 0, first.deviation, 1.0)
+        return replace(first, deviation=deviation, transform=1 / deviation)
 
     def including(self, names: Sequence[str]) -> "Scaling":
         """With any new sparse features, unscaled."""
         known = {*self.names, *self.layout}
         new = [name for name in names if name not in known]
         weights = [self.start.sparse.get(name, 0.0) for name in new]
-        return replace(
-            self,
-            names=self.names + new,
-            deviation=np.append(self.deviation, np.ones(len(new))),
-            start_vector=np.append(self.start_vector, weights),
+        deviation, vector = (
+            np.append(self.deviation, np.ones(len(new))),
+            np.append(self.start_vector, weights),
         )
+        return replace(self, names=self.names + new, deviation=deviation, start_vector=vector)
 
     @property
     def width(self) -> int:
@@ -83,30 +97,52 @@ class Scaling:
         deviation = self.deviation[self.width :]
         return np.divide(1, deviation, np.zeros_like(deviation), where=deviation > 0)
 
+    def applied(self, dataset: Dataset) -> Dataset:
+        """What methods train on. Each shard can still reach its lists as they are here."""
+        shards = [replace(shard, original=shard.load) for shard in dataset.shards]
+        return replace(dataset, shards=shards).map(self._bare)
+
+    def _bare(self, lists: Lists) -> Lists:
+        # Without text, selecting lists is quick; and with copies, no file of a store stays open.
+        statistics = lists.statistics if lists.statistics.flags.owndata else lists.statistics.copy()
+        rows = {"row": np.arange(lists.rows)}
+        head = lists.ids.copy(), lists.offsets.copy(), Texts.of([]), lists.layout
+        return Lists(
+            *head, *self.features(lists), (), lists.inputs, rows, False, lists.metric, statistics
+        )
+
     def features(self, lists: Lists) -> tuple[np.ndarray, Sparse]:
         """Scaled differences from each list's first row. That shift changes no ranking, keeps
         float32 precise, and cancels most sparse entries."""
         dense = np.empty(lists.dense.shape, np.float32)
-        over_ranges(
-            lambda i, j: _shift(lists.dense, lists.offsets[i : j + 1], self.transform, dense),
-            len(lists),
-            grain=500,
-        )
+        if self.transform.ndim == 1:
+            firsts = lists.dense[lists.offsets[:-1]].repeat(lists.sizes, axis=0)
+            dense[:] = (lists.dense - firsts) * self.transform
+        else:
+            given, offsets, matrix = lists.dense, lists.offsets, self.transform
+            over_ranges(
+                lambda i, j: _shift(given, offsets[i : j + 1], matrix, dense), len(lists), 500
+            )
         index = dict(zip(self.names, range(len(self.names)), strict=True))
         columns = np.fromiter(map(index.get, lists.sparse.names, repeat(-1)), np.int32)
-        return dense, _changes(lists, columns, self.sparse_factors, self.names)
+        sparse = _changes(lists, columns, self.sparse_factors, self.names)
+        sparse.values.clip(-_FAR, _FAR, out=sparse.values)
+        return dense, sparse
 
     def scaled(self, vector: np.ndarray) -> np.ndarray:
         """Weights that give scaled features the scores that `vector` gives the original ones."""
         result = vector * self.deviation
         varying = np.flatnonzero(self.deviation[: self.width])
+        if self.transform.ndim == 1:
+            result[varying] = vector[varying] / self.transform[varying]
+            return result
         standard = (self.transform * self.deviation[: self.width, None])[np.ix_(varying, varying)]
         result[varying] = np.linalg.lstsq(standard, result[varying], rcond=1e-6)[0]
         return result
 
     def unscaled(self, scaled: np.ndarray) -> np.ndarray:
         dense, sparse = np.split(scaled, [self.width])
-        return np.append(self.transform @ dense, sparse * self.sparse_factors)
+        return np.append(transformed(dense, self.transform.T), sparse * self.sparse_factors)
 
     def weights(self, scaled: np.ndarray, sharpness: float | None = None) -> tuple[Weights, float]:
         """Weights in the decoder's units, and what to multiply their scores by to get those of
@@ -124,37 +160,13 @@ class Scaling:
 def _changes(lists: Lists, columns: np.ndarray, factors: np.ndarray, names: list[str]) -> Sparse:
     if not names or not len(lists.sparse.values):
         return Sparse(*Sparse.empty(lists.rows).arrays, names)
-    return Sparse(*_sparse_shift(lists.sparse.arrays, lists.offsets, columns, factors), names)
-
-
-def _list_moments(lists: Lists) -> np.ndarray:
-    """[lists, 2 × columns]: means, then variances."""
-    means, variances = np.empty((2, len(lists), lists.dense.shape[1]))
-    over_ranges(
-        lambda i, j: _moments(lists.dense, lists.offsets[i:], means[i:j], variances[i:j]),
-        len(lists),
-        grain=500,
+    # Taking a very full first row from every other would square the size. The emptiest will do.
+    counts, firsts = np.diff(lists.sparse.offsets), lists.offsets[:-1]
+    is_full = counts[firsts] * lists.sizes > 4 * np.add.reduceat(counts, firsts)
+    bases = np.where(is_full, argmax(-1.0 * counts, lists.offsets), firsts)
+    return Sparse(
+        *_sparse_shift(lists.sparse.arrays, lists.offsets, bases, columns, factors), names
     )
-    return np.hstack([means, variances])
-
-
-@vector_kernel
-def _moments(
-    dense: np.ndarray, offsets: np.ndarray, means: np.ndarray, variances: np.ndarray
-) -> None:
-    width = dense.shape[1]
-    for index in range(len(variances)):
-        start, stop = offsets[index], offsets[index + 1]
-        first, sums, squares = dense[start].copy(), np.zeros(width), np.zeros(width)
-        for row in range(start, stop):
-            for column in range(width):
-                change = dense[row, column] - first[column]  # Exactly 0 for a constant column.
-                sums[column] += change
-                squares[column] += change * change
-        for column in range(width):
-            mean = sums[column] / (stop - start)
-            means[index, column] = first[column] + mean
-            variances[index, column] = max(0.0, squares[column] / (stop - start) - mean * mean)
 
 
 @vector_kernel
@@ -175,20 +187,26 @@ def _shift(dense: np.ndarray, offsets: np.ndarray, transform: np.ndarray, out: n
 
 @kernel
 def _sparse_shift(
-    sparse: tuple, offsets: np.ndarray, renumbered: np.ndarray, factors: np.ndarray
+    sparse: tuple,
+    offsets: np.ndarray,
+    bases: np.ndarray,
+    renumbered: np.ndarray,
+    factors: np.ndarray,
 ) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
-    """Each row minus its list's first, in the columns `renumbered`; those at −1 drop."""
+    """Each row minus its list's base, in the columns `renumbered`; those at −1 drop."""
     row_offsets, columns, values = sparse
     room = len(values)
     for index in range(len(offsets) - 1):
-        first = offsets[index]
-        room += (offsets[index + 1] - first) * (row_offsets[first + 1] - row_offsets[first])
+        first = bases[index]
+        room += (offsets[index + 1] - offsets[index]) * (
+            row_offsets[first + 1] - row_offsets[first]
+        )
     new_offsets = np.zeros(len(row_offsets), np.int64)
     new_columns, new_values = np.empty(room, np.int32), np.empty(room)
     change, count = np.zeros(len(renumbered)), 0
     for index in range(len(offsets) - 1):
-        first = offsets[index]
-        for row in range(first, offsets[index + 1]):
+        first = bases[index]
+        for row in range(offsets[index], offsets[index + 1]):
             for source, sign in ((row, 1.0), (first, -1.0)):
                 for entry in range(row_offsets[source], row_offsets[source + 1]):
                     change[columns[entry]] += sign * values[entry]

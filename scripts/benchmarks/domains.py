@@ -7,7 +7,8 @@ from pathlib import Path
 import rerank
 from benchmarks.harness import RERANK, Bench, Quality, execute, print_table, quality
 from rerank import Model
-from rerank.formats.files import read_lines, write_lines
+from rerank.formats.files import read_lines
+from rerank.formats.outputs import write_lines
 
 CAPTIONS = 1000  # The first sentences of dev and of test
 
@@ -42,11 +43,7 @@ def corpus_weights(bench: Bench) -> None:
             perplexities[:] = [line for line in own.lines if line.startswith("Perplexity")]
             routing = "--source", deen / "test.de", "--domains", deen / "test.domain"
             reranked = bench.test(model, "test.derivations.gz", routing)
-            yield (
-                how,
-                reranked,
-                decode_by_domain(bench, model, "counts.ini", routing),
-            )
+            yield (how, reranked, decode_by_domain(bench, model, "counts.ini", routing))
 
     print_table("Corpus weights", ("λ", "Test, reranked", "Test, decoded by Moses"), rows())
     print("", *perplexities, sep="\n")
@@ -155,4 +152,4 @@ def _captions(bench: Bench) -> Iterator[tuple]:
 
 
 def _count(model: Path) -> int:
-    return len(Model.load(model).domains.weights) or 1
+    return len(Model.load(model).domains.by_name) or 1

@@ -15,9 +15,9 @@ import yaml
 
 import rerank
 from benchmarks.harness import RERANK, Bench, execute, print_table
+from rerank.data.ragged import argmax, owners
 from rerank.features.recipe import Recipe
 from rerank.formats.files import read_lines
-from rerank.ragged import argmax, owners
 from rerank.settings import validated
 
 _CONFIGS = Path(__file__).parents[2] / "configs"
@@ -113,9 +113,9 @@ def _speeds(bench: Bench) -> Iterator[tuple]:
     """Loading is not timed. Errors are against the baseline's float32."""
     import torch
 
-    from rerank.devices import device_for
     from rerank.features.pretrained.column import PretrainedColumn
     from rerank.features.pretrained.natural import natural
+    from rerank.runtime.devices import device_for
 
     nbest, source = bench.deen / "test.best100.out.gz", bench.deen / "test.de"
     lists = rerank.annotate(nbest, source=source, feature="length").select(np.arange(0, 2660, 133))

@@ -14,11 +14,12 @@ from typing import Any
 
 import bm25s
 import numpy as np
-from nltk.stem import PorterStemmer
+import snowballstemmer
 
 import rerank
 from common import config, folders, folds, write_rows
-from rerank.formats.files import read_lines, read_text, write_lines
+from rerank.formats.files import read_lines, read_text
+from rerank.formats.outputs import write_lines
 
 DEPTH, BEST_PARAPHRASES, CANDIDATES = 10, 5, 100
 Row = dict[str, Any]
@@ -35,7 +36,11 @@ def records(path: Path) -> list[list[str]]:
 
 class Collection:
     def __init__(self, documents: list[list[str]]) -> None:
-        self.documents, self.index, self.stem = documents, bm25s.BM25(), PorterStemmer().stem
+        self.documents, self.index, self.stem = (
+            documents,
+            bm25s.BM25(),
+            snowballstemmer.stemmer("porter").stemWord,
+        )
         self.index.index(documents, show_progress=False)
         frequencies = Counter(word for document in documents for word in set(document))
         self.idf = {

@@ -421,5 +421,5 @@ def test_faults_are_one_line(tiny, write, monkeypatch):
 
     for owner, step in ((decoder.Decoder, "scores"), (transformers.GPT2LMHeadModel, "to")):
         monkeypatch.setattr(owner, step, exhausted)
-        with pytest.raises(rerank.RerankError, match="out of memory; try --precision bfloat16"):
+        with pytest.raises(rerank.RerankError, match="out of memory; try precision='bfloat16'"):
             column(feature)

@@ -9,7 +9,7 @@ from pathlib import Path
 import msgspec
 import numpy as np
 
-from rerank.errors import RerankError
+from rerank.errors import RerankError, option
 
 _WAIT_SECONDS = 600  # For another process that shares the cache
 
@@ -40,5 +40,5 @@ class Cache:
                 )
                 yield database
         except (sqlite3.Error, OSError) as error:
-            advice = "delete it, or choose another folder with --cache"
+            advice = f"delete it, or choose another folder with {option('cache')}"
             raise RerankError(f"cannot use the cache {self.path} ({error}); {advice}") from None

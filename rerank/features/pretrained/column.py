@@ -16,20 +16,19 @@ from typing import Any
 import numpy as np
 import torch
 
-from rerank.devices import device_for, has_fast_bfloat16
-from rerank.errors import RerankError
+from rerank.data import Lists, members, owners
+from rerank.errors import RerankError, option
 from rerank.features.pretrained.cache import Cache
 from rerank.features.pretrained.distinct import DistinctRows
 from rerank.features.pretrained.estimate import Estimate
 from rerank.features.pretrained.torch_state import torch_defaults
 from rerank.features.recipe import NEED_SOURCE, Recipe
-from rerank.hashing import number_keys
-from rerank.lists import Lists
-from rerank.parallel import thread_count, threaded_map
-from rerank.progress import progress
-from rerank.ragged import members, owners
+from rerank.runtime.devices import device_for, has_fast_bfloat16
+from rerank.runtime.hashing import number_keys
+from rerank.runtime.processes import Group
+from rerank.runtime.progress import progress
+from rerank.runtime.threads import thread_count, threaded_map
 from rerank.settings import FeatureSettings
-from rerank.team import Team
 
 _VERSION = 2  # Raise it when scores change, so that cached ones are not used.
 _ROWS_PER_SAVE = 2000
@@ -52,15 +51,15 @@ class PretrainedColumn:
         with_source, in_order = self.recipe.kind in NEED_SOURCE, "merge" in self.recipe.options
         rows = DistinctRows.of(lists, with_source=with_source, in_order=in_order)
         numbers, firsts = number_keys(rows.keys)
-        team, owner = _team(rows), owners(rows.offsets)
+        group, owner = _group(rows), owners(rows.offsets)
         # Shares go by position, since each process may have another cache.
-        mine = firsts[owner[firsts] % team.size == team.rank]
+        mine = firsts[owner[firsts] % group.size == group.rank]
         scores = np.zeros(len(rows.keys))
         scores[mine] = self._cache.get(rows.keys[mine])
         if len(missing := np.unique(owner[np.isnan(scores)])):
             # In the order of their hashes, the first lists are a fair sample for timing the rest.
             self._fill(scores, rows, missing[np.argsort(rows.keys[rows.offsets[missing]])])
-        return np.sum(team.gather(scores), axis=0)[firsts][numbers][rows.of_rows]
+        return np.sum(group.gather(scores), axis=0)[firsts][numbers][rows.of_rows]
 
     def _fill(self, scores: np.ndarray, rows: DistinctRows, missing: np.ndarray) -> None:
         """Score the `missing` lists, and save them as they come."""
@@ -143,18 +142,18 @@ class PretrainedColumn:
         except RerankError as error:
             raise RerankError(f"{feature}: {error}") from None
         except torch.OutOfMemoryError:
-            smaller = "a smaller model" if self.reduced else "--precision bfloat16"
-            advice = f"try {smaller}, or --device cpu"
+            smaller = "a smaller model" if self.reduced else option("precision", "bfloat16")
+            advice = f"try {smaller}, or {option('device', 'cpu')}"
             raise RerankError(f"{feature}: the GPU is out of memory; {advice}") from None
         except Exception as error:  # The hub, the file formats and each model have their own.
             cause = str(error).strip().partition("\n")[0]
             raise RerankError(f"{feature}: {what}: {cause}") from error
 
 
-def _team(rows: DistinctRows) -> Team:
+def _group(rows: DistinctRows) -> Group:
     """The processes that share the work: those of a distributed job, if all hold these lists."""
     distributed = torch.distributed
     if not (distributed.is_available() and distributed.is_initialized()):
-        return Team()
-    team = Team(distributed.get_rank(), distributed.get_world_size())
-    return team if len(set(team.gather(sha256(rows.keys.data).digest()))) == 1 else Team()
+        return Group()
+    group = Group(distributed.get_rank(), distributed.get_world_size())
+    return group if len(set(group.gather(sha256(rows.keys.data).digest()))) == 1 else Group()

@@ -4,11 +4,9 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from rerank.compiled import kernel
-from rerank.hashing import combine
-from rerank.lists import Lists
-from rerank.ragged import first_equal, offsets_of, owners
-from rerank.texts import Texts
+from rerank.data import Lists, Texts, first_equal, offsets_of, owners
+from rerank.runtime.hashing import combine
+from rerank.runtime.kernels import kernel
 
 
 @dataclass(frozen=True)

@@ -6,9 +6,9 @@ from itertools import chain
 
 import numpy as np
 
-from rerank.compiled import kernel
-from rerank.hashing import combine, number_keys
-from rerank.ragged import offsets_of, owners
+from rerank.data import offsets_of, owners
+from rerank.runtime.hashing import combine, number_keys
+from rerank.runtime.kernels import kernel
 
 
 @dataclass(frozen=True)

@@ -1,0 +1,229 @@
+"""Lists from files, a store or memory, with inputs and added features: whole, or in blocks."""
+
+import os
+from collections.abc import Callable, Iterable, Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass, field
+from functools import cached_property, partial
+from itertools import islice
+from pathlib import Path
+from shutil import copyfileobj
+from tempfile import SpooledTemporaryFile, TemporaryDirectory
+from typing import IO, Any, TypeVar
+
+import numpy as np
+
+from rerank.data import Inputs, Lists, pool
+from rerank.errors import RerankError
+from rerank.features.annotator import Annotator
+from rerank.formats.blocks import OutOfOrder, merged_blocks
+from rerank.formats.files import opened
+from rerank.formats.outputs import FilePath
+from rerank.formats.reading import (
+    open_files,
+    opened_as,
+    pool_extended,
+    read_lists,
+    require_read_by,
+    with_joins,
+)
+from rerank.formats.references import last_id, require_lines, several, with_inputs
+from rerank.runtime.threads import thread_count, threaded_map
+from rerank.settings import ReadSettings, refuse_unused
+from rerank.storage.store import Store, is_store
+
+ListsLike = Any  # Files, a store, `Lists`, a table in memory, or each input's list of texts
+Result = TypeVar("Result")
+
+_SPOOL_BYTES = 32 << 20
+_MOST_WORKERS = 4  # Each holds a few blocks.
+
+
+@dataclass(frozen=True)
+class Loader:
+    nbest: ListsLike
+    settings: ReadSettings
+    inputs: Inputs = field(default_factory=Inputs)
+    annotator: Annotator | None = None
+    verbatim: bool = False  # Whether to keep each row's line
+
+    @cached_property
+    def paths(self) -> list[FilePath]:
+        given = self.nbest
+        are_paths = isinstance(given, list | tuple) and all(
+            isinstance(x, str | os.PathLike) for x in given
+        )
+        return (
+            several(given, "n-best file")
+            if are_paths or isinstance(given, str | os.PathLike)
+            else []
+        )
+
+    @cached_property
+    def table(self) -> Any:
+        """If the lists are a table in memory."""
+        if self.paths or isinstance(self.nbest, Lists):
+            return None
+        from rerank.formats.tables.memory import table_of
+
+        return table_of(self.nbest)
+
+    @cached_property
+    def store(self) -> Store | None:
+        if len(self.paths) > 1 and any(map(is_store, self.paths)):
+            raise RerankError("a store cannot be pooled with other lists; store them together")
+        return next(map(Store.open, filter(is_store, self.paths)), None)
+
+    def read(self, *, distinct: bool = True) -> Lists:
+        """All the lists. If `distinct`, ||| rows that repeat text and features drop."""
+        if self.paths and not self.store:
+            extend = self._extended if self.annotator else None
+            lists = read_lists(
+                self.paths, self.settings, distinct=distinct, verbatim=self.verbatim, extend=extend
+            )
+            return lists if extend else self._extended(lists)
+        if self.store:
+            self.require_read()
+            return self._extended(self.store.whole())
+        refuse_unused(self.settings, {"format": ("files", False)})
+        require_read_by(["columns"] if self.table else [], self.settings)
+        lists = self.nbest
+        if self.table:
+            from rerank.formats.tables.reading import read_tables
+
+            [lists] = (piece() for piece in read_tables([self.table], self.settings.columns))
+        elif not isinstance(lists, Lists):
+            lists = Lists.from_candidates(lists)
+        if self.settings.scores or self.settings.gains:
+            lists = with_joins(lists, self.settings)
+        return self._extended(pool([lists]) if self.table else lists)
+
+    def require_read(self) -> None:
+        require_read_by([], self.settings)
+        refuse_unused(
+            self.settings, {"format scores gains": ("lists that are yet to be read", False)}
+        )
+
+    def stream(
+        self,
+        work: Callable[[Lists], Result],
+        consume: Callable[[Iterator[Result]], object],
+        *,
+        distinct: bool = False,
+        size: int = 0,
+        alone: bool = False,
+    ) -> bool:
+        """Have `consume` take the `work` on each block of about `size` bytes, in id order.
+
+        Returns False, perhaps after a false start, if the lists must be read whole instead.
+        """
+        if not self.paths or self.store or self.settings.scores or self.settings.gains:
+            return False
+        files = list(open_files(self.paths, self.settings, self.verbatim))
+        can_repeat = all(str(path) != "-" and not Path(path).is_fifo() for path in self.paths)
+        pools, last, extend = files[0][1].pools, None, partial(self._extended, whole=False)
+
+        def worked(blocks: list[Lists]) -> Result:
+            return work(pool_extended(blocks, extend, distinct and pools))
+
+        def watched() -> Iterator[list[Lists]]:
+            nonlocal last
+            for blocks in merged_blocks([(path, pieces) for path, _, pieces in files], size):
+                # References, the source and labels can be matched only to all the keys.
+                needs_all = distinct or self.inputs.count is not None
+                if blocks[0].inputs.keys is not None and needs_all and can_repeat:
+                    raise OutOfOrder(self.paths[0])
+                last = max(blocks, key=lambda lists: lists.ids[-1])
+                yield blocks
+            if last and last.inputs.keys is None:
+                require_lines(last_id(last), self.inputs)
+
+        # A user's function may not be safe in threads, and a model must stop at Ctrl-C.
+        is_alone = alone or (self.annotator and self.annotator.needs_main_thread)
+        try:
+            workers = 1 if is_alone else min(thread_count(), _MOST_WORKERS)
+            consume(threaded_map(worked, watched(), workers))
+        except OutOfOrder:
+            if not can_repeat:
+                raise
+            return False
+        return True
+
+    def write(
+        self,
+        output: Callable[[Lists], np.ndarray],
+        file: IO[bytes],
+        filler: bytes = b"",
+        *,
+        alone: bool = False,
+    ) -> None:
+        """Nothing is written if the input has a fault. `filler` stands for an id without a list."""
+
+        def block(lists: Lists) -> tuple[Lists, np.ndarray]:
+            return lists, output(lists)
+
+        def fill(blocks: Iterable[tuple[Lists, np.ndarray]]) -> None:
+            spool.seek(0)
+            spool.truncate()
+            next_id = 0
+            for lists, data in blocks:
+                spool.write(filler * int(lists.ids[0] - next_id))
+                spool.write(data.data)
+                next_id = int(lists.ids[-1]) + 1
+            if lists.inputs.keys is None:
+                spool.write(filler * ((lists.inputs.count or 0) - next_id))
+
+        with SpooledTemporaryFile(_SPOOL_BYTES) as spool:
+            if len(self.paths) > 1 or not self.stream(block, fill, alone=alone):
+                fill([block(self.read(distinct=False))])
+            spool.seek(0)
+            copyfileobj(spool, file)
+
+    def is_table(self) -> bool:
+        is_file = bool(self.paths) and not self.store
+        return bool(self.table or (is_file and opened_as(self.paths, self.settings)[0].tables))
+
+    def records(self, edit: Callable[[Lists], Any], *, alone: bool = False) -> Iterator[Any]:
+        """A table's own records, with the `Edits` that `edit` makes for some lists' rows.
+
+        A file is read twice, so that only the edits need to be held. It gives its bytes in pieces,
+        and a table in memory gives one object of its own kind.
+        """
+        from rerank.formats.tables.editing import Edits
+        from rerank.formats.tables.roles import roles_of
+
+        if len(self.paths) > 1 or not self.is_table():
+            raise RerankError("only one table has records to give back; choose another output")
+        parts: list[tuple[np.ndarray, Any]] = []
+
+        def work(lists: Lists) -> tuple[np.ndarray, Any]:
+            return lists.extras.get("place", np.arange(lists.rows)), edit(lists)
+
+        if not self.stream(work, parts.extend, alone=alone):
+            parts = [work(self.read(distinct=False))]
+        edits = Edits.joined([edits.take_rows(np.argsort(places)) for places, edits in parts])
+        if not (table := self.table):
+            format, content = opened_as(self.paths, self.settings)
+            [table] = islice(format.tables(content), 1)  # type: ignore[misc]
+        return table.edited(roles_of(table.sample(), self.settings.columns, "", quiet=True), edits)
+
+    def _extended(self, lists: Lists, whole: bool = True) -> Lists:
+        lists = with_inputs(lists, self.inputs, whole=whole)
+        return self.annotator(lists) if self.annotator else lists
+
+
+@contextmanager
+def rereadable(nbest: ListsLike) -> Iterator[ListsLike]:
+    """The same lists, with a copy in place of a pipe."""
+    paths = several(nbest, "n-best file") if isinstance(nbest, str | os.PathLike | tuple) else []
+    if (
+        len(paths) != 1
+        or not isinstance(paths[0], str | os.PathLike)
+        or not (str(paths[0]) == "-" or Path(paths[0]).is_fifo())
+    ):
+        yield nbest
+        return
+    with TemporaryDirectory(prefix="rerank-") as folder:
+        with opened(paths[0]) as pipe, (copy := Path(folder, "input")).open("wb") as file:
+            copyfileobj(pipe, file)
+        yield copy
