@@ -1,4 +1,5 @@
 # The best reranker with pretrained models, for German to English. It needs `pip install ".[lm]"`.
+# Flan-T5 was trained on public translation data, which may overlap your test set.
 nbest: example/dev.nbest.gz
 ref: example/dev.en
 init: example/moses.ini
@@ -6,7 +7,10 @@ out: ../runs/best-lm
 
 source: example/dev.de
 feature:
+  # For every row, cheaply:
   - ngrams
   - lm:openai-community/gpt2,merge=3,vocabulary=8192
-  # Flan-T5 was trained on public translation data, which may overlap your test set.
   - "forward:google/flan-t5-base,prompt=Translate German to English:,merge=3,vocabulary=8192"
+  # For the four rows that those rank best, exactly:
+  - lm:openai-community/gpt2,top=4
+  - "forward:google/flan-t5-base,prompt=Translate German to English:,top=4"

@@ -79,7 +79,9 @@ class FeatureSettings(ReadSettings, kw_only=True, frozen=True):
             "lm:MODEL, forward:MODEL, reverse:MODEL, cross-encoder:MODEL, python:FILE:NAME"
         ),
     ] = ()
-    cache: Annotated[Folder | None, doc("where to keep pretrained models' scores")] = None
+    cache: Annotated[
+        Folder | None, doc("where to keep pretrained models' scores and checkpoints")
+    ] = None
     precision: Annotated[
         Literal["auto", "float32", "bfloat16"], doc("of pretrained models' arithmetic")
     ] = "auto"
@@ -143,7 +145,9 @@ class Settings(MetricSettings, kw_only=True, frozen=True):
     method: Annotated[Name, doc("how to fit the scorer")] = "expected-gain"
     method_options: dict[str, Any] = {}  # Given flat, like the others; each method declares its own
     loss: Annotated[Name | None, doc("a loss in place of the method's own")] = None
-    scorer: Annotated[Name, doc("any but linear adds a network to the weights")] = "linear"
+    scorer: Annotated[
+        Name, doc("any but linear adds a network to the weights; encoder:MODEL fine-tunes one")
+    ] = "linear"
     hidden: Annotated[Count, doc("mlp: hidden units")] = 16
     memory: Annotated[
         NonNegative | None,

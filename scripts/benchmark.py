@@ -10,7 +10,17 @@ import argparse
 from pathlib import Path
 from tempfile import TemporaryDirectory
 
-from benchmarks import breadth, domains, features, main_job, methods, metrics, scale, tuning
+from benchmarks import (
+    breadth,
+    domains,
+    encoders,
+    features,
+    main_job,
+    methods,
+    metrics,
+    scale,
+    tuning,
+)
 from benchmarks.harness import Bench
 
 SECTIONS = {
@@ -22,6 +32,8 @@ SECTIONS = {
     "corpus-weights": domains.corpus_weights,
     "features": features.ablation,
     "speech": features.speech,
+    "encoder-speech": encoders.speech,
+    "encoder-search": encoders.search,
     "feature-speed": features.speed,
     "metrics": metrics.run,
     "large": scale.large,

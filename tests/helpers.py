@@ -1,5 +1,8 @@
 """Made-up lists with a known answer, and other things that several test files need."""
 
+import os
+import socket
+import sys
 from pathlib import Path
 
 import numpy as np
@@ -19,12 +22,18 @@ EXAMPLE = ROOT / "configs/example"
 DEV = EXAMPLE / "dev.nbest.gz", EXAMPLE / "dev.en"
 TEST = EXAMPLE / "test.nbest.gz", EXAMPLE / "test.en"
 INI = EXAMPLE / "moses.ini"
+LOOPBACK = os.environ | {"GLOO_SOCKET_IFNAME": "lo0" if sys.platform == "darwin" else "lo"}
 METHODS = "expected-gain perceptron ndcg likelihood relative-margin adagrad pro mira mert".split()  # noqa: SIM905
 
 # The worked example: three rows, their gains, and weights that rank them in order.
 TOY_FEATURES = np.array([[2, 0], [0, 1], [-1, -1]], np.float32)
 TOY_GAINS = np.array([0.2, 0.9, 0.1])
 TOY_WEIGHTS = np.array([0.5, 0.5])
+
+
+def free_port():
+    with socket.create_server(("127.0.0.1", 0)) as server:
+        return str(server.getsockname()[1])
 
 
 def sacrebleu(hypotheses, *references, tokenize="none"):

@@ -46,11 +46,13 @@ SEQ2SEQ = {
 CLASSIFIERS = {"bert": _HEADS | {"intermediate_size": 16}, "roberta": _HEADS, "llama": _LLAMA}
 
 
-def save_model(folder, family, *, seed=0, classes=None, chat=None, **changes):
+def save_model(folder, family, *, seed=0, classes=None, bare=False, chat=None, **changes):
     folder.mkdir(parents=True, exist_ok=True)
     tokenizer = _tokenizer(family, folder)
     tokenizer.chat_template = chat
-    if classes:
+    if bare:  # An encoder without a head
+        loader, options = transformers.AutoModel, CLASSIFIERS[family]
+    elif classes:
         loader, options = transformers.AutoModelForSequenceClassification, CLASSIFIERS[family]
         changes["id2label"] = dict(enumerate(classes))
     else:

@@ -101,7 +101,7 @@ class _Ranker:
         domains: Lines | None,
         settings: ApplySettings,
     ) -> None:
-        self.model = None if model is None else Model.of(model, settings.scorer)
+        self.model = None if model is None else Model.of(model, settings.scorer).using(settings)
         self.settings = settings = as_trained(settings, [self.model])
         self.named = Annotator.of(settings)
         if not (self.model or self.named):
@@ -121,9 +121,8 @@ class _Ranker:
         }
         refuse_unused(settings, uses)
         verbatim = settings.output == "nbest" or bool(self.model and self.model.corpus)
-        self.loader = Loader(
-            nbest, settings, as_inputs(source, domains), annotator.checked(), verbatim
-        )
+        annotator.checked(bool(self.model and self.model.has_encoder))
+        self.loader = Loader(nbest, settings, as_inputs(source, domains), annotator, verbatim)
 
     def scored(self, lists: Lists) -> tuple[Lists, np.ndarray]:
         model = self.model or Model.of_features(lists, list(self.named.recipes))

@@ -30,7 +30,7 @@ def evaluate(
     for number, given in enumerate(models, start=1):
         name = name_of(given, "model")
         name += f" {number}" * (name in (*named, FIRST_BEST, ORACLE))
-        named[name] = Model.of(given, settings.scorer)
+        named[name] = Model.of(given, settings.scorer).using(settings)
     with limited_to(settings.threads):
         judged, unweighed = read_for(
             named.values(), nbest, references, as_inputs(source, domains), settings

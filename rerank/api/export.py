@@ -126,7 +126,7 @@ def _require_exportable(model: Model, format: str, has_template: bool) -> None:
     refusals = {
         f"a decoder cannot compute {listed(model.added, 20)}; rerank its lists with apply, or "
         "train without added features": model.added
-        and (format != "json" or isinstance(model.scorer, Neural)),
+        and (format != "json" or isinstance(model.scorer, Neural) or model.late),
         "only the moses formats take a template, and they need one": is_for_moses != has_template,
         "a decoder cannot blend weights as this mixture does": isinstance(model.scorer, Mixture),
         "corpus weights need the ini with the count tables as template": model.corpus

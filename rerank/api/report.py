@@ -35,12 +35,15 @@ def report(
     """A self-contained HTML page on how a run's model ranks these lists. Also written to `out`."""
     settings = settings_of(EvaluateSettings, settings, options)
     model = Model.of(getattr(run, "model", run), settings.scorer)  # type: ignore[arg-type]
+    model = model.using(settings)
     history = run.history if isinstance(run, TrainResult) else _history(run)
     with limited_to(settings.threads):
         judged, _ = read_for([model], nbest, references, as_inputs(source, domains), settings)
         evaluation = compare(judged, {"model": model}, settings)
         first = judged[0] if model.domains.by_name else judged[0].without_labels()
-        page = render(name_of(run, "Model"), Analysis(model, first), evaluation, history)
+        page = render(
+            name_of(run, "Model"), Analysis(model.first_stage(), first), evaluation, history
+        )
     if out is not None:
         write_text(out, page)
     return page

@@ -24,10 +24,11 @@ from rerank.formats.references import Lines, ReferencesLike, as_inputs, as_lines
 from rerank.metrics import judge, metric_of
 from rerank.runtime.processes import Group, joined_group
 from rerank.runtime.threads import limited_to
-from rerank.scorers import Model, ModelLike, as_trained
+from rerank.scorers import Model, ModelLike, as_trained, names_encoder
 from rerank.settings import Settings, refuse_unused, settings_of
 from rerank.storage.datasets import open_dataset
 from rerank.storage.loading import ListsLike, Loader
+from rerank.training.cascade import fit_cascade, shortlister_of
 from rerank.training.fit import cross_validated, fit
 from rerank.training.method import has_module, method_of
 from rerank.training.networks import fit_scorer
@@ -86,15 +87,18 @@ def train(
     present |= {"counts": counts, "alignment": alignment}
     require_domain_inputs(settings, **{name: value is not None for name, value in present.items()})
     _require_used(settings, given, validation, counts)
-    annotator = Annotator.of(settings).including(given.added if given else ()).checked()
+    annotator = Annotator.of(settings).including(given.added if given else ())
+    annotator.checked(has_encoder := names_encoder(settings.scorer))
     segmented = counts is not None or bool(settings.extend and given and given.corpus)
     by_domain = domains is not None or settings.clusters is not None or segmented
+    shortlister = shortlister_of(annotator, settings, by_domain)
     loader = Loader(nbest, settings, as_inputs(source, domains), annotator, segmented)
     metric = metric_of(settings, loader.store.manifest.metric if loader.store else signature or "")
     needs = {  # What cannot work on the lists part by part
         f"the method {settings.method}": not method.takes_shards,
         "training by domain": by_domain,
-        "a module": has_module(settings),
+        "a module": has_module(settings) and not has_encoder,
+        "a cascade": shortlister,
         "polish": settings.polish,
         "cross_validate": settings.cross_validate,
     }
@@ -111,12 +115,15 @@ def train(
             # Older domains and other features leave no decoder's weights to fall back on.
             shrink = settings.shrink and not (settings.extend or segmented)
             how = structs.replace(settings, quiet=settings.quiet or group.rank > 0, shrink=shrink)
+            whole = bool(need) or has_encoder  # Processes then divide the encoder's batches.
             dataset = stack.enter_context(
-                open_dataset(loader, references, metric, how, group, whole=bool(need))
+                open_dataset(loader, references, metric, how, group, whole=whole)
             )
             held = _validation(validation, dataset.head, loader, by_domain) if validation else None
-        fit_model: Callable[[Trainer], Model] = fit_scorer
-        if settings.extend and given:
+        fit_model: Callable[[Trainer], Model] = partial(fit_scorer, group=group)
+        if shortlister:
+            fit_model = partial(fit_cascade, shortlister=shortlister)
+        elif settings.extend and given:
             fit_model = partial(extend_domains, model=given)
         elif by_domain:
             fit_model = partial(fit_domains, **_resources(dataset.head, corpora, counts, alignment))

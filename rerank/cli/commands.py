@@ -19,7 +19,7 @@ from rerank.cli.moses_programs import write_programs
 from rerank.cli.parsing import parse, with_absolute_paths
 from rerank.errors import RerankError
 from rerank.formats.outputs import claimed, replacing, write_lines
-from rerank.formats.runs import CONFIG_FILE, RUN_FILES, run_files
+from rerank.formats.runs import CONFIG_FILE, ENCODER_FOLDER, RUN_FILES, run_files
 
 log = logging.getLogger("rerank")
 
@@ -35,6 +35,7 @@ def _call(verb: Callable[..., Any], options: Any, *arguments: Any, **extra: Any)
 
 def train(options: of.Train) -> None:
     from rerank.runtime.processes import started_by_torchrun
+    from rerank.scorers import names_encoder
 
     files = "nbest", "ref", "source", "domains", "scores", "gains"
     nbest, references, *others = valid = [getattr(options, f"valid_{name}") for name in files]
@@ -44,7 +45,8 @@ def train(options: of.Train) -> None:
     distributed = started_by_torchrun()
     with ExitStack() as stack:
         if leads := not distributed or os.environ["RANK"] == "0":
-            run_files(stack.enter_context(claimed(options.out)), RUN_FILES, options.overwrite)
+            names = *RUN_FILES, *[f"{ENCODER_FOLDER}/config.json"] * names_encoder(options.scorer)
+            run_files(stack.enter_context(claimed(options.out)), names, options.overwrite)
         result = _call(rerank.train, options, validation=validation, distributed=distributed)
         if leads:  # The saved config names the files too, so that it repeats the run.
             resolved = with_absolute_paths(options, overwrite=False)

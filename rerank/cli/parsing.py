@@ -21,7 +21,7 @@ _METAVARS: dict[type, str] = {inspect.IntType: "N", inspect.FloatType: "X"}
 # What stands before a path, the path, and what stands after it. A model may be named, not a path.
 _AROUND_PATH = {
     "[NAME=]FILE": r"([\w.-]+=)?(.+)()",
-    "NAME": r"(python:)(.+\.py)(:\w+)",
+    "NAME": r"(python:|encoder:)(.+\.py(?=:)|(?<=encoder:)[.~].*?)(:\w+|,\w+=.*|)",
     "FEATURE": r"(\w+:)(.+\.py(?=:)|[.~].*?)(:\w+|,\w+=.*|)",
 }
 

@@ -35,7 +35,9 @@ def read_for(
         {"scorer": ("a model that was trained with a module", any(m.has_module for m in models))},
     )
     settings, weighed = as_trained(settings, models), [n for model in models for n in model.added]
-    annotator = Annotator.of(settings).including(weighed).checked()
+    annotator = (
+        Annotator.of(settings).including(weighed).checked(any(m.has_encoder for m in models))
+    )
     loader = Loader(nbest, settings, inputs, annotator, any(model.corpus for model in models))
     stored = loader.store.manifest.metric if loader.store else ""
     signatures = [model.about["metric"] for model in models if "metric" in model.about]

@@ -46,8 +46,10 @@ class Annotator:
             raise RerankError(f"each function needs its own name: {listed(named)}")
         return cls(settings, {recipe.label: recipe for recipe in [*recipes, *named]}, makers)
 
-    def checked(self) -> "Annotator":
-        has_models = any(recipe.kind in PRETRAINED for recipe in self.recipes.values())
+    def checked(self, has_encoder: bool = False) -> "Annotator":
+        has_models = has_encoder or any(
+            recipe.kind in PRETRAINED for recipe in self.recipes.values()
+        )
         refuse_unused(self.settings, {"cache precision": ("pretrained models", has_models)})
         return self
 
@@ -101,6 +103,7 @@ class Annotator:
             needy := [recipe for recipe in wanted.values() if recipe.kind in NEED_SOURCE]
         ):
             raise RerankError(f"{option('source')} is needed for {listed(needy)}")
+        wanted = {label: r for label, r in wanted.items() if not r.top}  # A cascade adds those.
         columns, sparse = {}, Sparse.empty(lists.rows)
         repeated = [
             label for label in self.makers if label in lists.layout and label in self.recipes

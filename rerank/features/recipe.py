@@ -3,7 +3,7 @@ says how to compute it, whether training added it or found it in the lists."""
 
 import re
 from collections.abc import Iterable
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 from urllib.parse import quote, unquote
 
@@ -36,6 +36,7 @@ _OPTIONS = {
     "end": ("TEXT", ".+", ("lm", "forward", "reverse")),
     "merge": ("N", _COUNT, ("lm", "forward")),
     "vocabulary": ("N", _COUNT, ("lm", "forward")),
+    "top": ("K", "[2-9]|[1-9][0-9]{1,8}", PRETRAINED),
     "label": ("CLASS", ".+", ("cross-encoder",)),
 }
 _FORMS = (*SIMPLE, "consensus", "ngrams:N", *(f"{k}:MODEL" for k in PRETRAINED), "python:FILE:NAME")
@@ -65,6 +66,14 @@ class Recipe:
         return self.kind + f":{self.argument}" * bool(self.argument) + options
 
     @property
+    def top(self) -> int:
+        """How many of a list's best rows a cascade computes it for; 0 if it is for all."""
+        return int(self.options.get("top", 0))
+
+    def for_every_row(self) -> "Recipe":
+        return replace(self, options={k: v for k, v in self.options.items() if k != "top"})
+
+    @property
     def label(self) -> str:
         # A model names a user's function, but never says where to load it from.
         name = f"python:{self.argument.rpartition(':')[2]}" if self.kind == "python" else str(self)
@@ -90,6 +99,11 @@ def escaped(text: str) -> str:
 
 def recipes_named(names: Iterable[str]) -> list[Recipe]:
     return [Recipe.parse(own) for name in names for own in _ALIASES.get(name, (name,))]
+
+
+def refuse_top(recipes: Iterable[Recipe]) -> None:
+    if late := [recipe for recipe in recipes if recipe.top]:
+        raise RerankError(f"feature {quoted(str(late[0]))}: top= needs a model; train with it")
 
 
 def added_labels(names: Iterable[str]) -> list[str]:

@@ -1,7 +1,9 @@
 """The folder that `train` or `tune` leaves, and which of its files are theirs."""
 
+import json
 import re
 from collections.abc import Iterable
+from contextlib import suppress
 from pathlib import Path
 
 from rerank.errors import RerankError, option
@@ -9,6 +11,7 @@ from rerank.formats.outputs import require_replaceable
 
 RUN_FILES = MODEL_FILE, CONFIG_FILE, HISTORY_FILE = "model.json", "config.yaml", "history.jsonl"
 TENSORS_FILE = "scorer.safetensors"
+ENCODER_FOLDER = "encoder"
 CONFIG_MARK = "# Written by `rerank train`.\n"
 CONFIG_OF_0_2 = r"threads: \w+\nquiet: \w+\nformat: \w+\ncandidates: "
 
@@ -28,6 +31,15 @@ def is_ours(path: Path, sign: str | None = None) -> bool:
         return re.match(sign or _SIGNS[path.name], file.read(1 << 16)) is not None
 
 
+def encoder_files(folder: Path) -> list[Path]:
+    """Those that the folder's model names as its own."""
+    if (folder / ENCODER_FOLDER).is_dir() and is_ours(folder / MODEL_FILE):
+        with suppress(ValueError, KeyError, TypeError):
+            names = json.loads((folder / MODEL_FILE).read_bytes())["encoder_files"]
+            return [path for path in (folder / ENCODER_FOLDER).iterdir() if path.name in names]
+    return []
+
+
 def run_files(folder: Path, names: Iterable[str], overwrite: bool) -> list[Path]:
     """An earlier run's files, once it is clear that `names` may take their place."""
     names = list(names)
@@ -35,6 +47,7 @@ def run_files(folder: Path, names: Iterable[str], overwrite: bool) -> list[Path]
         advice = f"choose another folder, or {option('overwrite', True)}"
         raise RerankError(f"{folder} already holds {held[0]}; {advice}")
     ours = [folder / name for name in _SIGNS if overwrite and is_ours(folder / name)]
+    ours += encoder_files(folder) if overwrite else []
     if is_ours(folder / HISTORY_FILE, r'\{"(number|sentences)":'):  # `tune` exports its result.
         ours += [folder / name for name in names if name not in _SIGNS and (folder / name).exists()]
     require_replaceable(folder, names, ours)

@@ -158,3 +158,13 @@ def batches_of(
         count = max(1, int(((padded <= rows) & (padded - next_sizes.cumsum() <= _MAX_WASTE)).sum()))
         yield Batch(lists, order[start : start + count], device, original)
         start += count
+
+
+def token_batches(sizes: np.ndarray, widths: np.ndarray, budget: int) -> Iterator[slice]:
+    """Runs of lists that pad to at most `budget` tokens, or else single lists. A list has `sizes`
+    rows, and `widths` tokens in the longest."""
+    start = 0
+    while start < len(sizes):
+        ahead = slice(start, start + budget)
+        padded = sizes[ahead].cumsum() * np.maximum.accumulate(widths[ahead])
+        yield slice(start, start := start + max(1, int((padded <= budget).sum())))

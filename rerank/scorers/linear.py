@@ -2,6 +2,7 @@
 
 from abc import ABC, abstractmethod
 from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
 
@@ -16,6 +17,10 @@ class Scorer(ABC):
     @abstractmethod
     def scores(self, lists: Lists) -> np.ndarray:
         """One for each row, given lists with the dense features of `weights`."""
+
+    def using(self, settings: Any) -> "Scorer":
+        """With any pretrained model on the device, and in the precision, of `settings`."""
+        return self
 
 
 class Linear(Scorer):

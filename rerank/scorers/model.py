@@ -11,13 +11,14 @@ from msgspec import structs
 from rerank.data import UNLABELLED, Lists, Weights, first_equal
 from rerank.errors import RerankError, listed, option
 from rerank.features.corpus_weights.recompute import CorpusWeights, Recomputer
-from rerank.features.recipe import NGRAM_PREFIX, added_labels
+from rerank.features.recipe import NGRAM_PREFIX, added_labels, recipe_of, refuse_top
 from rerank.features.simple import TOTAL, with_total
 from rerank.formats.outputs import FilePath
 from rerank.scorers.domains import GLOBAL, Domains
 from rerank.scorers.linear import Linear, Scorer
 from rerank.scorers.model_file import load_model, save_model
-from rerank.settings import REMEMBERED, Decode, Options
+from rerank.scorers.neural import ENCODER
+from rerank.settings import REMEMBERED, Decode, FeatureSettings, Options
 
 
 @dataclass(frozen=True, repr=False)
@@ -41,6 +42,7 @@ class Model:
         """A model that ranks these lists by the sum of some added features."""
         if any(label.startswith(NGRAM_PREFIX) for label in labels):
             raise RerankError("ngrams rank nothing until they are trained")
+        refuse_top(map(recipe_of, labels))
         zeros = {label: [0.0] * width for label, width in lists.layout.items()}
         return cls.of(Weights(zeros | {label: [1.0] for label in labels}))
 
@@ -70,12 +72,34 @@ class Model:
     @cached_property
     def added(self) -> list[str]:
         """The labels of the features that rerank adds to a decoder's."""
-        return added_labels(self.weights.names)
+        return added_labels([*self.weights.names, *self.late])
+
+    @property
+    def late(self) -> list[str]:
+        """Those of them that a cascade computes itself, for the top rows."""
+        return getattr(self.scorer, "late", [])
+
+    def first_stage(self) -> "Model":
+        is_cascade = bool(self.late)
+        return (
+            replace(self, scorer=Linear(self.weights, self.scorer.sharpness))
+            if is_cascade
+            else self
+        )
 
     @property
     def has_module(self) -> bool:
         """Whether the scorer holds a module other than our MLP."""
         return getattr(self.scorer, "name", "mlp") != "mlp"
+
+    @property
+    def has_encoder(self) -> bool:
+        return getattr(self.scorer, "name", "") == ENCODER
+
+    def using(self, settings: FeatureSettings) -> "Model":
+        """With the device, precision and cache for the pretrained models that its scorer runs."""
+        settings = structs.replace(settings, remove=settings.remove or self.remove)
+        return replace(self, scorer=self.scorer.using(settings))
 
     def linear_weights(self) -> Weights:
         return getattr(self.scorer, "distilled", None) or self.weights
@@ -110,7 +134,7 @@ class Model:
         if TOTAL in self.added and TOTAL not in lists.layout:
             lists = with_total(lists)
         present = added_labels([*lists.layout, *(lists.sparse.names if self.added else ())])
-        if missing := [label for label in self.added if label not in present]:
+        if missing := [label for label in self.added if label not in (*present, *self.late)]:
             raise RerankError(f"the lists lack {listed(missing)}; annotate them first")
         spare = lists.layout if lists.inputs.has_spare_features else added_labels(lists.layout)
         if UNLABELLED in self.weights.dense:  # A bare vector weighs every column.

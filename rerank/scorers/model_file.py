@@ -7,19 +7,21 @@ import msgspec
 import numpy as np
 
 from rerank.data import Weights
-from rerank.errors import RerankError
+from rerank.errors import RerankError, option
 from rerank.features.corpus_weights.recompute import CorpusWeights, CountTables
 from rerank.formats.files import read_text
 from rerank.formats.moses.count_tables import CountFiles
 from rerank.formats.moses.ini import MosesIni, is_ini
 from rerank.formats.outputs import FilePath, note_input, updating
-from rerank.formats.runs import MODEL_FILE, TENSORS_FILE, is_ours
+from rerank.formats.runs import ENCODER_FOLDER, MODEL_FILE, TENSORS_FILE, encoder_files, is_ours
 from rerank.formats.weights_file import parse_weights
 from rerank.runtime.registry import REGISTRY
+from rerank.scorers.cascade import FIRST_STAGE, Cascade
 from rerank.scorers.domains import GLOBAL, Domains, Mixture
 from rerank.scorers.linear import Linear, Scorer
-from rerank.scorers.neural import Neural, load_tensors, module_of
+from rerank.scorers.neural import ENCODER, Neural, load_tensors, module_of, names_encoder
 from rerank.scorers.router import Router
+from rerank.settings import FeatureSettings
 
 FORMAT_VERSION = 2
 
@@ -51,17 +53,19 @@ class _Saved(msgspec.Struct, omit_defaults=True, forbid_unknown_fields=True):
     remove: tuple[str, ...] = ()
     module: str | None = None
     module_share: float = 1.0
+    encoder_files: list[str] = []  # What we wrote in its folder, and so may replace
+    second_stage: dict[str, list[float]] = {}
     plain: "_Saved | None" = None
 
 
 def save_model(model: Any, directory: FilePath) -> None:
     ours = [path for name in (MODEL_FILE, TENSORS_FILE) if is_ours(path := Path(directory, name))]
-    with updating(directory, ours, last=MODEL_FILE) as draft:
+    with updating(directory, ours + encoder_files(Path(directory)), last=MODEL_FILE) as draft:
         saved = _saved(model)
-        (draft / MODEL_FILE).write_bytes(
-            msgspec.json.format(msgspec.json.encode(saved), indent=1) + b"\n"
-        )
-        if saved.module:
+        if saved.module == ENCODER:
+            model.scorer.module.save(folder := draft / ENCODER_FOLDER)
+            saved.encoder_files = sorted(path.name for path in folder.iterdir())
+        elif saved.module:
             from safetensors.torch import save_file
 
             if model.scorer.module is None:
@@ -71,6 +75,9 @@ def save_model(model: Any, directory: FilePath) -> None:
                 k: v.contiguous().clone() for k, v in model.scorer.module.state_dict().items()
             }
             save_file(tensors, draft / TENSORS_FILE, {"written by": "rerank"})
+        (draft / MODEL_FILE).write_bytes(
+            msgspec.json.format(msgspec.json.encode(saved), indent=1) + b"\n"
+        )
 
 
 def _saved(model: Any) -> _Saved:
@@ -80,6 +87,8 @@ def _saved(model: Any) -> _Saved:
     )
     saved.domains, saved.remove = model.domains.by_name, model.remove
     saved.plain = model.plain and _saved(model.plain)
+    if isinstance(scorer, Cascade):
+        saved.second_stage = scorer.second.dense
     if isinstance(scorer, Neural):
         saved.distilled = scorer.distilled
         if scorer.name == "mlp":
@@ -130,13 +139,20 @@ def _scorer(saved: _Saved, file: Path, module: object) -> Scorer:
     weights = Weights(saved.dense, saved.sparse)
     _require(saved.sharpness > 0, "sharpness")
     _require(all(other.layout == weights.layout for other in saved.domains.values()), "domains")
+    if saved.second_stage:
+        cascade = Cascade(weights, saved.sharpness, Weights(saved.second_stage))
+        layout = {**weights.layout, **dict.fromkeys((FIRST_STAGE, *cascade.late), 1)}
+        _require(bool(cascade.late) and cascade.second.layout == layout, "second_stage")
+        return cascade
     if saved.anchors or saved.network:
         return Neural(weights, saved.sharpness, _mlp(saved), distilled=saved.distilled)
     if saved.module:
         # The file may name a registered scorer, but never code to load.
         if module is None and saved.module in REGISTRY["scorer"]:
             module = saved.module
-        if module is not None:
+        if saved.module == ENCODER:
+            module = _encoder(file, module)
+        elif module is not None:
             note_input(file.with_name(TENSORS_FILE))
             load_tensors(module := module_of(module), file.with_name(TENSORS_FILE))
         return Neural(
@@ -155,6 +171,16 @@ def _scorer(saved: _Saved, file: Path, module: object) -> Scorer:
     return (Mixture if router.kind == "gate" else Domains)(
         weights, saved.sharpness, saved.domains, router
     )
+
+
+def _encoder(file: Path, given: object) -> Any:
+    from rerank.scorers.encoder import Encoder
+
+    if given is not None and not names_encoder(given):
+        raise RerankError(f"it holds its own encoder, and takes no {option('scorer')}")
+    for path in encoder_files(file.parent):
+        note_input(path)
+    return Encoder(str(file.with_name(ENCODER_FOLDER)), saved=True).place(FeatureSettings())
 
 
 def _mlp(saved: _Saved) -> Any:

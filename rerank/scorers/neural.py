@@ -13,6 +13,7 @@ from rerank.runtime.devices import isolated
 from rerank.runtime.registry import lookup
 from rerank.scorers.linear import Scorer, weighted
 
+ENCODER = "encoder"
 _MODULE_ROWS = 4096  # In a batch, unless the module has `batch_rows`
 
 
@@ -35,6 +36,15 @@ class Neural(Scorer):
         batches = batches_of(lists, device_of(self.module), rows=batch_rows(self.module))
         added = module_scores(self.module, batches, lists.rows) if self.share else 0
         return weighted(lists, self.weights) + self.share * added / self.sharpness
+
+    def using(self, settings: Any) -> "Neural":
+        if self.name == ENCODER:
+            self.module.place(settings)
+        return self
+
+
+def names_encoder(scorer: object) -> bool:
+    return isinstance(scorer, str) and scorer.partition(":")[0] == ENCODER
 
 
 def module_of(given: object) -> Any:
@@ -86,7 +96,7 @@ def require_scores(scores: Any, batch: Any) -> Any:
 def module_scores(module: Any, batches: Iterable[Any], rows: int) -> np.ndarray:
     import torch
 
-    scores, was_training = np.empty(rows), module.training
+    scores, was_training = np.zeros(rows), module.training
     with isolated(), torch.no_grad():
         module.eval()
         for batch in batches:

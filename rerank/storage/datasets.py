@@ -71,7 +71,7 @@ def _require_fit(
     added = added_labels([*manifest.layout, *manifest.names])
     if loader.annotator:
         files += loader.annotator.files
-        if missing := loader.annotator.recipes.keys() - added:
+        if missing := {k for k, r in loader.annotator.recipes.items() if not r.top} - {*added}:
             raise outdated(store.folder, f"it lacks {listed(sorted(missing))}")
     if Path(source := loader.inputs.source_file).is_file():
         files += [source] * any(recipe_of(label).kind in NEED_SOURCE for label in added)

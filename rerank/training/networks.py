@@ -9,8 +9,9 @@ from msgspec import structs
 from rerank.data import Dataset, Shard, argmax
 from rerank.errors import RerankError
 from rerank.runtime.devices import device_for
+from rerank.runtime.processes import Group
 from rerank.runtime.registry import REGISTRY, python_name
-from rerank.scorers import Linear, Model, Neural, module_of
+from rerank.scorers import Linear, Model, Neural, module_of, names_encoder
 from rerank.settings import validated
 from rerank.training.folds import folds, hold_out
 from rerank.training.length import length_corrector
@@ -27,11 +28,12 @@ class ModuleOptions(MethodOptions, kw_only=True, frozen=True):
     learning_rate: Rate = None
 
 
-def fit_scorer(trainer: Trainer) -> Model:
+def fit_scorer(trainer: Trainer, group: Group | None = None) -> Model:
+    """`group` shares an encoder's work."""
     scaling = trainer.scaling
     state = linear = trainer.fit_linear() if scaling.deviation.any() else State(trainer.start)
     if has_module(trainer.settings):
-        return Model(_fit_module(trainer, linear))
+        return Model(_fit_module(trainer, linear, group or Group()))
     if trainer.settings.scorer == "mlp" and (state := _fit_mlp(trainer, linear)) is linear:
         trainer.remarks.append("The MLP did not beat the linear scorer, so the model is linear.")
     if state is linear:
@@ -40,7 +42,7 @@ def fit_scorer(trainer: Trainer) -> Model:
     return Model(Neural(*scaling.weights(state.weights), state.network.cpu(), distilled=distilled))
 
 
-def _fit_module(trainer: Trainer, linear: State) -> Neural:
+def _fit_module(trainer: Trainer, linear: State, group: Group) -> Neural:
     """By Adam, in place. Without validation lists, some lists are held out to stop by."""
     import torch
 
@@ -58,6 +60,10 @@ def _fit_module(trainer: Trainer, linear: State) -> Neural:
     if not validation and _HELD_OUT * len(dataset) >= _FEWEST_HELD:
         dataset, validation = hold_out(dataset, _HELD_OUT, settings.seed)
     trainer = replace(trainer, dataset=dataset, validation=validation)
+    if names_encoder(settings.scorer):
+        from rerank.training.finetune import fit_encoder
+
+        return fit_encoder(trainer, linear, options, group)
     assert trainer.method.objective
     with torch.random.fork_rng():
         torch.manual_seed(settings.seed)

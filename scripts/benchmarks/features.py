@@ -48,7 +48,7 @@ def speed(bench: Bench) -> None:
 
 
 def _ablation(bench: Bench) -> Iterator[tuple]:
-    ngrams, lm, forward = yaml.safe_load((_CONFIGS / "best-lm.yaml").read_text())["feature"]
+    ngrams, lm, forward, *_ = yaml.safe_load((_CONFIGS / "best-lm.yaml").read_text())["feature"]
     clusters, best = ("--clusters", "auto"), ("--config", _CONFIGS / "best.yaml")
     trials = {
         "The decoder's features": (),
@@ -62,7 +62,9 @@ def _ablation(bench: Bench) -> Iterator[tuple]:
         "With GPT-2, merged": ("--feature", lm),
         "With Flan-T5, merged": ("--feature", forward),
         "With both": ("--feature", lm, forward),
-        "`best-lm.yaml`: both, and n-grams": ("--config", _CONFIGS / "best-lm.yaml"),
+        "With GPT-2, merged and then exact": ("--feature", lm, lm.partition(",")[0] + ",top=6"),
+        "With both, and n-grams": ("--feature", ngrams, lm, forward),
+        "`best-lm.yaml`: then both exact on the top 4": ("--config", _CONFIGS / "best-lm.yaml"),
     }
     for name, flags in trials.items():
         yield name, *_trial(bench, flags, bench.runs[-1:])

@@ -1,5 +1,3 @@
-import os
-import socket
 import subprocess
 import sys
 
@@ -7,10 +5,9 @@ import numpy as np
 import pytest
 
 import rerank
-from helpers import DEV, INI, ROOT
+from helpers import DEV, INI, LOOPBACK, ROOT, free_port
 
 CONFIG = "--config", ROOT / "configs/example.yaml", "--quiet"
-LOOPBACK = os.environ | {"GLOO_SOCKET_IFNAME": "lo0" if sys.platform == "darwin" else "lo"}
 # The second process is killed as it starts to take its first gradient.
 DYING = """
 import os, sys
@@ -20,11 +17,6 @@ if os.environ["RANK"] == "1":
     Group.total = lambda *_: os.kill(os.getpid(), 9)
 run(["train", *sys.argv[1:]])
 """
-
-
-def free_port():
-    with socket.create_server(("127.0.0.1", 0)) as server:
-        return str(server.getsockname()[1])
 
 
 @pytest.mark.parametrize(

@@ -6,24 +6,23 @@ holds, or on how many threads or processes share the work.
 """
 
 import sys
-from collections.abc import Iterator
-from contextlib import closing, contextmanager
+from contextlib import AbstractContextManager, closing
 from functools import cached_property
 from hashlib import sha256
-from pathlib import Path
 from typing import Any
 
 import numpy as np
 import torch
 
 from rerank.data import Lists, members, owners
-from rerank.errors import RerankError, option
+from rerank.errors import RerankError
 from rerank.features.pretrained.cache import Cache
 from rerank.features.pretrained.distinct import DistinctRows
 from rerank.features.pretrained.estimate import Estimate
+from rerank.features.pretrained.hub import cache_folder, failing, is_reduced, revision
 from rerank.features.pretrained.torch_state import torch_defaults
 from rerank.features.recipe import NEED_SOURCE, Recipe
-from rerank.runtime.devices import device_for, has_fast_bfloat16
+from rerank.runtime.devices import device_for
 from rerank.runtime.hashing import number_keys
 from rerank.runtime.processes import Group
 from rerank.runtime.progress import progress
@@ -37,8 +36,7 @@ _ROWS_PER_SAVE = 2000
 class PretrainedColumn:
     def __init__(self, recipe: Recipe, settings: FeatureSettings) -> None:
         self.recipe, self.settings, self.device = recipe, settings, device_for(settings)
-        automatic = settings.precision == "auto" and has_fast_bfloat16(self.device)
-        self.reduced = automatic or settings.precision == "bfloat16"
+        self.reduced = is_reduced(settings.precision, self.device)
         self.scored, self.estimate = 0, Estimate()
         usual = "raw" if recipe.kind == "cross-encoder" else "natural"
         self.raw = recipe.options.get("text", usual) == "raw"
@@ -118,36 +116,13 @@ class PretrainedColumn:
 
     @cached_property
     def _cache(self) -> Cache:
-        name = self.recipe.argument
         with self._failing("cannot load the model"):
-            from huggingface_hub import hf_hub_download
-            from platformdirs import user_cache_path
+            version, folder = revision(self.recipe.argument), cache_folder(self.settings.cache)
+        identity = f"{_VERSION} {self.recipe} {version} {self.reduced} {self.device.type}"
+        return Cache(folder / f"{sha256(identity.encode()).hexdigest()[:24]}.sqlite")
 
-            if Path(name).is_dir():
-                files = ((path.name, path.stat()) for path in sorted(Path(name).iterdir()))
-                revision = str([(file, own.st_size, own.st_mtime_ns) for file, own in files])
-            else:  # The hub keeps each revision in a folder named after its commit.
-                revision = Path(hf_hub_download(name, "config.json")).parent.name
-        identity = f"{_VERSION} {self.recipe} {revision} {self.reduced} {self.device.type}"
-        key = sha256(identity.encode()).hexdigest()
-        return Cache(Path(self.settings.cache or user_cache_path("rerank"), f"{key[:24]}.sqlite"))
-
-    @contextmanager
-    def _failing(self, what: str) -> Iterator[None]:
-        feature = f"feature {self.recipe}".replace("\n", "\\n")
-        try:
-            yield
-        except ModuleNotFoundError as error:
-            raise RerankError(f"{feature} needs {error.name}: pip install 'rerank[lm]'") from None
-        except RerankError as error:
-            raise RerankError(f"{feature}: {error}") from None
-        except torch.OutOfMemoryError:
-            smaller = "a smaller model" if self.reduced else option("precision", "bfloat16")
-            advice = f"try {smaller}, or {option('device', 'cpu')}"
-            raise RerankError(f"{feature}: the GPU is out of memory; {advice}") from None
-        except Exception as error:  # The hub, the file formats and each model have their own.
-            cause = str(error).strip().partition("\n")[0]
-            raise RerankError(f"{feature}: {what}: {cause}") from error
+    def _failing(self, what: str) -> AbstractContextManager[None]:
+        return failing(f"feature {self.recipe}", what, self.reduced)
 
 
 def _group(rows: DistinctRows) -> Group:

@@ -3,10 +3,11 @@
 from collections.abc import Mapping, Sequence
 
 import numpy as np
-from torch import Tensor, nn
+from torch import Tensor
 from transformers import AutoModelForSequenceClassification
 
 from rerank.errors import RerankError, listed
+from rerank.features.pretrained.hub import Float32Linear, last_layer, token_limit
 from rerank.features.pretrained.model import Pretrained, agrees, lengths_of
 
 Pairs = Mapping[str, list[list[int]]]  # Tokens and, for some models, which text each belongs to
@@ -23,12 +24,8 @@ class CrossEncoder(Pretrained[Pairs]):
         if label not in labels:
             raise RerankError(f"set label= to one of the model's classes: {listed(labels)}")
         self.label = labels.index(label)
-        # RoBERTa numbers its positions from after the padding token.
-        table = getattr(getattr(self.model.base_model, "embeddings", None), "padding_idx", -1)
-        positions = getattr(self.config, "max_position_embeddings", 1 << 30) - table - 1
-        self.limit = min(self.tokenizer.model_max_length, positions)
-        # In bfloat16 a score near 8 steps by 0.06, so that close rows would tie.
-        self.keep_in_float32([m for m in self.model.modules() if isinstance(m, nn.Linear)][-1])
+        self.limit = token_limit(self.model, self.tokenizer)
+        last_layer(self.model).__class__ = Float32Linear
 
     def encode(self, givens: Sequence[str], texts: Sequence[str]) -> Pairs:
         how = {"return_attention_mask": False, "verbose": False}

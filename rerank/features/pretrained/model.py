@@ -15,6 +15,7 @@ from transformers.activations import NewGELUActivation
 from transformers.pytorch_utils import Conv1D
 
 from rerank.errors import RerankError, quoted
+from rerank.features.pretrained.hub import Float32Linear
 
 Encoded = TypeVar("Encoded")
 
@@ -30,7 +31,6 @@ class Pretrained(ABC, Generic[Encoded]):
     def __init__(self, name: str, options: Mapping[str, str]) -> None:
         self.name, self.options = name, options
         self.device, self.reduced, self.pads = torch.device("cpu"), False, True
-        self._unreduced: list[nn.Module] = []
         self.tokenizer = transformers.AutoTokenizer.from_pretrained(name, trust_remote_code=False)
         self.model, report = self.loader.from_pretrained(
             name, dtype=torch.float32, trust_remote_code=False, output_loading_info=True
@@ -62,20 +62,12 @@ class Pretrained(ABC, Generic[Encoded]):
         with self.running():
             self.check(reduced)
         for module in self.model.modules() if reduced else ():
-            if isinstance(module, nn.Linear | Conv1D) and module not in self._unreduced:
+            if isinstance(module, nn.Linear | Conv1D) and not isinstance(module, Float32Linear):
                 # New parameters, since an embedding may share the old ones.
                 for key, values in list(module.named_parameters(recurse=False)):
                     setattr(module, key, nn.Parameter(values.bfloat16(), False))
         self.model.to(device)
         self.device, self.reduced = device, reduced
-
-    def keep_in_float32(self, layer: nn.Linear) -> None:
-        def forward(states: Tensor) -> Tensor:
-            with torch.autocast(self.device.type, enabled=False):
-                return nn.functional.linear(states.float(), layer.weight, layer.bias)
-
-        layer.forward = forward  # type: ignore[assignment]
-        self._unreduced.append(layer)
 
     @contextmanager
     def running(self) -> Iterator[None]:

@@ -1,0 +1,87 @@
+"""Two linear stages. Costly features are computed only for the rows that the first ranks best."""
+
+from dataclasses import dataclass, field, replace
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+from msgspec import structs
+
+from rerank.data import Lists, Sparse, Weights, descending, first_equal, offsets_of, positions
+from rerank.errors import RerankError, listed
+from rerank.features.annotator import Annotator
+from rerank.features.recipe import added_labels, recipe_of
+from rerank.scorers.linear import Scorer, weighted
+from rerank.settings import FeatureSettings
+
+FIRST_STAGE = "first-stage"  # The column that holds its score
+
+
+@dataclass(frozen=True)
+class Shortlister:
+    """Cuts lists to their best rows, and adds the features that have `top=`."""
+
+    top: int
+    annotator: Annotator  # Of those features, without `top=`
+
+    @classmethod
+    def of(cls, annotator: Annotator) -> "Shortlister":
+        late = {label: recipe for label, recipe in annotator.recipes.items() if recipe.top}
+        if len(tops := {recipe.top for recipe in late.values()}) != 1:
+            raise RerankError(f"a cascade has one value of top=, not {listed(sorted(tops))}")
+        recipes = {label: recipe.for_every_row() for label, recipe in late.items()}
+        return cls(tops.pop(), replace(annotator, recipes=recipes))
+
+    def __call__(self, lists: Lists, scores: np.ndarray) -> tuple[np.ndarray, Lists]:
+        """The rows that are kept, and their lists. The first stage's score sums up the sparse
+        features, so they drop."""
+        rows = top_texts(lists, scores, self.top)
+        kept = lists.take(rows).without(self.annotator.recipes)
+        kept = replace(kept, sparse=Sparse.empty(len(rows)), absent_is_zero=False)
+        return rows, self.annotator(kept.with_columns({FIRST_STAGE: scores[rows]}))
+
+
+@dataclass(frozen=True)
+class Cascade(Scorer):
+    """`weights` are the first stage's."""
+
+    second: Weights = field(default_factory=lambda: Weights({}))
+    settings: FeatureSettings = field(default_factory=FeatureSettings, compare=False)
+    makers: dict = field(default_factory=dict, compare=False)  # Features whose models are loaded
+
+    def using(self, settings: Any) -> "Cascade":
+        # Only a pretrained model's new place matters here, and no function need be loaded again.
+        named = [x for x in settings.feature if isinstance(x, str) and ",top=" in x]
+        return replace(self, settings=structs.replace(settings, feature=tuple(named)), makers={})
+
+    @cached_property
+    def late(self) -> list[str]:
+        """The labels of the features that only the second stage sees."""
+        return [label for label in added_labels(self.second.names) if recipe_of(label).top]
+
+    @cached_property
+    def shortlister(self) -> Shortlister:
+        annotator = Annotator.of(self.settings).for_weights(self.late)
+        return Shortlister.of(replace(annotator, makers=self.makers))
+
+    def scores(self, lists: Lists) -> np.ndarray:
+        """The second stage's scores are shifted, so that its rows stay above the others."""
+        scores = weighted(lists, self.weights)
+        rows, kept = self.shortlister(lists.with_dense(self.weights.layout), scores)
+        second, starts = weighted(kept, self.second), kept.offsets[:-1]
+        lowest, floor = (
+            np.minimum.reduceat(values, starts).repeat(kept.sizes)
+            for values in (second, scores[rows])
+        )
+        # A text's other rows go no higher than the lowest of those kept.
+        scores = np.minimum(scores, floor[starts].repeat(lists.sizes))
+        scores[rows] = second - lowest + np.nextafter(floor, np.inf)
+        return scores
+
+
+def top_texts(lists: Lists, scores: np.ndarray, count: int) -> np.ndarray:
+    """Ascending: the best row of each of a list's `count` best texts."""
+    order = descending(scores, lists.offsets)
+    is_new = first_equal(lists.text.hashes()[order], lists.offsets) == np.arange(lists.rows)
+    sizes = np.add.reduceat(is_new, lists.offsets[:-1], dtype=np.int64)
+    return np.sort(order[is_new][positions(offsets_of(sizes)) < count])

@@ -1,0 +1,41 @@
+"""Gradients in one buffer, so that processes sum them in one exchange."""
+
+from collections.abc import Sequence
+
+import torch
+from torch import Tensor, distributed
+
+from rerank.runtime.processes import Group, neighbours
+
+
+class GradientSums:
+    """Each parameter's gradient is a view of the buffer, whose last value is the loss."""
+
+    def __init__(self, parameters: Sequence[Tensor], group: Group) -> None:
+        sizes = [values.numel() for values in parameters]
+        self.buffer, self.group = parameters[0].new_zeros(sum(sizes) + 1), group
+        for values, part in zip(parameters, self.buffer[:-1].split(sizes), strict=True):
+            values.grad = part.view_as(values)
+        # NCCL goes from GPU to GPU, but needs one for each process.
+        has_gpu = self.buffer.is_cuda and torch.cuda.device_count() >= neighbours()
+        direct = group.size > 1 and all(group.gather(has_gpu and distributed.is_nccl_available()))
+        self.channel = distributed.new_group(backend="nccl") if direct else None
+
+    def cleared_loss(self) -> Tensor:
+        return self.buffer.zero_()[-1]
+
+    def exchange(self) -> None:
+        if self.group.size > 1:
+            with self.group._talking():
+                distributed.all_reduce(self.buffer, group=self.channel)
+
+    def scale(self, factor: float, longest: float) -> None:
+        """Multiply the gradient by `factor`, or by less if its norm would pass `longest`."""
+        gradient = self.buffer[:-1]
+        gradient *= (longest / gradient.dot(gradient).sqrt()).clamp(max=factor)
+
+    def broadcast(self, tensors: Sequence[Tensor]) -> None:
+        """Give every process the first one's values."""
+        for values in tensors if self.group.size > 1 else ():
+            with self.group._talking():
+                distributed.broadcast(values.detach(), 0)

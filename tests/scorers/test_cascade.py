@@ -1,0 +1,135 @@
+import json
+
+import numpy as np
+import pytest
+
+pytest.importorskip("transformers")
+
+import rerank
+from rerank.features.pretrained.column import PretrainedColumn
+from rerank.scorers.cascade import top_texts
+from rerank.training import cascade
+from tiny_models import save_model
+
+LATE, ROWS = "lm:some/model,top=3", 8
+
+
+def made_up(count, seed):
+    """A row's gain is its feature, plus a digit of its text that only the costly feature reads."""
+    random = np.random.default_rng(seed)
+    cheap, digits = random.normal(size=(count, ROWS)), random.integers(10, size=(count, ROWS))
+    texts = [[f"{d} {i} {j}" for j, d in enumerate(own)] for i, own in enumerate(digits)]
+    return rerank.Lists.from_candidates(texts, cheap, ["cheap"], gains=9 + cheap + digits / 4)
+
+
+@pytest.fixture
+def seen(monkeypatch):
+    """The lists that the costly feature was computed for."""
+    calls = []
+
+    def digits(_, lists):
+        calls.append(lists)
+        return np.array([float(text[0]) for text in lists.texts])
+
+    monkeypatch.setattr(PretrainedColumn, "__call__", digits)
+    return calls
+
+
+@pytest.fixture
+def result(seen):
+    return rerank.train(made_up(120, 0), metric="gain", feature=LATE, quiet=True)
+
+
+def test_only_the_top_rows_are_scored_and_reordered(result, seen, tmp_path):
+    result.save(tmp_path / "run")
+    lists = made_up(50, 1)
+    scores = rerank.rank(tmp_path / "run", lists).scores
+    assert {size for call in seen for size in call.sizes} == {3}
+    np.testing.assert_array_equal(scores, rerank.rank(result.model, lists).scores)
+    ranked, cheap = (np.argsort(-x.reshape(-1, ROWS)) for x in (scores, lists.dense))
+    np.testing.assert_array_equal(ranked[:, 3:], cheap[:, 3:])
+    gains = lists.extras["gain"].reshape(-1, ROWS)
+    best = np.take_along_axis(gains, cheap[:, :3], 1).max(1)
+    assert np.mean(gains[np.arange(50), ranked[:, 0]] == best) > 0.9
+    assert np.mean(gains[np.arange(50), cheap[:, 0]] == best) < 0.7
+
+
+def test_the_second_stage_learns_from_a_first_that_never_saw_the_list(seen):
+    """With a feature of its own for each row, the first stage can learn its lists by heart."""
+    plain = made_up(60, 0)
+    texts, gains = (
+        np.reshape(plain.texts, (-1, ROWS)).tolist(),
+        plain.extras["gain"].reshape(-1, ROWS),
+    )
+    sparse = [[{f"row_{text}": 1.0} for text in own] for own in texts]
+    lists = rerank.Lists.from_candidates(
+        texts, plain.dense.reshape(-1, ROWS), ["cheap"], sparse, gains
+    )
+    options = {"method": "perceptron", "penalty": 0, "learning_rate": 1, "shrink": False}
+    model = rerank.train(lists, metric="gain", feature=LATE, quiet=True, **options).model
+    unseen = lists.take(top_texts(lists, plain.dense[:, 0], 3)).texts
+    by_heart = lists.take(top_texts(lists, model.first_stage().scores(lists), 3)).texts
+    assert seen[0].texts == unseen != by_heart
+
+
+def test_folds_are_long_runs():
+    assert cascade.blocked_folds(24, 2).tolist() == [0, 0, 0, 1, 1, 1] * 4
+
+
+def test_a_text_takes_one_place():
+    lists = rerank.Lists.from_candidates([["a", "b", "a", "c", "d"], ["e"]])
+    assert top_texts(lists, np.array([3, 1, 4, 1, 0, 0.0]), 2).tolist() == [1, 2, 5]
+
+
+def test_a_useless_second_stage_is_dropped(monkeypatch):
+    monkeypatch.setattr(PretrainedColumn, "__call__", lambda _, lists: np.zeros(lists.rows))
+    result = rerank.train(made_up(60, 0), metric="gain", feature=LATE, quiet=True)
+    assert not result.model.added
+    assert "did not beat the first" in repr(result)
+
+
+def test_other_verbs_take_it(result, tmp_path):
+    lists = made_up(30, 1)
+    scores = rerank.evaluate(lists, None, result.model, result.model.first_stage(), samples=0)
+    assert scores["model"].score > scores["model 2"].score
+    assert "cheap" in rerank.report(result, lists, feature=LATE)
+    with pytest.raises(rerank.RerankError, match="a decoder cannot compute"):
+        rerank.export(result.model, format="json")
+    result.model.save(tmp_path)
+    saved = json.loads((tmp_path / "model.json").read_text())
+    del saved["second_stage"]["first-stage"]
+    (tmp_path / "model.json").write_text(json.dumps(saved))
+    with pytest.raises(rerank.RerankError, match="second_stage"):
+        rerank.Model.load(tmp_path)
+
+
+def test_a_real_model_serves_it_from_a_new_place(tmp_path):
+    name, random = save_model(tmp_path / "gpt2", "gpt2"), np.random.default_rng(0)
+    texts = [["".join(random.choice(list("abcdef"), 3)) for _ in range(4)] for _ in range(25)]
+    cheap, options = random.normal(size=(25, 4)), {"precision": "float32", "quiet": True}
+    lists = rerank.Lists.from_candidates(texts, cheap, ["cheap"])
+    exact = rerank.annotate(lists, feature=f"lm:{name}", **options).dense[:, 1].reshape(25, 4)
+    lists = rerank.Lists.from_candidates(texts, cheap, ["cheap"], gains=99 + cheap + exact)
+    result = rerank.train(lists, metric="gain", feature=f"lm:{name},top=2", **options)
+    result.save(tmp_path / "run")
+    moved = (tmp_path / "gpt2").rename(tmp_path / "moved")
+    best = rerank.apply(tmp_path / "run", lists, feature=f"lm:{moved},top=2", **options)
+    assert best != rerank.apply(result.model.first_stage(), lists)
+    with pytest.raises(rerank.RerankError, match="name its new place"):
+        rerank.apply(tmp_path / "run", lists)
+
+
+@pytest.mark.parametrize(
+    ("verb", "options", "cause"),
+    [
+        ("annotate", {}, "top= needs a model"),
+        ("evaluate", {"metric": "gain"}, "top= needs a model"),
+        ("train", {"scorer": "mlp"}, "top= needs scorer='linear'"),
+        ("train", {"feature": [LATE, "lm:other,top=4"]}, "one value of top=, not 3, 4"),
+        ("train", {"feature": "lm:other,top=1"}, "the options are"),
+        ("train", {"feature": "forward:other,top=2"}, "source is needed"),
+    ],
+)
+def test_mistakes_are_named(verb, options, cause):
+    with pytest.raises(rerank.RerankError, match=cause):
+        getattr(rerank, verb)(made_up(5, 0), **{"feature": LATE} | options)
