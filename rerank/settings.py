@@ -172,6 +172,10 @@ class Settings(MetricSettings, kw_only=True, frozen=True):
     shrink: Annotated[
         bool, doc("move from good start weights only as far as cross-validation supports")
     ] = True
+    voices: Annotated[
+        bool,
+        doc("learn whose agreement counts, if the lists name systems or mbr or vote is a feature"),
+    ] = True
     polish: Annotated[bool, doc("finish with MERT's line search over the dense weights")] = False
 
     clusters: Annotated[

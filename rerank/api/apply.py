@@ -108,7 +108,9 @@ class _Ranker:
             raise RerankError(f"apply needs a model, or a {option('feature')} to rank by")
         annotator = self.named.for_weights(self.model.added) if self.model else self.named
         if unused := [
-            r for r in self.named.recipes.values() if r not in annotator.recipes.values()
+            r
+            for label, r in self.named.recipes.items()
+            if label not in annotator.recipes and r not in annotator.recipes.values()
         ]:
             raise RerankError(
                 f"the model has no weight for {listed(unused)}; train with the feature"

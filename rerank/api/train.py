@@ -33,6 +33,7 @@ from rerank.training.method import has_module, method_of
 from rerank.training.networks import fit_scorer
 from rerank.training.result import TrainResult
 from rerank.training.trainer import Trainer
+from rerank.training.voices import with_voices
 
 
 class Validation(NamedTuple):
@@ -114,6 +115,8 @@ def train(
             dataset = stack.enter_context(
                 open_dataset(loader, references, metric, how, group, whole=bool(need))
             )
+            dataset, annotator = with_voices(dataset, annotator, settings)
+            loader = replace(loader, annotator=annotator)
             held = _validation(validation, dataset.head, loader, by_domain) if validation else None
         fit_model: Callable[[Trainer], Model] = fit_scorer
         if settings.extend and given:

@@ -1,7 +1,7 @@
 """Adding named features to lists."""
 
 from collections.abc import Callable, Iterable
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from functools import partial
 from pathlib import Path
 
@@ -9,10 +9,12 @@ import numpy as np
 
 from rerank.data import Lists, Sparse, Texts, label_spans
 from rerank.errors import RerankError, listed, option
+from rerank.features.agreement import voice_columns
 from rerank.features.custom import custom_column
 from rerank.features.ngrams import target_ngrams
 from rerank.features.recipe import (
     NEED_SOURCE,
+    OF_VOICES,
     PRETRAINED,
     Recipe,
     added_labels,
@@ -20,6 +22,7 @@ from rerank.features.recipe import (
     recipes_named,
 )
 from rerank.features.simple import COLUMNS
+from rerank.features.utilities import Utility, custom
 from rerank.metrics.tokenize import without_markup
 from rerank.runtime.registry import load_python, python_name
 from rerank.settings import FeatureSettings, refuse_unused
@@ -32,6 +35,7 @@ class Annotator:
     settings: FeatureSettings
     recipes: dict[str, Recipe]  # By label
     makers: dict[str, Callable[[Lists], np.ndarray | Sparse]]  # Each is set up when first needed.
+    utilities: dict[str, Utility] = field(default_factory=dict)  # The user's
 
     @classmethod
     def of(cls, settings: FeatureSettings) -> "Annotator":
@@ -44,7 +48,12 @@ class Annotator:
         named = [recipe for recipe, _ in functions]
         if len(makers) < len(named):
             raise RerankError(f"each function needs its own name: {listed(named)}")
-        return cls(settings, {recipe.label: recipe for recipe in [*recipes, *named]}, makers)
+        utilities: dict[str, Utility] = {
+            r.utility: partial(custom, load_python(r.argument.removeprefix("python:")), r.utility)
+            for r in recipes
+            if r.kind == "mbr" and r.argument.startswith("python:")
+        }
+        return cls(settings, {r.label: r for r in [*recipes, *named]}, makers, utilities)
 
     def checked(self) -> "Annotator":
         has_models = any(recipe.kind in PRETRAINED for recipe in self.recipes.values())
@@ -78,7 +87,8 @@ class Annotator:
     @property
     def needs_main_thread(self) -> bool:
         """A user's function may not be safe in threads, and a model must stop at Ctrl-C."""
-        return any(recipe.kind in (*PRETRAINED, "python") for recipe in self.recipes.values())
+        kinds = {recipe.kind for recipe in self.recipes.values()}
+        return bool(self.utilities or kinds & {*PRETRAINED, "python"})
 
     @property
     def files(self) -> list[str]:
@@ -108,6 +118,9 @@ class Annotator:
         clean = self._clean(lists) if wanted or repeated else lists
         for label in repeated:
             self._require_same(label, clean)
+        of_voices = {
+            label: wanted.pop(label) for label, r in [*wanted.items()] if r.kind in OF_VOICES
+        }
         for label, recipe in wanted.items():
             if label not in self.makers:
                 self.makers[label] = self._maker(recipe)
@@ -116,6 +129,8 @@ class Annotator:
                 sparse = sparse.beside(values)
             else:
                 columns[label] = values
+        if of_voices:  # Last, since another added feature may weigh the voices
+            columns |= voice_columns(clean.with_columns(columns), of_voices, self.utilities)
         dense = np.column_stack([np.empty((lists.rows, 0)), *columns.values()])
         return replace(lists, layout=dict.fromkeys(columns, 1), dense=dense, sparse=sparse)
 

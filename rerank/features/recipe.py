@@ -24,7 +24,14 @@ SIMPLE = (
 PRETRAINED = ("lm", "forward", "reverse")
 NEED_SOURCE = ("ratio", "copied", "forward", "reverse")
 
+OF_VOICES = ("mbr", "system", "fusion", "rrf")
+
 _ALIASES = {"consensus": ("consensus-bleu", "consensus-chrf"), "ngrams": ("ngrams:2",)}
+_AGREEMENT = (
+    r"(vote|mbr)(?:(?<=mbr):(chrf|bleu|wer|exact|python:[^,]+))?(?:,system=(?P<system>.+?))?"
+    r"(?:,softmax=(?P<softmax>[^,]+)(?:,temperature=(?P<temperature>(?=[0.]*[1-9])\d*\.?\d+))?)?"
+    r"(?:,weight=(?P<weight>[^,]+))?"
+)
 _OPTIONS = {"text": "natural|raw", "language": "[a-z]{2,3}", "prompt": ".*"}
 _FORMS = (*SIMPLE, "consensus", "ngrams:N", *(f"{k}:MODEL" for k in PRETRAINED), "python:FILE:NAME")
 
@@ -49,9 +56,13 @@ class Recipe:
                     choices = "text=raw, language=CODE and, for forward and reverse, prompt=TEXT"
                     raise RerankError(f"feature {quoted(name)}: the options are {choices}")
             return cls(kind, str(Path(model).resolve()) if Path(model).is_dir() else model, options)
-        if name in SIMPLE or re.fullmatch(r"ngrams:[1-4]|python:.+", name):
+        if name in SIMPLE or re.fullmatch(r"ngrams:[1-4]|(python|system):.+|fusion|rrf", name):
             return cls(kind, rest)
-        raise RerankError(f"unknown feature {quoted(name)}; choose from {listed(_FORMS, 20)}")
+        if found := re.fullmatch(_AGREEMENT, name):
+            options = {key: value for key, value in found.groupdict().items() if value}
+            return cls("mbr", found[2] or ("exact" if found[1] == "vote" else "chrf"), options)
+        forms = *_FORMS, "mbr:UTILITY", "vote", "fusion", "rrf", "system:NAME"
+        raise RerankError(f"unknown feature {quoted(name)}; choose from {listed(forms, 30)}")
 
     def __str__(self) -> str:
         options = "".join(f",{key}={value}" for key, value in self.options.items())
@@ -61,7 +72,12 @@ class Recipe:
     def label(self) -> str:
         # A model names a user's function, but never says where to load it from.
         name = f"python:{self.argument.rpartition(':')[2]}" if self.kind == "python" else str(self)
+        name = name.replace(self.argument, self.utility, 1) if self.kind == "mbr" else name
         return PREFIX + escaped(name)
+
+    @property
+    def utility(self) -> str:
+        return re.sub(r"^python:.*:", "python:", self.argument)
 
 
 def escaped(text: str) -> str:

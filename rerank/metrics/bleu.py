@@ -35,6 +35,20 @@ def bleu(totals: Any, softness: float = 0.0, width: int = 2 * ORDERS + 1) -> Any
     return 100 * brevity * precision**0.25 * (totals[0] > 0) * (totals[2 * ORDERS - 1] > 0)
 
 
+def sentence_bleu(totals: Any, softness: float, width: int) -> float:
+    """The same over only the orders that a short row has, as sacreBLEU scores one sentence."""
+    precision, smoothing, orders = 1.0, 1.0, 0
+    while orders < ORDERS and totals[2 * orders + 1] > 0:
+        matches = totals[2 * orders]
+        smoothing *= 1.0 if matches else 0.5
+        precision *= (matches if matches else smoothing) / totals[2 * orders + 1]
+        orders += 1
+    if not totals[0]:
+        return 0.0
+    shortfall = max(0.0, totals[REFERENCE_LENGTH] / totals[LENGTH] - 1)
+    return 100 * math.exp(-shortfall) * precision ** (1 / orders)
+
+
 @dataclass(frozen=True)
 class Bleu(TextMetric):
     name = "BLEU"

@@ -84,7 +84,7 @@ def _count_edits(
                 edits = (
                     edits_with_shifts(given, wanted)
                     if shifts
-                    else _levenshtein(given, wanted, costs)
+                    else levenshtein(given, wanted, costs)
                 )
                 statistics[row, 0], statistics[row, 2] = min(statistics[row, 0], edits), len(given)
         statistics[first:stop, 1] = total / present[index].sum()
@@ -97,7 +97,7 @@ def _units(unit: int, data: np.ndarray, start: int, stop: int) -> np.ndarray:
 
 
 @helper
-def _levenshtein(given: np.ndarray, wanted: np.ndarray, costs: np.ndarray) -> int:
+def levenshtein(given: np.ndarray, wanted: np.ndarray, costs: np.ndarray) -> int:
     # What the two share at either end costs nothing, and is most of a good row.
     start, rows, columns = 0, len(given), len(wanted)
     while start < min(rows, columns) and given[start] == wanted[start]:

@@ -25,6 +25,7 @@ from rerank.training.scaling import Scaling
 from rerank.training.state import State
 from rerank.training.trainer import Trainer
 from rerank.training.verdict import CLEAR_GAIN, Verdict, outcomes_of
+from rerank.training.voices import from_rule, near_rule
 
 _SAMPLES = 1000
 
@@ -38,7 +39,7 @@ def fit(
 ) -> TrainResult:
     """`given` holds the start weights. With domains, `fit_model` is theirs."""
     dataset, start = with_start(dataset, given.linear_weights() if given else None)
-    sets = {"training": dataset}
+    start, sets = from_rule(start), {"training": dataset}
     if validation:
         sets["validation"] = Dataset.of(
             validation.in_layout(dataset.head.layout, "the training lists")
@@ -108,7 +109,7 @@ def _verdict(
 ) -> Verdict:
     """A trainer, and what its result is to be judged against."""
     tame = {name: tamed(lists) for name, lists in sets.items()}
-    scaling = Scaling.of(tame["training"], start)
+    scaling = near_rule(Scaling.of(tame["training"], start), sets["training"].head)
     scaled = {name: scaling.applied(lists) for name, lists in tame.items()}
     trainer = Trainer(
         *method_of(settings), scaled["training"], scaled.get("validation"), scaling, settings

@@ -17,7 +17,9 @@ _NEARLY_ALL = 0.97
 
 
 def has_order(dataset: Dataset) -> bool:
-    """False for SVMlight rows, and for rows that were sorted by their worth, either way."""
+    """False for several systems, SVMlight rows, and rows sorted by their worth, either way."""
+    if len(dataset.head.inputs.systems) > 1:
+        return False
     if totals_give_order(dataset):
         return True
     if dataset.head.absent_is_zero and not dataset.metric.needs_references:

@@ -1,0 +1,180 @@
+"""Every row of a list scored against every other, as minimum Bayes risk needs.
+
+A utility takes lists and `voices` [rows, V], and returns [rows, V]: for each row i and voice v, the
+sum over the rows j of its list of u(row i, against row j) · voices[j, v]. No matrix of pairs is
+kept.
+"""
+
+from collections.abc import Callable, Sequence
+from itertools import pairwise
+from typing import Any
+
+import numpy as np
+from numba.extending import intrinsic
+
+from rerank.data import MAX_MAGNITUDE, Lists, Texts, first_equal
+from rerank.errors import RerankError
+from rerank.features.holders import count_holders, new_table, units_of
+from rerank.metrics.bleu import ORDERS, sentence_bleu
+from rerank.metrics.chrf import CHARACTER_ORDERS, f_score
+from rerank.metrics.edits import levenshtein
+from rerank.metrics.tokenize import tokenized
+from rerank.metrics.words import LETTERS, WORDS, hash_sentences
+from rerank.runtime.kernels import callback, helper, kernel
+from rerank.runtime.threads import over_shares
+
+Utility = Callable[[Lists, np.ndarray], np.ndarray]
+Function = Callable[[list[str]], Sequence[Sequence[float]]]
+
+
+def chrf(lists: Lists, voices: np.ndarray) -> np.ndarray:
+    how = LETTERS, CHARACTER_ORDERS, callback(f_score)
+    return _in_threads(_by_ngrams, lists.text, lists.offsets, voices, *how)
+
+
+def bleu(lists: Lists, voices: np.ndarray) -> np.ndarray:
+    text, how = tokenized(lists.text, "13a", False), (WORDS, ORDERS, callback(sentence_bleu))
+    return _in_threads(_by_ngrams, text, lists.offsets, voices, *how)
+
+
+def wer(lists: Lists, voices: np.ndarray) -> np.ndarray:
+    """Negated, so that higher is better."""
+    return _in_threads(_by_edits, lists.text, lists.offsets, voices)
+
+
+def exact(lists: Lists, voices: np.ndarray) -> np.ndarray:
+    """100 for the same words. An empty row is a failure to answer, and agrees with nothing."""
+    hashes = hash_sentences(lists.text.data, lists.text.offsets)
+    answers = first_equal(hashes, lists.offsets)
+    votes = np.column_stack([np.bincount(answers, voice, lists.rows) for voice in voices.T])
+    return 100 * votes[answers] * (hashes != 0)[:, None]
+
+
+def custom(function: Function, name: str, lists: Lists, voices: np.ndarray) -> np.ndarray:
+    """`function(texts)` gives one list's matrix: [i][j] scores text i against text j."""
+    texts, sums = lists.texts, np.empty(voices.shape)
+    for id_, (start, stop) in zip(lists.ids.tolist(), pairwise(lists.offsets), strict=True):
+        where, size = f"the utility {name}, on input {id_}", stop - start
+        try:
+            matrix = np.asarray(function(texts[start:stop]), np.float64)
+        except Exception as error:
+            raise RerankError(f"{where}, failed: {error!r}") from error
+        if matrix.shape != (size, size) or not (np.abs(matrix) <= MAX_MAGNITUDE).all():
+            raise RerankError(f"{where}, must give {size} by {size} finite numbers")
+        sums[start:stop] = matrix @ voices[start:stop]
+    return sums
+
+
+UTILITIES: dict[str, Utility] = {"chrf": chrf, "bleu": bleu, "wer": wer, "exact": exact}
+
+
+def _in_threads(
+    compiled: Callable, text: Texts, offsets: np.ndarray, voices: np.ndarray, *how: Any
+) -> np.ndarray:
+    voices, sums = np.ascontiguousarray(voices), np.zeros(voices.shape)
+
+    def work(start: int, stop: int) -> None:
+        compiled(text.data, text.offsets, offsets[start : stop + 1], voices, sums, *how)
+
+    over_shares(work, text.offsets[offsets], grain=20_000)
+    return sums
+
+
+@kernel
+def _by_ngrams(
+    data: np.ndarray,
+    lines: np.ndarray,
+    offsets: np.ndarray,
+    voices: np.ndarray,
+    sums: np.ndarray,
+    unit: int,
+    orders: int,
+    formula: Any,
+) -> None:
+    matches, totals = np.empty(orders), np.empty(3 * orders)
+    for index in range(len(offsets) - 1):
+        first, rows = offsets[index], offsets[index + 1] - offsets[index]
+        units, starts = units_of(unit, data, lines[first : first + rows + 1])
+        sizes = np.diff(starts)
+        bits, bounds = _bitsets(units, starts, orders)
+        for ours in range(rows):
+            for theirs in range(ours + 1):
+                for order in range(orders):
+                    count = 0
+                    for word in range(bounds[order], bounds[order + 1]):
+                        count += _count_bits(bits[ours, word] & bits[theirs, word])
+                    matches[order] = count if ours != theirs else max(0, sizes[ours] - order)
+                for row, other in ((ours, theirs), (theirs, ours)):
+                    _fill(totals, matches, sizes[row], sizes[other], unit)
+                    value = formula(totals.ctypes, 0.0, len(totals))
+                    _add(sums, voices, first + row, first + other, value)
+
+
+@kernel
+def _bitsets(units: np.ndarray, starts: np.ndarray, orders: int) -> tuple[np.ndarray, np.ndarray]:
+    """[rows, words], with a bit for each n-gram that several rows hold; and each order's words."""
+    table, rows = new_table(len(units)), len(starts) - 1
+    slots, holders = table[1], table[3]
+    numbers, bounds = np.full((orders, len(units)), -1, np.int32), np.zeros(orders + 1, np.uint64)
+    for order in range(orders):
+        count_holders(units, starts, order, table)
+        count = 64 * np.int64(bounds[order])
+        for row in range(rows):
+            for place in range(starts[row], starts[row + 1] - order):
+                slot = slots[place]
+                if holders[slot] > 1:  # From here on, it holds its bit's number, negated.
+                    holders[slot], count = -1 - count, count + 1
+                numbers[order, place] = -1 - holders[slot]
+        bounds[order + 1] = (count + 63) // 64
+    bits = np.zeros((rows, np.int64(bounds[-1])), np.int64)
+    for order in range(orders):
+        for row in range(rows):
+            for number in numbers[order, starts[row] : starts[row + 1]]:
+                if number >= 0:
+                    bits[row, number >> 6] |= 1 << (number & 63)
+    return bits, bounds
+
+
+@intrinsic
+def _count_bits(_: Any, value: Any) -> Any:
+    return value(value), lambda _, builder, __, arguments: builder.ctpop(arguments[0])
+
+
+@helper
+def _fill(totals: np.ndarray, matches: np.ndarray, size: int, wanted: int, unit: int) -> None:
+    """chrF's statistics, or for words BLEU's."""
+    for order in range(len(matches)):
+        given = max(0, size - order)
+        if unit == WORDS:
+            totals[2 * order], totals[2 * order + 1] = matches[order], given
+            totals[2 * order + 2] = wanted
+        else:
+            totals[3 * order], totals[3 * order + 1] = (
+                given * (wanted > order),
+                max(0, wanted - order),
+            )
+            totals[3 * order + 2] = matches[order]
+
+
+@helper
+def _add(sums: np.ndarray, voices: np.ndarray, row: int, other: int, value: float) -> None:
+    value *= 0.5 if row == other else 1.0  # A row meets itself in both directions.
+    for voice in range(voices.shape[1]):
+        sums[row, voice] += value * voices[other, voice]
+
+
+@kernel
+def _by_edits(
+    data: np.ndarray, lines: np.ndarray, offsets: np.ndarray, voices: np.ndarray, sums: np.ndarray
+) -> None:
+    for index in range(len(offsets) - 1):
+        first, rows = offsets[index], offsets[index + 1] - offsets[index]
+        words, starts = units_of(WORDS, data, lines[first : first + rows + 1])
+        costs = np.empty(len(words) + 1, np.int64)
+        for ours in range(rows):
+            given = words[starts[ours] : starts[ours + 1]]
+            for theirs in range(ours):
+                wanted = words[starts[theirs] : starts[theirs + 1]]
+                loss = -100 * levenshtein(given, wanted, costs)
+                _add(sums, voices, first + ours, first + theirs, loss / max(1, len(wanted)))
+                _add(sums, voices, first + theirs, first + ours, loss / max(1, len(given)))
