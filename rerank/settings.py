@@ -76,7 +76,7 @@ class FeatureSettings(ReadSettings, kw_only=True, frozen=True):
         tuple[Feature, ...],
         doc(
             "features to add: length, ratio, repeats, copied, rank, total, consensus, ngrams, "
-            "lm:MODEL, forward:MODEL, reverse:MODEL, python:FILE:NAME"
+            "lm:MODEL, forward:MODEL, reverse:MODEL, cross-encoder:MODEL, python:FILE:NAME"
         ),
     ] = ()
     cache: Annotated[Folder | None, doc("where to keep pretrained models' scores")] = None

@@ -156,9 +156,9 @@ class Annotator:
             if Path(recipe.argument).is_absolute() and not Path(recipe.argument).exists():
                 advice = f"name its new place, as in {option('feature', recipe.kind + ':FOLDER')}"
                 raise RerankError(f"the folder {recipe.argument} is not there; {advice}")
-            from rerank.features.costly import CostlyColumn
+            from rerank.features.pretrained.column import PretrainedColumn
 
-            return CostlyColumn(recipe, self.settings)
+            return PretrainedColumn(recipe, self.settings)
         if recipe.kind == "ngrams":
             return lambda lists: target_ngrams(lists.text, int(recipe.argument), recipe.label)
         if recipe.kind == "python":
