@@ -30,6 +30,7 @@ from rerank.storage.datasets import open_dataset
 from rerank.storage.loading import ListsLike, Loader
 from rerank.training.cascade import fit_cascade, shortlister_of
 from rerank.training.fit import cross_validated, fit
+from rerank.training.job import Job
 from rerank.training.method import has_module, method_of
 from rerank.training.networks import fit_scorer
 from rerank.training.result import TrainResult
@@ -123,7 +124,9 @@ def train(
             dataset, annotator = with_voices(dataset, annotator, settings)
             loader = replace(loader, annotator=annotator)
             held = _validation(validation, dataset.head, loader, by_domain) if validation else None
-        fit_model: Callable[[Trainer], Model] = partial(fit_scorer, group=group)
+        fit_model: Callable[[Trainer], Model] = partial(
+            fit_scorer, job=stack.enter_context(Job(group))
+        )
         if shortlister:
             fit_model = partial(fit_cascade, shortlister=shortlister)
         elif settings.extend and given:

@@ -9,15 +9,17 @@ from dataclasses import replace
 import numpy as np
 from msgspec import structs
 
-from rerank.data import Dataset, Lists, Weights, column_names
+from rerank.data import Dataset, Lists, Weights
 from rerank.errors import NoSignal, RerankError, option
 from rerank.features.annotator import Annotator
 from rerank.runtime.progress import progress
 from rerank.scorers import Linear, Model
 from rerank.scorers.cascade import FIRST_STAGE, Cascade, Shortlister
+from rerank.scorers.linear import Scorer
 from rerank.settings import Settings
 from rerank.training.fit import fit
 from rerank.training.folds import can_fold, split
+from rerank.training.length_bonus import length_bonus
 from rerank.training.networks import fit_scorer
 from rerank.training.state import State, softened
 from rerank.training.trainer import Trainer
@@ -35,42 +37,55 @@ def shortlister_of(annotator: Annotator, settings: Settings, by_domain: bool) ->
 
 
 def fit_cascade(trainer: Trainer, shortlister: Shortlister) -> Model:
-    first = fit_scorer(trainer).scorer
-
-    def shortlists(lists: Lists, scores: np.ndarray) -> Lists:
-        kept = shortlister(lists, scores)[1]
-        return replace(kept, extras={k: v for k, v in kept.extras.items() if k != "total"})
-
-    lists, held = trainer.dataset.whole.unscaled(), None
+    plain, lists = fit_scorer(trainer), trainer.dataset.whole.unscaled()
     can_refit = can_fold(trainer.dataset, trainer.settings)
-    kept = shortlists(lists, _out_of_fold(trainer, lists) if can_refit else first.scores(lists))
+    scores = _out_of_fold(trainer, lists) if can_refit else plain.scorer.scores(lists)
+    first, scores = _lengthened(plain.scorer, lists, scores, trainer.settings)
+    kept, held = shortlister(lists, scores)[1], None
     if trainer.validation:
         held = trainer.validation.whole.unscaled()
-        held = shortlists(held, first.scores(held))
+        held = shortlister(held, first.scores(held))[1]
+    if not (second := _second_stage(trainer, kept, held)):
+        trainer.remarks.append("The second stage did not beat the first, so the model has one.")
+        return plain
+    # On the first stage's scale, so that one sharpness serves both
+    vector = second.weights.vector(kept) * second.sharpness / first.sharpness
+    weights, annotator = Weights.from_vector(vector, kept.layout), shortlister.annotator
+    shown = (f"{name} {weights.dense[name][0]:#.4g}" for name in (FIRST_STAGE, *annotator.recipes))
+    trainer.remarks.append(f"On the top {shortlister.top}, the weights are {'; '.join(shown)}.")
+    cascade = Cascade(first.weights, first.sharpness, weights).using(annotator.settings)
+    return Model(replace(cascade, makers=annotator.makers))
+
+
+def _second_stage(trainer: Trainer, kept: Lists, held: Lists | None) -> Scorer | None:
+    """It starts from the first stage's order, and has no use for the decoder's total."""
+    kept = replace(kept, extras={key: x for key, x in kept.extras.items() if key != "total"})
     zeros = {label: [0.0] * width for label, width in kept.layout.items()}
     start = Model.of(Weights(zeros | {FIRST_STAGE: [1.0]}))
     settings = structs.replace(trainer.settings, held_out=0.0, check_references=False)
     try:
         result = fit(Dataset.of(kept), held, start, settings)
     except NoSignal:
-        result = None
-    if not (result and result.improved):
-        trainer.remarks.append(
-            "The second stage did not beat the first, so the model has only one."
-        )
-        return Model(first)
+        return None
+    if not result.improved:
+        return None
     trainer.history += [entry | {"phase": "second stage"} for entry in result.history]
-    second, layout = result.model.scorer, result.model.weights.layout
-    # On the first stage's scale, so that one sharpness serves both
-    vector = np.concatenate([*second.weights.dense.values()]) * second.sharpness / first.sharpness
-    named = dict(zip(column_names(layout), vector, strict=True))
-    shown = (f"{name} {named[name]:#.4g}" for name in (FIRST_STAGE, *shortlister.annotator.recipes))
-    trainer.remarks.append(
-        f"On the top {shortlister.top}, the second stage weighs {'; '.join(shown)}."
-    )
-    cascade = Cascade(first.weights, first.sharpness, Weights.from_vector(vector, layout))
-    annotator = shortlister.annotator
-    return Model(replace(cascade.using(annotator.settings), makers=annotator.makers))
+    return _lengthened(result.model.scorer, kept, result.model.scorer.scores(kept), settings)[0]
+
+
+def _lengthened(
+    scorer: Scorer, lists: Lists, scores: np.ndarray, settings: Settings
+) -> tuple[Scorer, np.ndarray]:
+    """The scorer and its scores, with any bonus for length."""
+    if not settings.fit_length:
+        return scorer, scores
+    bonus = length_bonus(lists, scores)
+    dense = Weights.from_vector(
+        scorer.weights.vector(lists)[: len(bonus)] + bonus, lists.layout
+    ).dense
+    return replace(
+        scorer, weights=Weights(dense, scorer.weights.sparse)
+    ), scores + lists.dense @ bonus
 
 
 def blocked_folds(lists: int, count: int) -> np.ndarray:

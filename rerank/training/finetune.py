@@ -27,6 +27,7 @@ from rerank.scorers.encoder import Encoder
 from rerank.training.checkpoint import Checkpoint, Progress
 from rerank.training.gradient import Trainable, targets, with_loss
 from rerank.training.gradient_sums import GradientSums
+from rerank.training.job import Job
 from rerank.training.state import State, softened
 from rerank.training.trainer import Trainer
 
@@ -42,17 +43,20 @@ _SAVE_SHARE = 0.05  # Of the time, at most, since a large model is slow to write
 _BLOCK_ROWS = 4096
 
 
-def fit_encoder(trainer: Trainer, linear: State, options: Any, group: Group) -> Neural:
+def fit_encoder(trainer: Trainer, linear: State, options: Any, job: Job) -> Neural:
     """The best epoch's model. `options` are those of any module."""
     settings, dataset = trainer.settings, trainer.dataset
-    options = structs.replace(options, epochs=settings.method_options.get("epochs") or _EPOCHS)
+    if settings.method_options.get("epochs") is None:
+        options = structs.replace(options, epochs=_EPOCHS)
     with torch.random.fork_rng():
         torch.manual_seed(settings.seed)
         reads_source = dataset.head.inputs.source is not None
         encoder = Encoder.named(settings.scorer, reads_source).place(settings)
         start = State(softened(linear.weights, dataset), encoder.train())
         with failing(encoder.subject, "cannot train", encoder.reduced):
-            state, score = _Run(trainer, start, options, group).finish()
+            state, score = (run := _Run(trainer, start, options, job.group)).finish()
+    if job.group.rank == 0:
+        job.cleanups.append(run.checkpoint.remove)
     if not (gains := score > trainer.score(linear)):
         trainer.remarks.append("The encoder did not beat the linear scorer, so its score counts 0.")
     weights = trainer.scaling.weights((state if gains else linear).weights)
@@ -80,7 +84,7 @@ class _Run:
         self.epoch_steps = -(-len(batches) // self.group.size)
 
         dense, *others = parameters = self.scorer.parameters
-        groups = [{"params": [dense], "weight_decay": 0}, {"params": others}]
+        groups: Any = [{"params": [dense], "weight_decay": 0}, {"params": others}]
         self.optimiser = torch.optim.AdamW(groups, weight_decay=_DECAY, fused=True)
         for values in parameters:  # Adam would make its state later, too late to restore it.
             moments = {key: torch.zeros_like(values) for key in ("exp_avg", "exp_avg_sq")}
@@ -107,14 +111,14 @@ class _Run:
                 if done.step % self.epoch_steps == 0:
                     self._end_epoch(done, loss.item())
                     loss.zero_()
-                if self.group.rank == 0 and (now := monotonic()) >= due and done.step < steps:
+                if self.group.rank == 0 and (now := monotonic()) >= due:
                     self.checkpoint.save(replace(done, loss=loss.item()), self.tensors)
                     due = now + max(_SAVE_SECONDS, (monotonic() - now) / _SAVE_SHARE)
+        if self.group.rank == 0 and self.checkpoint.path.exists():
+            self.checkpoint.save(done, self.tensors)  # Judging the model takes long too.
         for values, best in zip(self.scorer.parameters[1:], self.best, strict=True):
             values.detach().copy_(best)
         self.optimiser.zero_grad()
-        if self.group.rank == 0:
-            self.checkpoint.remove()
         trainer.history += done.history
         return State(np.array(done.weights), self.encoder), max(done.scores)
 
@@ -142,7 +146,7 @@ class _Run:
         trainer, metric = self.trainer, self.trainer.dataset.metric
         if not np.isfinite(loss):
             raise RerankError(f"the loss is not finite; lower {option('learning_rate')}")
-        state = _Shared(self.scorer.state().weights, self.encoder, group=self.group)
+        state: State = _Shared(self.scorer.state().weights, self.encoder, group=self.group)
         state = next(trainer.at_best_length(trainer.dataset, iter([state])))
         score = trainer.score(state)
         if score > max(done.scores, default=-np.inf):
@@ -156,7 +160,10 @@ class _Run:
 
     def _is_idle(self, scores: list[float]) -> bool:
         can_stop = bool(scores and self.trainer.validation)
-        return can_stop and len(scores) - 1 - np.argmax(scores) >= self.trainer.settings.patience
+        return (
+            can_stop
+            and len(scores) - 1 - scores.index(max(scores)) >= self.trainer.settings.patience
+        )
 
     def _restored(self) -> Progress:
         """Only the first process keeps a checkpoint, as the others may be on other machines."""

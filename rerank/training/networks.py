@@ -9,11 +9,11 @@ from msgspec import structs
 from rerank.data import Dataset, Shard, argmax
 from rerank.errors import RerankError
 from rerank.runtime.devices import device_for
-from rerank.runtime.processes import Group
 from rerank.runtime.registry import REGISTRY, python_name
 from rerank.scorers import Linear, Model, Neural, module_of, names_encoder
 from rerank.settings import validated
 from rerank.training.folds import folds, hold_out
+from rerank.training.job import Job
 from rerank.training.length import length_corrector
 from rerank.training.method import Epochs, MethodOptions, Objective, Rate, has_module
 from rerank.training.state import State, softened
@@ -28,12 +28,11 @@ class ModuleOptions(MethodOptions, kw_only=True, frozen=True):
     learning_rate: Rate = None
 
 
-def fit_scorer(trainer: Trainer, group: Group | None = None) -> Model:
-    """`group` shares an encoder's work."""
+def fit_scorer(trainer: Trainer, job: Job | None = None) -> Model:
     scaling = trainer.scaling
     state = linear = trainer.fit_linear() if scaling.deviation.any() else State(trainer.start)
     if has_module(trainer.settings):
-        return Model(_fit_module(trainer, linear, group or Group()))
+        return Model(_fit_module(trainer, linear, job or Job()))
     if trainer.settings.scorer == "mlp" and (state := _fit_mlp(trainer, linear)) is linear:
         trainer.remarks.append("The MLP did not beat the linear scorer, so the model is linear.")
     if state is linear:
@@ -42,7 +41,7 @@ def fit_scorer(trainer: Trainer, group: Group | None = None) -> Model:
     return Model(Neural(*scaling.weights(state.weights), state.network.cpu(), distilled=distilled))
 
 
-def _fit_module(trainer: Trainer, linear: State, group: Group) -> Neural:
+def _fit_module(trainer: Trainer, linear: State, job: Job) -> Neural:
     """By Adam, in place. Without validation lists, some lists are held out to stop by."""
     import torch
 
@@ -63,7 +62,7 @@ def _fit_module(trainer: Trainer, linear: State, group: Group) -> Neural:
     if names_encoder(settings.scorer):
         from rerank.training.finetune import fit_encoder
 
-        return fit_encoder(trainer, linear, options, group)
+        return fit_encoder(trainer, linear, options, job)
     assert trainer.method.objective
     with torch.random.fork_rng():
         torch.manual_seed(settings.seed)

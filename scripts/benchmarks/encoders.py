@@ -62,7 +62,7 @@ def _search(folder: Path, device: str) -> Iterator[tuple[str, str]]:
         return f"{ratios.mean():.3f}"
 
     def trained(**options: Any) -> str:
-        how = {"metric": f"ndcg@{_CUTOFF}", "ndcg_gain": "linear", "method": "ndcg"}
+        how: Any = {"metric": f"ndcg@{_CUTOFF}", "ndcg_gain": "linear", "method": "ndcg"}
         model = rerank.train(**part(~is_test), **how, **options).model
         return ndcg(rerank.rank(model, **part(is_test)).scores)
 
@@ -70,7 +70,7 @@ def _search(folder: Path, device: str) -> Iterator[tuple[str, str]]:
     yield "BM25", ndcg(matches[is_test])
     yield "The cross-encoder", ndcg(rerank.rank(None, **part(is_test), feature=feature).scores)
     yield "Both, with trained weights", trained(feature=feature)
-    yield "Both, fine-tuned", trained(scorer=f"encoder:{_CROSS_ENCODER}")
+    yield "Both, fine-tuned for an epoch", trained(scorer=f"encoder:{_CROSS_ENCODER}", epochs=1)
 
 
 def _records(path: Path) -> list[str]:

@@ -9,6 +9,7 @@ import rerank
 from rerank.features.pretrained.column import PretrainedColumn
 from rerank.scorers.cascade import top_texts
 from rerank.training import cascade
+from rerank.training.length_bonus import length_bonus
 from tiny_models import save_model
 
 LATE, ROWS = "lm:some/model,top=3", 8
@@ -133,3 +134,12 @@ def test_a_real_model_serves_it_from_a_new_place(tmp_path):
 def test_mistakes_are_named(verb, options, cause):
     with pytest.raises(rerank.RerankError, match=cause):
         getattr(rerank, verb)(made_up(5, 0), **{"feature": LATE} | options)
+
+
+@pytest.mark.parametrize(("longer", "gets_bonus"), [("a b c d e f", True), ("u v w x y z", False)])
+def test_short_output_is_lengthened_unless_that_clearly_costs(longer, gets_bonus):
+    lists = rerank.Lists.from_candidates([["a b c d", longer]] * 20, [[4, 6]] * 20, ["words"])
+    lists = rerank.judge(lists, [["a b c d e f", "a b c d e g"] * 10])
+    scores = np.tile([1.0, 0.0], 20)
+    assert length_bonus(lists, scores) == pytest.approx([0.5 * gets_bonus], abs=1e-6)
+    assert length_bonus(lists, -scores) == 0

@@ -2,6 +2,7 @@ import json
 import shutil
 import subprocess
 import sys
+from unittest.mock import Mock
 
 import numpy as np
 import pytest
@@ -169,6 +170,17 @@ def test_a_stopped_run_resumes_and_ends_the_same(bert, tmp_path, monkeypatch):
     assert not list(tmp_path.iterdir())
 
 
+def test_a_run_stopped_while_it_is_judged_trains_no_more(bert, tmp_path, monkeypatch):
+    options = FAST | {"scorer": f"encoder:{bert}", "cache": tmp_path, "epochs": 1}
+    with monkeypatch.context() as patch:
+        patch.setattr(finetune, "_SAVE_SECONDS", 0)
+        patch.setattr("rerank.training.verdict.Verdict.on", Mock(side_effect=KeyboardInterrupt))
+        with pytest.raises(KeyboardInterrupt):
+            rerank.train(made_up(), **options)
+    monkeypatch.setattr(finetune._Run, "_step", Mock(side_effect=AssertionError))
+    assert rerank.train(made_up(), **options).history[-1]["phase"] == "encoder"
+
+
 def test_two_processes_train_one_model(bert, write, tmp_path):
     nbest = write("lists.jsonl", "\n".join(map(json.dumps, rows_of(80, 0))))
     options = FAST | {"scorer": f"encoder:{bert}", "epochs": 6, "cache": str(tmp_path)}
@@ -195,7 +207,7 @@ def test_two_processes_train_one_model(bert, write, tmp_path):
         ("encoder:{},size=20", {}, "expected encoder:MODEL"),
         ("encoder:{}/absent", {}, "there is no such folder"),
         ("encoder:{}", {"method": "mert", "learning_rate": None}, "linear scorers only"),
-        ("encoder:{}", {"learning_rate": 1e30}, "the loss is not finite"),
+        ("encoder:{}", {"learning_rate": 1e30, "epochs": 1}, "the loss is not finite"),
     ],
 )
 def test_mistakes_are_named(bert, scorer, options, cause):

@@ -1,0 +1,32 @@
+"""A bonus for each word, which brings short output up to the references' length.
+
+BLEU barely changes with length just below a ratio of 1, so training settles anywhere there; but a
+cascade cannot bring back the longer rows that its first stage dropped.
+"""
+
+import numpy as np
+
+from rerank.data import Dataset, Lists
+from rerank.training.length import length_vector
+
+_HALVINGS, _MOST_DEVIATIONS = 30, 10
+_CLEAR_LOSS = -2  # Standard errors
+
+
+def length_bonus(lists: Lists, scores: np.ndarray) -> np.ndarray:
+    """Dense weights to add to those that gave `scores`. They are 0 if the output is long enough,
+    or if the metric clearly loses by it."""
+    metric, vector = lists.metric, length_vector(Dataset.of(lists))
+    lengths = lists.dense @ vector
+
+    def is_short(bonus: float) -> bool:
+        return metric.length_ratio(lists.outcomes(scores + bonus * lengths).sum(axis=0)) < 1
+
+    if not (spread := lists.centred(lengths).std()) or not is_short(0):
+        return 0 * vector
+    low, high = 0.0, _MOST_DEVIATIONS * lists.centred(scores).std() / spread
+    for _ in range(_HALVINGS):
+        middle = (low + high) / 2
+        low, high = (middle, high) if is_short(middle) else (low, middle)
+    outcomes = lists.outcomes(scores + high * lengths), lists.outcomes(scores)
+    return high * vector * (metric.compare_outcomes(*outcomes)[1] > _CLEAR_LOSS)
