@@ -1,6 +1,7 @@
 """model.json. Every released format version must keep opening."""
 
 from pathlib import Path
+from shutil import copymode
 from typing import Any
 
 import msgspec
@@ -21,7 +22,6 @@ from rerank.scorers.domains import GLOBAL, Domains, Mixture
 from rerank.scorers.linear import Linear, Scorer
 from rerank.scorers.neural import ENCODER, Neural, load_tensors, module_of, names_encoder
 from rerank.scorers.router import Router
-from rerank.settings import FeatureSettings
 
 FORMAT_VERSION = 2
 
@@ -78,6 +78,8 @@ def save_model(model: Any, directory: FilePath) -> None:
         (draft / MODEL_FILE).write_bytes(
             msgspec.json.format(msgspec.json.encode(saved), indent=1) + b"\n"
         )
+        for path in draft.rglob("*.safetensors"):  # They are made for their owner alone to read.
+            copymode(draft / MODEL_FILE, path)
 
 
 def _saved(model: Any) -> _Saved:
@@ -180,7 +182,7 @@ def _encoder(file: Path, given: object) -> Any:
         raise RerankError(f"it holds its own encoder, and takes no {option('scorer')}")
     for path in encoder_files(file.parent):
         note_input(path)
-    return Encoder(str(file.with_name(ENCODER_FOLDER)), saved=True).place(FeatureSettings())
+    return Encoder(str(file.with_name(ENCODER_FOLDER)), saved=True)
 
 
 def _mlp(saved: _Saved) -> Any:

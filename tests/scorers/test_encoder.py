@@ -18,6 +18,7 @@ from rerank.scorers.encoder import Encoder
 from rerank.training import finetune
 from tiny_models import save_model
 
+needs_cuda = pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a CUDA GPU")
 FAST = {"metric": "gain", "learning_rate": 0.02, "precision": "float32", "quiet": True}
 
 
@@ -65,6 +66,7 @@ def tensors(result):
         {"method": "expected-gain", "precision": "bfloat16"},
         {"method": "perceptron"},
         {"method": "ndcg"},
+        pytest.param({"device": "cuda", "precision": "auto"}, marks=needs_cuda),
     ],
 )
 def test_it_learns_what_only_the_text_shows(bert, options):
@@ -90,6 +92,7 @@ def test_its_folder_stands_alone(bert, tmp_path, cli, write):
     shutil.rmtree(base)
     moved = out.rename(tmp_path / "moved")
     assert {path.suffix for path in (moved / "encoder").iterdir()} == {".json", ".safetensors"}
+    assert len({path.stat().st_mode for path in (moved / "encoder").iterdir()}) == 1
     assert cli("apply", "--model", moved, *files, "--precision", "float32").count("z") > 54
     assert "--source" in cli("apply", "--model", moved, *files[:2], fails=True)
     assert rerank.Model.load(moved).scorer.module.tokenizer.model_max_length == 12
