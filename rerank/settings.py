@@ -76,6 +76,7 @@ class FeatureSettings(ReadSettings, kw_only=True, frozen=True):
         tuple[Feature, ...],
         doc(
             "features to add: length, ratio, repeats, copied, rank, total, consensus, ngrams, "
+            "mbr:UTILITY, vote, fusion, rrf, "
             "lm:MODEL, forward:MODEL, reverse:MODEL, cross-encoder:MODEL, python:FILE:NAME"
         ),
     ] = ()
@@ -132,7 +133,9 @@ class EvaluateSettings(MetricSettings, kw_only=True, frozen=True):
     decode: Annotated[Decode, doc("pick the best row, or the most probable text")] = (
         "max-derivation"
     )
-    baseline: Annotated[str, doc("the system that the others are tested against")] = "first-best"
+    baseline: Annotated[
+        str | None, doc("what the others are tested against; the first-best, or the plain rule")
+    ] = None
     samples: Annotated[
         Annotated[int, Meta(ge=0, le=10**6)], doc("bootstrap samples; 0 for none")
     ] = 1000
@@ -140,7 +143,9 @@ class EvaluateSettings(MetricSettings, kw_only=True, frozen=True):
 
 
 class Settings(MetricSettings, kw_only=True, frozen=True):
-    method: Annotated[Name, doc("how to fit the scorer")] = "expected-gain"
+    method: Annotated[
+        Name, doc("how to fit the scorer; auto is expected-gain, or ndcg for documents with qrels")
+    ] = "auto"
     method_options: dict[str, Any] = {}  # Given flat, like the others; each method declares its own
     loss: Annotated[Name | None, doc("a loss in place of the method's own")] = None
     scorer: Annotated[Name, doc("any but linear adds a network to the weights")] = "linear"
@@ -187,6 +192,11 @@ class Settings(MetricSettings, kw_only=True, frozen=True):
     corpus_weights: Annotated[
         Literal["uniform", "perplexity", "bleu"], doc("with count tables, how to choose λ")
     ] = "perplexity"
+
+    def __post_init__(self) -> None:
+        if self.method == "auto":
+            method = "ndcg" if self.qrels and not self.run else "expected-gain"
+            structs.force_setattr(self, "method", method)
 
 
 class TuneSettings(Settings, kw_only=True, frozen=True):

@@ -115,7 +115,8 @@ def train(
             dataset = stack.enter_context(
                 open_dataset(loader, references, metric, how, group, whole=bool(need))
             )
-            dataset, annotator = with_voices(dataset, annotator, settings)
+            if settings.voices:
+                dataset, annotator = with_voices(dataset, annotator)
             loader = replace(loader, annotator=annotator)
             held = _validation(validation, dataset.head, loader, by_domain) if validation else None
         fit_model: Callable[[Trainer], Model] = fit_scorer

@@ -8,7 +8,10 @@ import numpy as np
 
 from rerank.data import Lists, argmax, column_names, list_moments, owners, positions
 from rerank.data.sentinels import without_sentinels
+from rerank.evaluation.scores import FIRST_BEST
 from rerank.evaluation.significance import sentence_gaps
+from rerank.evaluation.voices import rule_scores
+from rerank.features.agreement import has_systems
 from rerank.metrics import oracle_scores
 from rerank.scorers import Model
 
@@ -31,6 +34,8 @@ class Analysis:
         lists = model.recomputed(lists).with_dense(model.weights.layout)
         self.model, self.lists = replace(model, corpus=None), lists
         self.scores = self.model.row_scores(lists)
+        rules = rule_scores(lists) if has_systems(lists) else {FIRST_BEST: 0 * self.scores}
+        self.rival, self.rival_scores = next(iter(rules.items()))
         weights = model.weights.for_lists(lists)
         self.vector, self.deviations = weights.vector(lists), _deviations(lists)
         self.without = {name: self.model.row_scores(ablated) for name, ablated in self._ablated()}
@@ -62,15 +67,16 @@ class Analysis:
         return curve
 
     def changes(self) -> tuple[list[Change], list[Change]]:
-        """The inputs that gained most over the first-best, and those that lost most."""
+        """The inputs that gained most over the first-best or the rule, and those that lost most."""
+        before = argmax(self.rival_scores, self.lists.offsets)
         lists, best = self.lists, argmax(self.scores, self.lists.offsets)
         gaps = sentence_gaps(
-            lists.metric, lists.outcomes(self.scores), lists.outcomes(0 * self.scores)
+            lists.metric, lists.outcomes(self.scores), lists.outcomes(self.rival_scores)
         )
         order, keys = np.argsort(-gaps, kind="stable"), self.lists.keys()
 
         def change(index: int) -> Change:
-            old, new = self.lists.offsets[index], best[index]
+            old, new = before[index], best[index]
             lead = self.scores[new] - self.scores[old]
             parts = ((name, lead - rest[new] + rest[old]) for name, rest in self.without.items())
             shares = sorted(parts, key=lambda entry: -entry[1])

@@ -9,6 +9,8 @@ import numpy as np
 from rerank.data import Inputs, Lists, argmax
 from rerank.errors import RerankError, listed
 from rerank.evaluation.scores import FIRST_BEST, ORACLE, Evaluation
+from rerank.evaluation.voices import outcomes_with_gaps, rule_scores, system_scores, voice_worth
+from rerank.features.agreement import has_systems
 from rerank.features.annotator import Annotator
 from rerank.formats.references import ReferencesLike
 from rerank.metrics import judge, judged, metrics_of, oracle_scores
@@ -64,12 +66,13 @@ def compare(
     judged: Sequence[Lists], models: Mapping[str, Model], settings: EvaluateSettings
 ) -> Evaluation:
     """An input without a list counts as empty output."""
-    scores = {FIRST_BEST: np.zeros(judged[0].rows)}
+    scores, voices = _untrained(judged[0], models)
+    baseline = settings.baseline or next(iter(scores))
     for name, model in models.items():
         # To a model without domains, labels only split the results.
         lists = judged[0] if model.domains.by_name else judged[0].without_labels()
         scores[name] = model.row_scores(lists, settings.decode)
-    if settings.baseline not in scores:
+    if baseline not in scores:
         raise RerankError(f"baseline: choose from {listed(scores)}")
     evaluations, warnings = [], []
     for lists in judged:
@@ -77,16 +80,32 @@ def compare(
         warnings.append(reference_mismatch(lists.take(argmax(oracle, lists.offsets))))
         rankings = (scores | {ORACLE: oracle}).items()
         outcomes = {
-            name: np.vstack([lists.outcomes(values), unanswered]) for name, values in rankings
+            name: np.vstack([outcomes_with_gaps(lists, values), unanswered])
+            for name, values in rankings
         }
         if lists.inputs.labels:
             ids = np.append(lists.ids, lists.unanswered_ids())
             labels = np.array([*lists.inputs.labels, ""]).take(ids, mode="clip")
             labels = np.append(labels, [""] * (len(outcomes[ORACLE]) - len(labels)))
         how = {"samples": settings.samples, "seed": settings.seed}
-        evaluations.append(
-            Evaluation.of(lists, outcomes, baseline=settings.baseline, labels=labels, **how)
-        )
+        evaluations.append(Evaluation.of(lists, outcomes, baseline=baseline, labels=labels, **how))
     if warning := next(filter(None, warnings), None):
         log.warning("%s", warning)
+    if voices and (trained := next((m for m in models.values() if m.about), None)):
+        lists, systems = judged[0].without_labels(), evaluations[0].systems
+        for name, worth in zip(
+            voices, voice_worth(lists, trained, Annotator.of(settings)).values(), strict=True
+        ):
+            systems[name] = replace(systems[name], worth=worth)
     return replace(evaluations[0], other_metrics=evaluations[1:])
+
+
+def _untrained(lists: Lists, models: Collection[str]) -> tuple[dict[str, np.ndarray], list[str]]:
+    """Scores for what models are compared with, the baseline first; and which of those are
+    voices."""
+    if not has_systems(lists):
+        return {FIRST_BEST: np.zeros(lists.rows)}, []
+    rules = rule_scores(lists)
+    taken = {*rules, *models, ORACLE}
+    voices = {"system " * (n in taken) + n: own for n, own in system_scores(lists).items()}
+    return rules | voices, list(voices)

@@ -61,6 +61,7 @@ def render(
         depth=Chart.of(depths, {"oracle": oracles}, evaluation.digits),
         influences=analysis.influences(),
         losses=analysis.losses(),
+        rival=analysis.rival,
         changes=analysis.changes(),
         linear=isinstance(analysis.model.scorer, Linear),
     )

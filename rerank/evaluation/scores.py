@@ -24,6 +24,7 @@ class Score:
     wins: int | None = None
     ties: int | None = None
     losses: int | None = None
+    worth: float | None = None  # Of a system's voice: what the model loses without it
 
 
 @dataclass(frozen=True, repr=False)
@@ -80,6 +81,7 @@ class Evaluation:
             "length ratio": [_cell("{:.3f}", s.length_ratio) for s in scores],
             "p": [_cell("{:.3f}", s.p_value) for s in scores],
             "wins/ties/losses": [_cell("{}/{}/{}", s.wins, s.ties, s.losses) for s in scores],
+            "worth to the model": [_cell(f"{{:+.{digits}f}}", s.worth) for s in scores],
         }
         return [[heading, *cells] for heading, cells in columns.items() if any(cells)]
 

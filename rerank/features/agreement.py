@@ -12,6 +12,7 @@ from rerank.errors import RerankError, listed, option
 from rerank.features.recipe import Recipe
 from rerank.features.utilities import UTILITIES, Utility
 from rerank.formats.trec import RANK
+from rerank.metrics.judging import are_answers
 
 log = logging.getLogger("rerank")
 
@@ -38,6 +39,19 @@ def voice_columns(
         sums = utility(lists, np.column_stack(list(shares.values())))
         columns |= dict(zip(shares, sums.T, strict=True))
     return {label: columns[label] for label in recipes}
+
+
+def has_systems(lists: Lists) -> bool:
+    return len(lists.inputs.systems) > 1
+
+
+def rule_for(lists: Lists) -> str:
+    """The feature that ranks these judged lists without training."""
+    if are_runs(lists):
+        return "fusion"
+    if lists.metric.needs_references:
+        return "vote" if lists.metric.name == "accuracy" else "mbr"
+    return "vote" if are_answers(lists[0].texts) else "mbr"
 
 
 def are_runs(lists: Lists) -> bool:

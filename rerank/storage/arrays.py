@@ -10,7 +10,7 @@ ARRAY_NAMES = (
     *("ids", "offsets", "text-offsets", "text", "dense"),
     *("sparse-offsets", "sparse-columns", "sparse-values"),
 )
-EXTRAS = "total", "gain"  # Saved if the lists have them
+EXTRAS = "total", "gain", "system"  # Saved if the lists have them
 
 
 def arrays_of(lists: Lists) -> dict[str, np.ndarray]:

@@ -39,6 +39,7 @@ class Manifest(msgspec.Struct):
     absent_is_zero: bool
     keys: list[str] | None
     shards: list[tuple[int, int, int]]  # Each one's lists, rows and sparse entries
+    systems: list[str] = []
 
 
 @dataclass(frozen=True)
@@ -54,7 +55,8 @@ class Store:
         manifest = _manifest(folder)
         places = (reference_folder(Path(folder), number) for number in range(manifest.references))
         references = [Texts(*_mapped(place, TEXT_ARRAYS).values()) for place in places]
-        return cls(Path(folder), manifest, Inputs(keys=manifest.keys, references=references))
+        inputs = Inputs(keys=manifest.keys, references=references, systems=manifest.systems)
+        return cls(Path(folder), manifest, inputs)
 
     def __repr__(self) -> str:
         lists, rows, _ = np.sum(self.manifest.shards, axis=0)

@@ -98,6 +98,7 @@ def _write_shards(
     metric = without_version(signature_of(lists)), len(lists.inputs.references)
     features: Any = dict(lists.layout), list(names), lists.absent_is_zero, keys and [*keys], sizes
     manifest = Manifest(FORMAT_VERSION, *metric, sources, *features)
+    manifest.systems = list(lists.inputs.systems)
     return manifest, lists
 
 

@@ -25,7 +25,7 @@ from rerank.training.scaling import Scaling
 from rerank.training.state import State
 from rerank.training.trainer import Trainer
 from rerank.training.verdict import CLEAR_GAIN, Verdict, outcomes_of
-from rerank.training.voices import from_rule, near_rule
+from rerank.training.voices import from_rule, near_rule, steadied
 
 _SAMPLES = 1000
 
@@ -109,12 +109,12 @@ def _verdict(
 ) -> Verdict:
     """A trainer, and what its result is to be judged against."""
     tame = {name: tamed(lists) for name, lists in sets.items()}
-    scaling = near_rule(Scaling.of(tame["training"], start), sets["training"].head)
+    scaling = near_rule(Scaling.of(tame["training"], start), sets["training"], settings)
     scaled = {name: scaling.applied(lists) for name, lists in tame.items()}
     trainer = Trainer(
         *method_of(settings), scaled["training"], scaled.get("validation"), scaling, settings
     )
-    require_trainable(trainer, oracles["training"])
+    require_trainable(trainer := steadied(trainer), oracles["training"])
     first = scaling.scaled(scaling.start_vector)
     of_order = weights_of_order(tame["training"], scaling) if ordered and settings.shrink else None
     prefers_start = bool(first.any())

@@ -7,6 +7,7 @@ import numpy as np
 
 from rerank.data import Dataset, Lists, Texts, descending
 from rerank.data.whitening import transformed
+from rerank.features.agreement import has_systems
 from rerank.training.scaling import Scaling
 
 _SAMPLE_ROWS = 10_000
@@ -18,7 +19,7 @@ _NEARLY_ALL = 0.97
 
 def has_order(dataset: Dataset) -> bool:
     """False for several systems, SVMlight rows, and rows sorted by their worth, either way."""
-    if len(dataset.head.inputs.systems) > 1:
+    if has_systems(dataset.head):
         return False
     if totals_give_order(dataset):
         return True

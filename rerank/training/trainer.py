@@ -43,6 +43,7 @@ class Trainer:
     scaling: Scaling
     settings: Settings
     baseline: np.ndarray | None = None  # Weights that the user already had
+    leeway: float = 0.0  # Standard errors by which a shorter move from those must win
     share: float = 1.0  # How far the result moved from those
     choice: Choice | None = None  # For the linear weights
     history: list[dict[str, Any]] = field(default_factory=list)
@@ -194,11 +195,15 @@ class Trainer:
             near = softened(baseline, dataset) * State(weights).spread(dataset)
             return near + _SHARES[:, None] * (weights - near)
 
-        totals, start = np.zeros((len(_SHARES), self.dataset.metric.width)), self.start
+        metric, start, parts = self.dataset.metric, self.start, []
         for kept, held, _ in folds(self.dataset, self.settings, "cross-validating"):
             points = between(kept, self.refit(kept, start))
-            totals += [State(weights).outcomes(held).sum(axis=0) for weights in points]
-        best = int(self.dataset.metric.score(totals).argmax())
+            parts.append([State(weights).outcomes(held) for weights in points])
+        outcomes = np.concatenate(parts, axis=1)
+        top = best = int(metric.score(outcomes.sum(axis=1)).argmax())
+        for further in range(top + 1, len(_SHARES)):
+            if metric.compare_outcomes(outcomes[top], outcomes[further])[1] < self.leeway:
+                best = further
         self.share = float(_SHARES[best])
         if 0 < self.share < 1:
             self.remarks.append(

@@ -8,6 +8,7 @@ import numpy as np
 from rerank import __version__
 from rerank.data import Dataset, Lists, Weights
 from rerank.evaluation.scores import FIRST_BEST, ORACLE, Evaluation
+from rerank.features.agreement import has_systems
 from rerank.metrics import is_reference
 from rerank.scorers import Linear, Model
 from rerank.settings import REMEMBERED
@@ -68,6 +69,11 @@ class Verdict:
         rival = max(("start", *systems.keys() & {FIRST_BEST}), key=worth.__getitem__)
         gain, where = worth["trained"] - worth[rival], f"{metric.name} on the {name} lists"
         against = "the start weights" if rival == "start" else "the decoder's first-best"
+        against = (
+            "the untrained rule"
+            if has_systems(self.selector.head) and not given and settings.voices
+            else against
+        )
         if improved := gain > 0 and not self._fails_held_out(model, worth[rival]):
             way = "rose" if metric.sign > 0 else "fell"
             verdict = f"{where} {way} by {gain:.{metric.digits}f}, against {against}."

@@ -7,54 +7,39 @@ voice's column is then a correction to an even share, so a strong penalty leaves
 from dataclasses import replace
 
 import numpy as np
+from msgspec import structs
 
 from rerank.data import Dataset, Layout, Lists, Weights, column_names
-from rerank.features.agreement import are_runs
+from rerank.features.agreement import are_runs, column_of, has_systems, rule_for
 from rerank.features.annotator import Annotator
 from rerank.features.recipe import PREFIX, added_labels, recipe_of, recipes_named
-from rerank.metrics.judging import are_answers
 from rerank.settings import Settings
+from rerank.training.folds import can_fold
 from rerank.training.scaling import Scaling
+from rerank.training.trainer import Trainer
 
-# What a weight of 1 does to the scores, where the penalty is on the weights' squares
-_FREEDOM = {"rule": 10.0, "mbr": 0.3, "system": 0.3, "run": 0.3, "rank": 0.3, "other": 1.0}
+# How far a column's weight is free to move, beside others. A system's own agreement column already
+# favours its rows, so a bonus for them seldom helps.
+_RULE_FREEDOM, _BONUS_FREEDOM = 5.0, 0.05
+_UNCHECKED_FREEDOM = 0.2  # With too few lists to cross-validate
+_PENALTY, _LEEWAY = 1.0, 1.0
 _MOST_SCORES = 4
-EXTRA: list = []
 
 
-def rule_for(lists: Lists) -> str:
-    """The feature that ranks these lists without training."""
-    if are_runs(lists):
-        return "fusion"
-    return "vote" if lists.metric.name == "accuracy" or _hold_answers(lists) else "mbr"
-
-
-def _hold_answers(lists: Lists) -> bool:
-    sample = lists.text.take(np.arange(min(lists.rows, 1000))).strings()
-    return not lists.metric.needs_references and are_answers(sample)
-
-
-def with_voices(
-    dataset: Dataset, annotator: Annotator, settings: Settings
-) -> tuple[Dataset, Annotator]:
+def with_voices(dataset: Dataset, annotator: Annotator) -> tuple[Dataset, Annotator]:
     """For each rule among the features, or else the usual one, a column for every voice."""
-    lists, systems = dataset.head, dataset.head.inputs.systems
-    rules = [str(recipe_of(label)) for label in _rules(lists.layout)]
-    if not settings.voices or not (rules or len(systems) > 1):
+    lists = dataset.head
+    names = [str(recipe_of(label)) for label in _rules(lists.layout)]
+    if not (names or has_systems(lists)):
         return dataset, annotator
-    names = rules = rules or [rule_for(lists)]
+    names = names or [rule_for(lists)]
     if not are_runs(lists):
-        scores = [
-            n for n, width in lists.layout.items() if width == 1 and n and not n.startswith(PREFIX)
-        ]
-        voices = [f"system={name}" for name in systems] * (len(systems) > 1)
-        voices += [f"{how}={name}" for name in scores for how in ("softmax", "weight")] * (
-            len(scores) <= _MOST_SCORES
-        )
-        names = [*rules, *(f"{rule},{voice}" for rule in rules for voice in voices)]
-        names += ["length", *(f"system:{name}" for name in systems)] * (len(systems) > 1)
-    labels = [recipe.label for recipe in recipes_named(names)]
-    annotator = annotator.including(labels)
+        systems = lists.inputs.systems if has_systems(lists) else ()
+        voices = [f"system={name}" for name in systems]
+        voices += [_weighing(dataset, name) for name in _scores(lists)]
+        names += [f"{rule},{voice}" for rule in names for voice in voices]
+        names += ["length"] * bool(systems) + [f"system:{name}" for name in systems]
+    annotator = annotator.including(recipe.label for recipe in recipes_named(names))
     return dataset.map(annotator), annotator
 
 
@@ -66,30 +51,47 @@ def from_rule(start: Weights) -> Weights:
     return replace(start, dense=start.dense | {rules[0]: [1.0]})
 
 
-def near_rule(scaling: Scaling, lists: Lists) -> Scaling:
+def near_rule(scaling: Scaling, dataset: Dataset, settings: Settings) -> Scaling:
     """Whitening would free the very differences between voices that few lists cannot settle."""
-    if not _rules(lists.layout) or len(lists.inputs.systems) < 2:
+    rules, names = _rules(scaling.layout), column_names(scaling.layout)
+    if not (rules and has_systems(dataset.head)):
         return scaling
-    kinds = [_kind(name, lists) for name in column_names(lists.layout)]
-    deviation = scaling.deviation[: scaling.width]
-    freedom = np.array([_FREEDOM[kind] for kind in kinds])
+    freedom = np.where([name.startswith(PREFIX + "system:") for name in names], _BONUS_FREEDOM, 1)
+    freedom *= 1 if can_fold(dataset, settings) else _UNCHECKED_FREEDOM
+    freedom[np.isin(names, rules)], deviation = _RULE_FREEDOM, scaling.deviation[: scaling.width]
     return replace(
         scaling, transform=np.divide(freedom, deviation, 0 * freedom, where=deviation > 0)
     )
 
 
+def steadied(trainer: Trainer) -> Trainer:
+    """On so few lists, the penalty and the step that win on held-out folds mostly win by chance. So
+    they are fixed, and the folds only cut back a move that loses by more than its error."""
+    head, settings = trainer.dataset.head, trainer.settings
+    if not (_rules(head.layout) and has_systems(head)) or trainer.scaling.names:
+        return trainer
+    if settings.method == "expected-gain" and settings.method_options.get("penalty") is None:
+        trainer = replace(trainer, options=structs.replace(trainer.options, penalty=_PENALTY))
+    is_fixed = settings.method in ("expected-gain", "ndcg")
+    method = replace(trainer.method, penalties=()) if is_fixed else trainer.method
+    return replace(trainer, method=method, leeway=_LEEWAY)
+
+
 def _rules(layout: Layout) -> list[str]:
     recipes = {label: recipe_of(label) for label in added_labels(layout)}
-    return [
-        label
-        for label, r in recipes.items()
-        if r.kind in ("mbr", "fusion", "rrf") and not r.options
+    return [n for n, r in recipes.items() if r.kind in ("mbr", "fusion", "rrf") and not r.options]
+
+
+def _scores(lists: Lists) -> list[str]:
+    """The few that came with the rows. A decoder's features are only parts of its total."""
+    names = [
+        n for n, width in lists.layout.items() if width == 1 and n and not n.startswith(PREFIX)
     ]
+    are_few = len(names) <= _MOST_SCORES and "total" not in lists.extras
+    return [name for name in names if are_few and "," not in name]
 
 
-def _kind(name: str, lists: Lists) -> str:
-    if _rules({name: 1}):
-        return "rule"
-    if name.startswith(PREFIX):
-        return kind if (kind := recipe_of(name).kind) in _FREEDOM else "other"
-    return ("rank" if name.endswith(":rank") else "run") if are_runs(lists) else "other"
+def _weighing(dataset: Dataset, score: str) -> str:
+    """A score that is never positive is taken for a log-probability, and any other for a reward."""
+    is_positive = dataset.summed(lambda lists: (column_of(lists, score) > 0).sum())
+    return f"weight={score}" if is_positive else f"softmax={score}"
