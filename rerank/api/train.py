@@ -116,7 +116,7 @@ def train(
                 open_dataset(loader, references, metric, how, group, whole=bool(need))
             )
             if settings.voices:
-                dataset, annotator = with_voices(dataset, annotator)
+                dataset, annotator = with_voices(dataset, annotator, method.trains_sparse)
             loader = replace(loader, annotator=annotator)
             held = _validation(validation, dataset.head, loader, by_domain) if validation else None
         fit_model: Callable[[Trainer], Model] = fit_scorer

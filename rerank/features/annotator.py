@@ -11,7 +11,7 @@ from rerank.data import Lists, Sparse, Texts, label_spans
 from rerank.errors import RerankError, listed, option
 from rerank.features.agreement import voice_columns
 from rerank.features.custom import custom_column
-from rerank.features.ngrams import target_ngrams
+from rerank.features.ngrams import punctuation, target_ngrams
 from rerank.features.recipe import (
     NEED_SOURCE,
     OF_VOICES,
@@ -159,6 +159,8 @@ class Annotator:
             from rerank.features.pretrained.column import PretrainedColumn
 
             return PretrainedColumn(recipe, self.settings)
+        if (recipe.kind, recipe.argument) == ("ngrams", "punctuation"):
+            return lambda lists: punctuation(lists.text, recipe.label)
         if recipe.kind == "ngrams":
             return lambda lists: target_ngrams(lists.text, int(recipe.argument), recipe.label)
         if recipe.kind == "python":

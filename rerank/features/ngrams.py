@@ -1,5 +1,7 @@
 """A sparse feature for each n-gram of the rows' words: a language model that training learns."""
 
+from unicodedata import category
+
 import numpy as np
 
 from rerank.data import Sparse, Texts, offsets_of, owners, paste, positions
@@ -31,3 +33,12 @@ def target_ngrams(text: Texts, orders: int, label: str) -> Sparse:
     keys, counts = np.unique(np.concatenate(entries), return_counts=True)
     sizes = np.bincount(keys >> 32, minlength=len(text))
     return Sparse(offsets_of(sizes), keys.astype(np.int32), counts.astype(np.float64), names)
+
+
+def punctuation(text: Texts, label: str) -> Sparse:
+    """Counts of each mark or symbol, by which a model learns the references' typography."""
+    codes = np.frombuffer(str(text.data.data, "utf-8", "ignore").encode("utf-32-le"), np.uint32)
+    present = np.flatnonzero(np.bincount(codes)).tolist()
+    kept = codes[np.isin(codes, [c for c in present if category(chr(c))[0] in "PS" or c == 10])]
+    spaced = np.column_stack([np.full(len(kept), ord(" "), np.uint32), kept])
+    return target_ngrams(Texts.from_lines(spaced.tobytes().decode("utf-32-le").encode()), 1, label)

@@ -63,7 +63,9 @@ class Recipe:
             model, *pairs = re.split(r",(?=[\w-]+=)", rest)
             options = _options(name, kind, pairs)
             return cls(kind, str(Path(model).resolve()) if Path(model).is_dir() else model, options)
-        if name in SIMPLE or re.fullmatch(r"ngrams:[1-4]|(python|system):.+|fusion|rrf", name):
+        if name in SIMPLE or re.fullmatch(
+            r"ngrams:([1-4]|punctuation)|(python|system):.+|fusion|rrf", name
+        ):
             return cls(kind, rest)
         if found := re.fullmatch(_AGREEMENT, name):
             options = {key: value for key, value in found.groupdict().items() if value}

@@ -20,15 +20,18 @@ from rerank.training.trainer import Trainer
 
 # How far a column's weight is free to move, beside others. A system's own agreement column already
 # favours its rows, so a bonus for them seldom helps.
-_RULE_FREEDOM, _BONUS_FREEDOM = 5.0, 0.05
+_RULE_FREEDOM, _BONUS_FREEDOM, _MARK_FREEDOM = 5.0, 0.05, 0.4
 _UNCHECKED_FREEDOM = 0.2  # With too few lists to cross-validate
 _PENALTY, _LEEWAY = 1.0, 1.0
 _MOST_SCORES = 4
+_MARKS = "ngrams:punctuation"
 
 
-def with_voices(dataset: Dataset, annotator: Annotator) -> tuple[Dataset, Annotator]:
+def with_voices(
+    dataset: Dataset, annotator: Annotator, trains_sparse: bool
+) -> tuple[Dataset, Annotator]:
     """For each rule among the features, or else the usual one, a column for every voice."""
-    lists = dataset.head
+    lists, is_whole = dataset.head, len(dataset.shards) == dataset.group.size == 1
     names = [str(recipe_of(label)) for label in _rules(lists.layout)]
     if not (names or has_systems(lists)):
         return dataset, annotator
@@ -38,8 +41,13 @@ def with_voices(dataset: Dataset, annotator: Annotator) -> tuple[Dataset, Annota
         voices = [f"system={name}" for name in systems]
         voices += [_weighing(dataset, name) for name in _scores(lists)]
         names += [f"{rule},{voice}" for rule in names for voice in voices]
-        names += ["length"] * bool(systems) + [f"system:{name}" for name in systems]
+        if systems:
+            # Shards would each number the marks in their own way.
+            has_marks = trains_sparse and is_whole and rule_for(lists) == "mbr"
+            names += ["length", *(f"system:{name}" for name in systems), *[_MARKS] * has_marks]
     annotator = annotator.including(recipe.label for recipe in recipes_named(names))
+    if is_whole:
+        return Dataset.of(annotator(dataset.whole.load())), annotator
     return dataset.map(annotator), annotator
 
 
@@ -57,18 +65,19 @@ def near_rule(scaling: Scaling, dataset: Dataset, settings: Settings) -> Scaling
     if not (rules and has_systems(dataset.head)):
         return scaling
     freedom = np.where([name.startswith(PREFIX + "system:") for name in names], _BONUS_FREEDOM, 1)
-    freedom *= 1 if can_fold(dataset, settings) else _UNCHECKED_FREEDOM
-    freedom[np.isin(names, rules)], deviation = _RULE_FREEDOM, scaling.deviation[: scaling.width]
-    return replace(
-        scaling, transform=np.divide(freedom, deviation, 0 * freedom, where=deviation > 0)
-    )
+    freedom *= (care := 1 if can_fold(dataset, settings) else _UNCHECKED_FREEDOM)
+    freedom[np.isin(names, rules)] = _RULE_FREEDOM
+    dense, sparse = np.split(scaling.deviation, [scaling.width])
+    sparse = sparse / np.where(_are_marks(scaling), _MARK_FREEDOM * care, 1)
+    transform = np.divide(freedom, dense, 0 * freedom, where=dense > 0)
+    return replace(scaling, transform=transform, deviation=np.append(dense, sparse))
 
 
 def steadied(trainer: Trainer) -> Trainer:
     """On so few lists, the penalty and the step that win on held-out folds mostly win by chance. So
     they are fixed, and the folds only cut back a move that loses by more than its error."""
     head, settings = trainer.dataset.head, trainer.settings
-    if not (_rules(head.layout) and has_systems(head)) or trainer.scaling.names:
+    if not (_rules(head.layout) and has_systems(head)) or not all(_are_marks(trainer.scaling)):
         return trainer
     if settings.method == "expected-gain" and settings.method_options.get("penalty") is None:
         trainer = replace(trainer, options=structs.replace(trainer.options, penalty=_PENALTY))
@@ -95,3 +104,7 @@ def _weighing(dataset: Dataset, score: str) -> str:
     """A score that is never positive is taken for a log-probability, and any other for a reward."""
     is_positive = dataset.summed(lambda lists: (column_of(lists, score) > 0).sum())
     return f"weight={score}" if is_positive else f"softmax={score}"
+
+
+def _are_marks(scaling: Scaling) -> list[bool]:
+    return [name.startswith(PREFIX + _MARKS) for name in scaling.names]
