@@ -100,7 +100,7 @@ class Lists:
         except (ValueError, TypeError):
             raise RerankError("features must be [candidates, columns] numbers") from None
         if names is None:
-            names = {UNLABELLED: width} if width else {}
+            names = {} if features is None else {UNLABELLED: width}
         layout = dict(names) if isinstance(names, Mapping) else dict.fromkeys(names, 1)
         if sum(layout.values()) != width:
             raise RerankError(f"{sum(layout.values())} distinct names for {width} columns")

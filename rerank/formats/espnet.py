@@ -95,7 +95,7 @@ def _read_rank(folder: Path) -> tuple[Column, Lists]:
 
 
 def _claims(path: FilePath) -> bool:
-    return Path(path).is_dir() or (
+    return (Path(path).is_dir() and bool(_folders(Path(path)))) or (
         Path(path).name == "text" and bool(_RANKED.fullmatch(Path(path).parent.name))
     )
 

@@ -6,6 +6,7 @@ from dataclasses import replace
 from functools import partial
 from itertools import chain, groupby
 from operator import itemgetter
+from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -18,6 +19,7 @@ from rerank.formats.files import Chunk, chunks, display_name, uncompressed_name
 from rerank.formats.keyed import values_for
 from rerank.formats.moses.scan import last_list_start
 from rerank.formats.outputs import FilePath, note_input
+from rerank.formats.systems import files_in
 from rerank.runtime.registry import REGISTRY, lookup
 from rerank.runtime.threads import threaded_map
 from rerank.settings import REMEMBERED, InMemory, ReadSettings, refuse_unused, split_name
@@ -97,6 +99,8 @@ def opened_as(paths: Sequence[FilePath], settings: ReadSettings) -> tuple[Format
             (other for other in _formats() if other.claims and other.claims(path)), format
         )
     content: Any = paths
+    if not format and _are_plain_files([file for given in paths for file in files_in(given)]):
+        format = lookup("format", "systems")
     if format and not isinstance(format, Format):  # The user's function
         note_input(path)
         format = Format(lambda paths, *_, read=format: iter([partial(read, path)]))
@@ -133,7 +137,23 @@ def _chunks(path: FilePath) -> tuple[Chunk, Iterator[Chunk]]:
     return seen[-1], chain(seen, rest)
 
 
+def _are_plain_files(paths: Sequence[FilePath]) -> bool:
+    """Several files in no format can only be the outputs of several systems."""
+    are_files = len(paths) > 1 and all(Path(path).is_file() for path in paths)
+    return are_files and not any(_recognised(_chunks(path)[0])[0] for path in paths)
+
+
 def _detect(chunk: Chunk) -> Format:
+    format, position = _recognised(chunk)
+    if not format:
+        raise chunk.error(
+            position, f"cannot tell what format this is; name it with {option('format')}"
+        )
+    return format
+
+
+def _recognised(chunk: Chunk) -> tuple[Format | None, int]:
+    """Also where the line starts that shows it."""
     # fairseq's rows come after its logs.
     found = re.search(rb"(?<![^\r\n])H-\d+\t.*", chunk.data[:_SAMPLE_BYTES].data)
     if found := found or re.search(_FIRST_LINE, chunk.data.data):
@@ -142,10 +162,8 @@ def _detect(chunk: Chunk) -> Format:
             f for f in _formats() if uncompressed_name(chunk.file).lower().endswith(f.suffixes)
         )
         signed = (f for f in _formats() if f.sign and re.fullmatch(f.sign, line))
-        if format := next(chain(named, signed), None):
-            return format
-    cause = f"cannot tell what format this is; name it with {option('format')}"
-    raise chunk.error(found.start() if found else 0, cause)
+        return next(chain(named, signed), None), found.start()
+    return None, 0
 
 
 def with_joins(lists: Lists, settings: ReadSettings) -> Lists:

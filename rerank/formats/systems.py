@@ -32,12 +32,13 @@ def system_names(paths: Sequence[FilePath]) -> list[str]:
     return [re.sub(r"\s", "_", ".".join(words)) for words in parts]
 
 
+def files_in(path: FilePath) -> list[FilePath]:
+    """A folder's files, or the file itself."""
+    return [*sorted(Path(path).glob("[!.]*"))] if Path(path).is_dir() else [path]
+
+
 def read_systems(given: Sequence[FilePath]) -> Lists:
-    paths = [
-        p
-        for path in given
-        for p in (sorted(Path(path).glob("[!.]*")) if Path(path).is_dir() else [path])
-    ]
+    paths = [file for path in given for file in files_in(path)]
     outputs = list(map(read_lines, paths))
     count = min(map(len, outputs), default=0)
     for path, lines in zip(paths, outputs, strict=True):

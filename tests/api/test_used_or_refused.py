@@ -32,7 +32,7 @@ SPOKEN = ["the kettle is on", "shut the back door", "we need more milk"]
         {"hidden": 4},
         {"patience": 2},
         {"run": "run"},
-        {"qrels": "qrels"},
+        {"qrels": "qrels", "metric": "bleu"},
         {"gains": "gains"},
         {"groups": "sizes"},
         {"cache": "folder"},

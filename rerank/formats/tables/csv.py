@@ -27,6 +27,10 @@ _DECIMAL_COMMA = re.compile(r"[-+]?\d+,\d+([eE][-+]?\d+)?")
 class Csv(Table):
     def __init__(self, chunks: Iterator[Chunk]) -> None:
         first = next(chunk for chunk in chunks if not chunk.is_blank())
+        while len(first.data) < _SAMPLE_BYTES and (more := next(chunks, None)):
+            first = replace(
+                first, data=np.append(first.data, more.data), lines=first.lines + more.lines
+            )
         start = first.data[:_SAMPLE_BYTES].tobytes().lstrip(b"\r\n")
         self.name, self.separator = (
             first.file,
