@@ -6,5 +6,5 @@ init: example/moses.ini
 out: ../runs/likelihood
 
 method: likelihood
-derivations: sum  # Or single, for the decoder's favourite derivation alone
+derivations: single  # The decoder's favourite derivation of the best text; or sum, as in the paper
 # penalty: 10  # 1 / σ² of the Gaussian prior; 0 for none. Cross-validated if not set.

@@ -160,6 +160,12 @@ def test_faults_name_their_line(write, content, message):
         rerank.read_lists(write("a.csv", content))
 
 
+def test_spaces_after_separators_and_empty_rows(write):
+    path = write("a.csv", 'id, text, score\n0, "a, b", 1\n  \n"","",""\n0, c, 2\n')
+    assert rerank.read_lists(path).texts == ["a, b", "c"]
+    assert rerank.apply(MODEL, path, output="records", top=1)[1:] == ["0, c, 2,2.0,1"]
+
+
 def test_one_line_cannot_hold_a_line_break(write, cli):
     arguments = "--nbest", write("a.jsonl", lines(FLAT[:1])), "--feature", "length"
     assert "records" in cli("apply", *arguments, fails=True)

@@ -286,4 +286,6 @@ def last_list_start(data: np.ndarray) -> int:
                 if last_id >= 0 and line_id != last_id:
                     break
                 start, last_id = line, line_id
+            elif data[first] == ord("{"):  # JSON has no such runs.
+                break
     return start

@@ -45,9 +45,11 @@ def numbers(values: Any) -> np.ndarray:
         and not values.null_count
         and _kind(values) in ("int", "uint", "double", "float", "halffloat", "bool")
     ):
-        result = _array(
-            values if _kind(values) == "double" else values.cast("double", safe=False), np.float64
-        )
+        name = str(values.type)
+        if name in ("int64", "int32", "double"):  # Arrow's casts take long to import.
+            result = _array(values, np.dtype(name).type).astype(np.float64, copy=False)
+        else:
+            result = _array(values.cast("double", safe=False), np.float64)
     else:
         values = as_list(values)
         is_plain = set(map(type, values)) <= {float, int, bool}

@@ -41,6 +41,8 @@ class Csv(Table):
         self.quotes = self.separator != "\t" or bool(
             re.fullmatch(rb"(?:%b(?:\t|\r?\n))*+%b\r?" % (field, field), start)
         )
+        header = start.partition(b"\n")[0].decode(errors="ignore")
+        self.is_spaced = header.count(self.separator + " ") == header.count(self.separator) > 0
         self.chunks = self._whole_records(chain([first], chunks))
         first = next(self.chunks)
         begin = next(re.finditer(rb"[^\r\n]", first.data.data)).start()
@@ -109,7 +111,8 @@ class Csv(Table):
         starts, stops = bounds[:-1], bounds[1:] - 1
         stops = stops - (data[stops - 1] == ord("\r"))
         marks = np.flatnonzero(data == ord(self.separator))
-        filled = stops - starts > marks.searchsorted(stops) - marks.searchsorted(starts)
+        blanks = np.flatnonzero(np.isin(data, list(f' \t"{self.separator}'.encode())))
+        filled = stops - starts > blanks.searchsorted(stops) - blanks.searchsorted(starts)
         stops = marks[marks.searchsorted(stops[filled]) - without] if without else stops[filled]
         return Texts.from_spans(data, starts[filled], stops)
 
@@ -148,7 +151,7 @@ class Csv(Table):
         convert = arrow.ConvertOptions(
             column_types=types, null_values=[], decimal_point=",."[not self.has_commas]
         )
-        if numeric:  # Which also shows that no row is empty
+        if numeric and not self.is_spaced:  # Which also shows that no row is empty
             with suppress(pa.ArrowInvalid):
                 table = arrow.read_csv(pa.py_buffer(chunk.data), read, parse, convert)
                 return Part(table, lambda index: self._objects(chunk, numeric).where(index))
@@ -180,10 +183,16 @@ class Csv(Table):
         csv.field_size_limit(max(MAX_LINE_BYTES, csv.field_size_limit()))
         text, line = io.StringIO(chunk.text(0, len(chunk.data)), newline="\n"), 0
         quoting: Any = csv.QUOTE_MINIMAL if self.quotes else csv.QUOTE_NONE
-        reader = csv.reader(text, delimiter=self.separator, quoting=quoting, strict=True)
+        reader = csv.reader(
+            text,
+            delimiter=self.separator,
+            quoting=quoting,
+            skipinitialspace=self.is_spaced,
+            strict=True,
+        )
         try:
             for row in reader:
-                if any(row):
+                if "".join(row).strip(' \t"'):
                     yield chunk.first_line + line, row
                 line = reader.line_num
         except csv.Error as error:
