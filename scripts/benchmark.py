@@ -10,7 +10,17 @@ import argparse
 from pathlib import Path
 from tempfile import TemporaryDirectory
 
-from benchmarks import breadth, domains, features, main_job, methods, metrics, scale, tuning
+from benchmarks import (
+    breadth,
+    candidates,
+    domains,
+    features,
+    main_job,
+    methods,
+    metrics,
+    scale,
+    tuning,
+)
 from benchmarks.harness import Bench
 
 SECTIONS = {
@@ -23,6 +33,8 @@ SECTIONS = {
     "features": features.ablation,
     "speech": features.speech,
     "feature-speed": features.speed,
+    "agreement": candidates.agreement,
+    "tables": candidates.tables,
     "metrics": metrics.run,
     "large": scale.large,
     "awkward": scale.awkward,

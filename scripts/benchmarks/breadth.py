@@ -22,7 +22,7 @@ _JOBS: list[Job] = [
     *(("train", {"metric": metric}) for metric in ("chrf", "chrf++", "ter", "wer", "cer")),
     ("store", {}),
     *(("apply", {"output": output}) for output in ("best", "nbest", "jsonl")),
-    *(("annotate", {"feature": feature}) for feature in ("length", "consensus", "ngrams")),
+    *(("annotate", {"feature": feature}) for feature in ("length", "consensus", "mbr", "ngrams")),
     ("evaluate", {}),
     ("evaluate", {"tokenize": "intl"}),
     ("report", {}),
@@ -60,18 +60,20 @@ def _job_rows(bench: Bench, shapes: dict[str, Input]) -> Iterator[tuple]:
         execute(*RERANK, verb, *_flags(each[0]))  # Compiles what the job needs.
         whole = [execute(*RERANK, verb, *_flags(own)).seconds for own in each]
         _call(verb, each[0])
-        inside = [_seconds(partial(_call, verb, own)) for own in each[:2]]
-        yield f"`{shown}`", *(f"{seconds:.2f}" for seconds in whole + inside)
+        inside = [seconds(partial(_call, verb, own)) for own in each[:2]]
+        yield f"`{shown}`", *(f"{taken:.2f}" for taken in whole + inside)
 
 
 def _with_files(bench: Bench, verb: str, options: dict[str, Any], own: Input) -> dict[str, Any]:
     ini, files = bench.deen / "tuned.ini", {"nbest": own.nbest, "device": bench.device}
     extras: dict[str, dict[str, Any]] = {
-        "train": {"init": bench.deen / "moses.ini", "source": own.source, "overwrite": True},
+        "train": {"init": bench.deen / "moses.ini", "overwrite": True},
         "store": {"overwrite": True},
         "annotate": {},
     }
     files |= extras.get(verb, {"model": ini})
+    if "clusters" in options:
+        files["source"] = own.source
     if verb not in ("apply", "annotate"):
         files["ref"] = own.references
     if verb != "evaluate":
@@ -92,7 +94,7 @@ def _call(verb: str, options: dict[str, Any]) -> None:
     getattr(rerank, verb)(*filter(None, order), **own)
 
 
-def _seconds(work: Callable[[], object]) -> float:
+def seconds(work: Callable[[], object]) -> float:
     start = time.perf_counter()
     work()
     return time.perf_counter() - start
@@ -101,14 +103,14 @@ def _seconds(work: Callable[[], object]) -> float:
 def _format_rows(bench: Bench) -> Iterator[tuple]:
     """Rank by a feature that any format can have, so that the time is that of reading."""
     lists = inputs.last_round(bench)
-    for name in REGISTRY["format"]:
+    for name in dict.fromkeys(["moses", *inputs.FORMATS, "sockeye"]):
         moses = name == "moses"
         path = inputs.written(bench, lists).nbest if moses else inputs.in_format(bench, lists, name)
         options: dict[str, Any] = {"format": name, "feature": "rank"}
         options |= {"candidates": 1} if name == "flat" else {}
         run = bench.timed(*RERANK, "apply", "--nbest", path, *_flags(options))
         rerank.apply(None, path, **options)
-        inside = _seconds(partial(rerank.apply, None, path, **options))
+        inside = seconds(partial(rerank.apply, None, path, **options))
         size = f"{path.stat().st_size / 1e6:.0f}"
         yield f"`{name}`", size, f"{run.seconds:.2f}", f"{run.megabytes:.0f}", f"{inside:.2f}"
 
