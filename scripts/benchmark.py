@@ -12,6 +12,7 @@ from tempfile import TemporaryDirectory
 
 from benchmarks import (
     breadth,
+    candidates,
     domains,
     encoders,
     features,
@@ -35,6 +36,8 @@ SECTIONS = {
     "encoder-speech": encoders.speech,
     "encoder-search": encoders.search,
     "feature-speed": features.speed,
+    "agreement": candidates.agreement,
+    "tables": candidates.tables,
     "metrics": metrics.run,
     "large": scale.large,
     "awkward": scale.awkward,

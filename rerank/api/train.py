@@ -121,7 +121,8 @@ def train(
             dataset = stack.enter_context(
                 open_dataset(loader, references, metric, how, group, whole=whole)
             )
-            dataset, annotator = with_voices(dataset, annotator, settings)
+            if settings.voices:
+                dataset, annotator = with_voices(dataset, annotator, method.trains_sparse)
             loader = replace(loader, annotator=annotator)
             held = _validation(validation, dataset.head, loader, by_domain) if validation else None
         fit_model: Callable[[Trainer], Model] = partial(
