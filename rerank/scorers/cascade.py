@@ -1,5 +1,6 @@
 """Two linear stages. Costly features are computed only for the rows that the first ranks best."""
 
+from collections.abc import Iterable
 from dataclasses import dataclass, field, replace
 from functools import cached_property
 from typing import Any
@@ -10,11 +11,12 @@ from msgspec import structs
 from rerank.data import Lists, Sparse, Weights, descending, first_equal, offsets_of, positions
 from rerank.errors import RerankError, listed
 from rerank.features.annotator import Annotator
-from rerank.features.recipe import added_labels, recipe_of
+from rerank.features.recipe import PRETRAINED, Recipe, added_labels, recipe_of
 from rerank.scorers.linear import Scorer, weighted
 from rerank.settings import FeatureSettings
 
 FIRST_STAGE = "first-stage"  # The column that holds its score
+LENGTH = Recipe("length")
 
 
 @dataclass(frozen=True)
@@ -22,7 +24,7 @@ class Shortlister:
     """Cuts lists to their best rows, and adds the features that have `top=`."""
 
     top: int
-    annotator: Annotator  # Of those features, without `top=`
+    annotator: Annotator  # Of those features, without `top=`, and of the length
 
     @classmethod
     def of(cls, annotator: Annotator) -> "Shortlister":
@@ -30,13 +32,13 @@ class Shortlister:
         if len(tops := {recipe.top for recipe in late.values()}) != 1:
             raise RerankError(f"a cascade has one value of top=, not {listed(sorted(tops))}")
         recipes = {label: recipe.for_every_row() for label, recipe in late.items()}
-        return cls(tops.pop(), replace(annotator, recipes=recipes))
+        return cls(tops.pop(), replace(annotator, recipes=recipes | {LENGTH.label: LENGTH}))
 
     def __call__(self, lists: Lists, scores: np.ndarray) -> tuple[np.ndarray, Lists]:
-        """The rows that are kept, and their lists. The first stage's score sums up the sparse
-        features, so they drop."""
+        """The rows that are kept, and their lists. A few rows support few weights, so the first
+        stage's score stands for all its features but the pretrained ones."""
         rows = top_texts(lists, scores, self.top)
-        kept = lists.take(rows).without(self.annotator.recipes)
+        kept = lists.take(rows).without(lists.layout.keys() - pretrained_labels(lists.layout))
         kept = replace(kept, sparse=Sparse.empty(len(rows)), absent_is_zero=False)
         return rows, self.annotator(kept.with_columns({FIRST_STAGE: scores[rows]}))
 
@@ -59,6 +61,12 @@ class Cascade(Scorer):
         """The labels of the features that only the second stage sees."""
         return [label for label in added_labels(self.second.names) if recipe_of(label).top]
 
+    @property
+    def is_whole(self) -> bool:
+        """Whether the second stage weighs just the columns that it will get."""
+        labels = *pretrained_labels(self.weights.dense), FIRST_STAGE, *self.late, LENGTH.label
+        return bool(self.late) and self.second.layout == dict.fromkeys(labels, 1)
+
     @cached_property
     def shortlister(self) -> Shortlister:
         annotator = Annotator.of(self.settings).for_weights(self.late)
@@ -77,6 +85,10 @@ class Cascade(Scorer):
         scores = np.minimum(scores, floor[starts].repeat(lists.sizes))
         scores[rows] = second - lowest + np.nextafter(floor, np.inf)
         return scores
+
+
+def pretrained_labels(names: Iterable[str]) -> list[str]:
+    return [label for label in added_labels(names) if recipe_of(label).kind in PRETRAINED]
 
 
 def top_texts(lists: Lists, scores: np.ndarray, count: int) -> np.ndarray:

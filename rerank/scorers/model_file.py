@@ -17,7 +17,7 @@ from rerank.formats.outputs import FilePath, note_input, updating
 from rerank.formats.runs import ENCODER_FOLDER, MODEL_FILE, TENSORS_FILE, encoder_files, is_ours
 from rerank.formats.weights_file import parse_weights
 from rerank.runtime.registry import REGISTRY
-from rerank.scorers.cascade import FIRST_STAGE, Cascade
+from rerank.scorers.cascade import Cascade
 from rerank.scorers.domains import GLOBAL, Domains, Mixture
 from rerank.scorers.linear import Linear, Scorer
 from rerank.scorers.neural import ENCODER, Neural, load_tensors, module_of, names_encoder
@@ -143,8 +143,7 @@ def _scorer(saved: _Saved, file: Path, module: object) -> Scorer:
     _require(all(other.layout == weights.layout for other in saved.domains.values()), "domains")
     if saved.second_stage:
         cascade = Cascade(weights, saved.sharpness, Weights(saved.second_stage))
-        layout = {**weights.layout, **dict.fromkeys((FIRST_STAGE, *cascade.late), 1)}
-        _require(bool(cascade.late) and cascade.second.layout == layout, "second_stage")
+        _require(cascade.is_whole, "second_stage")
         return cascade
     if saved.anchors or saved.network:
         return Neural(weights, saved.sharpness, _mlp(saved), distilled=saved.distilled)

@@ -51,7 +51,7 @@ def fit_cascade(trainer: Trainer, shortlister: Shortlister) -> Model:
     # On the first stage's scale, so that one sharpness serves both
     vector = second.weights.vector(kept) * second.sharpness / first.sharpness
     weights, annotator = Weights.from_vector(vector, kept.layout), shortlister.annotator
-    shown = (f"{name} {weights.dense[name][0]:#.4g}" for name in (FIRST_STAGE, *annotator.recipes))
+    shown = (f"{name} {weight:#.4g}" for name, [weight] in weights.dense.items())
     trainer.remarks.append(f"On the top {shortlister.top}, the weights are {'; '.join(shown)}.")
     cascade = Cascade(first.weights, first.sharpness, weights).using(annotator.settings)
     return Model(replace(cascade, makers=annotator.makers))
