@@ -160,6 +160,11 @@ def test_faults_name_their_line(write, content, message):
         rerank.read_lists(write("a.csv", content))
 
 
+def test_scores_in_quotes_are_not_passed_over():
+    with pytest.raises(RerankError, match="record 1: score: expected a finite number"):
+        rerank.read_lists([row | {"score": str(row["score"])} for row in FLAT])
+
+
 def test_spaces_after_separators_and_empty_rows(write):
     path = write("a.csv", 'id, text, score\n0, "a, b", 1\n  \n"","",""\n0, c, 2\n')
     assert rerank.read_lists(path).texts == ["a, b", "c"]

@@ -376,7 +376,7 @@ def _are_numbers(values: list[Any]) -> bool:
 
 def _are_mostly_numbers(values: list[Any]) -> bool:
     """The other values are then faults, and are named when they are read."""
-    filled = [value for value in values if value != ""]
+    filled = [Cell(v) if type(v) is str and "." in v else v for v in values if v != ""]
     return sum(as_number(_undecorated(value)) is not None for value in filled) > len(filled) / 2
 
 
