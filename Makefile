@@ -14,7 +14,7 @@ test: setup
 	$(BIN)/ruff check
 	$(BIN)/ruff format --check
 	$(BIN)/mypy
-	$(BIN)/pytest
+	OMP_WAIT_POLICY=PASSIVE $(BIN)/pytest --numprocesses auto --maxprocesses 4
 
 # Numba checks no bounds unless told to. Its own cache keeps these slower kernels apart.
 test-bounds: setup
