@@ -68,12 +68,9 @@ class Verdict:
         worth = {system: metric.sign * shown[system].score for system in systems}
         rival = max(("start", *systems.keys() & {FIRST_BEST}), key=worth.__getitem__)
         gain, where = worth["trained"] - worth[rival], f"{metric.name} on the {name} lists"
-        against = "the start weights" if rival == "start" else "the decoder's first-best"
-        against = (
-            "the untrained rule"
-            if has_systems(self.selector.head) and not given and settings.voices
-            else against
-        )
+        is_rule = settings.voices and not given and has_systems(self.selector.head)
+        against = "the untrained rule" if is_rule else "the start weights"
+        against = against if rival == "start" else "the decoder's first-best"
         if improved := gain > 0 and not self._fails_held_out(model, worth[rival]):
             way = "rose" if metric.sign > 0 else "fell"
             verdict = f"{where} {way} by {gain:.{metric.digits}f}, against {against}."

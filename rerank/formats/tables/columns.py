@@ -9,7 +9,8 @@ import numpy as np
 
 from rerank.data import MAX_MAGNITUDE, Texts
 from rerank.errors import quoted
-from rerank.formats.tables.roles import Key, as_number, value_at
+from rerank.formats.tables.roles import Key, value_at
+from rerank.formats.tables.values import as_number
 
 
 class Fault(Exception):

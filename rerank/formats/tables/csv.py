@@ -17,7 +17,8 @@ from rerank.errors import RerankError, at_line
 from rerank.formats.files import MAX_LINE_BYTES, Chunk, by_file, count_byte
 from rerank.formats.tables.editing import Edits
 from rerank.formats.tables.reading import Part, Table, table_format
-from rerank.formats.tables.roles import SAMPLE_RECORDS, Cell, Roles
+from rerank.formats.tables.roles import SAMPLE_RECORDS, Roles
+from rerank.formats.tables.values import Cell
 
 _QUOTE = ord('"')
 _SAMPLE_BYTES = 1 << 20

@@ -4,13 +4,18 @@ import logging
 import re
 from collections import defaultdict
 from collections.abc import Iterable, Mapping, Sequence
-from contextlib import suppress
 from dataclasses import dataclass
-from numbers import Real
 from typing import Any, Literal
 
-from rerank.data import MAX_ID
 from rerank.errors import RerankError, listed, option
+from rerank.formats.tables.values import (
+    are_lines,
+    are_mostly_numbers,
+    are_numbers,
+    are_references,
+    are_scalars,
+    are_texts,
+)
 from rerank.settings import REMEMBERED
 
 log = logging.getLogger("rerank")
@@ -20,7 +25,6 @@ Fields = dict[Key, list[Any]]  # The values that each key has in some records
 Shape = Literal["flat", "nested", "arrays", "keyed"]
 
 SAMPLE_RECORDS = 200
-_TRUTHS = {"true": "1", "false": "0"}
 # Each role's usual keys, in groups. The first group with a match decides, if it has only one.
 _USUAL = {
     "id": (
@@ -103,10 +107,10 @@ def roles_of(
     finder = _Finder(columns, name)
     outer = _fields(records)
     shape, container, names, inner = _shape(records, outer, finder)
-    of_row = {"text": finder.find("text", inner, _are_scalars, needed=True) or ()}
+    of_row = {"text": finder.find("text", inner, are_scalars, needed=True) or ()}
     if shape == "flat":
-        identity = finder.find("id", outer, _are_scalars)
-        grouping = identity or finder.find("source", outer, _are_texts)
+        identity = finder.find("id", outer, are_scalars)
+        grouping = identity or finder.find("source", outer, are_texts)
         if not grouping:
             raise finder.missing("id", outer)
         # What belongs to an input is the same on all its rows.
@@ -120,22 +124,20 @@ def roles_of(
         outer = {
             k: v for k, v in outer.items() if shape != "keyed" or _is_outside(k, container, inner)
         }
-        of_record = {"id": key} if (key := finder.find("id", outer, _are_scalars)) else {}
+        of_record = {"id": key} if (key := finder.find("id", outer, are_scalars)) else {}
     taken = {of_row["text"]} if shape in ("flat", "arrays") else set()
-    for role, fits in (("gain", _are_numbers), ("system", _are_scalars)):
+    for role, fits in (("gain", are_numbers), ("system", are_scalars)):
         if key := finder.find(role, {k: v for k, v in inner.items() if k != of_row["text"]}, fits):
             of_row[role] = key
             taken |= {key} if shape in ("flat", "arrays") else set()
-    for role, fits in (("source", _are_texts), ("reference", _are_references)):
+    for role, fits in (("source", are_texts), ("reference", are_references)):
         if key := finder.find(role, {k: v for k, v in outer.items() if k not in taken}, fits):
             of_record[role] = key
     if ("sparse",) in inner:
         of_row["sparse"] = ("sparse",)
     used = {*of_row.values(), *(of_record.values() if shape in ("flat", "arrays") else ())}
     features, is_declared = _features(inner, used, finder)
-    has_lines = (
-        shape == "flat" and of_record.keys() == {"id"} and _are_lines(outer[of_record["id"]])
-    )
+    has_lines = shape == "flat" and of_record.keys() == {"id"} and are_lines(outer[of_record["id"]])
     parallel = [key for key in inner if shape == "arrays" and key not in of_record.values()]
     if renamed := [
         f"{role}={'.'.join(k)}"
@@ -281,7 +283,7 @@ def _shape(
 def _has_text(fields: Fields, finder: _Finder) -> bool:
     """Whether a field is surely a candidate's text; `output` may be a reference."""
     names = set(" ".join(_USUAL["text"][:2]).split()) - {"output"}
-    keys = (key for key, values in fields.items() if key and _are_texts(values))
+    keys = (key for key, values in fields.items() if key and are_texts(values))
     return any(
         _plain(key[-1]) in names or ".".join(key) == finder.given.get("text") for key in keys
     )
@@ -316,7 +318,7 @@ def _features(fields: Fields, used: set[Key], finder: _Finder) -> tuple[dict[str
     numeric = [
         key
         for key, values in fields.items()
-        if key and key not in used and _are_mostly_numbers(values)
+        if key and key not in used and are_mostly_numbers(values)
     ]
     numeric = [key for key in numeric if not _BOOKKEEPING.fullmatch(_plain(key[-1]))]
     hidden = [key for key in numeric if _is_giveaway(key)]
@@ -345,59 +347,3 @@ def _is_constant(key: Key, ids: list[str], records: Sequence[Any]) -> bool:
     )
     seen: dict[str, str] = {}
     return all(seen.setdefault(id_, value) == value for id_, value in pairs)
-
-
-def _are_lines(ids: list[Any]) -> bool:
-    """Small whole numbers, with few gaps."""
-    if not all(type(id_) in (int, float, Cell) and as_number(id_) is not None for id_ in ids):
-        return False
-    numbers = {as_number(id_) or 0 for id_ in ids}
-    is_plain = all(re.fullmatch(r"(0|[1-9]\d*)(\.0)?", str(id_)) for id_ in ids)
-    return is_plain and max(numbers) <= min(MAX_ID, 1000 + 20 * len(numbers))
-
-
-class Cell(str):
-    """A CSV file's text, which may also spell a number."""
-
-    __slots__ = ()
-
-
-def as_number(value: Any) -> float | None:
-    if isinstance(value, Cell):
-        with suppress(ValueError):
-            text = value.strip().lower()
-            return float(_TRUTHS.get(text, text) if "_" not in text else "")
-    return float(value) if isinstance(value, Real) else None
-
-
-def _are_numbers(values: list[Any]) -> bool:
-    return all(as_number(value) is not None for value in values if value != "")
-
-
-def _are_mostly_numbers(values: list[Any]) -> bool:
-    """The other values are then faults, and are named when they are read."""
-    filled = [Cell(v) if type(v) is str and "." in v else v for v in values if v != ""]
-    return sum(as_number(_undecorated(value)) is not None for value in filled) > len(filled) / 2
-
-
-def _undecorated(value: Any) -> Any:
-    """Without what a spreadsheet adds to a number, so that its column is not taken for text."""
-    return (
-        Cell(re.sub(r"[,\s%$€£'()]", "", value).replace("−", "-"))
-        if isinstance(value, Cell)
-        else value
-    )
-
-
-def _are_texts(values: list[Any]) -> bool:
-    return all(isinstance(value, str) for value in values)
-
-
-def _are_scalars(values: list[Any]) -> bool:
-    return all(isinstance(value, str | Real) for value in values)
-
-
-def _are_references(values: list[Any]) -> bool:
-    return all(
-        _are_scalars(v if isinstance(v, list) else [v]) and not isinstance(v, bool) for v in values
-    )
