@@ -101,13 +101,11 @@ def train(
     if (need := next((name for name in needs if needs[name]), None)) and distributed:
         raise RerankError(f"{need} needs all the lists in one process, so it cannot be distributed")
     with ExitStack() as stack:
-        group = stack.enter_context(joined_group()) if distributed else Group()
+        group = stack.enter_context(joined_group(settings.device)) if distributed else Group()
         stack.enter_context(limited_to(settings.threads))
         with ThreadPoolExecutor(1) as background:
-            if (
-                method.uses_torch
-            ):  # Importing it takes as long as reading the lists, so they overlap.
-                background.submit(import_module, "rerank.training.annealing")
+            if method.needs_torch(settings):  # That takes as long as reading, so they overlap.
+                background.submit(import_module, "rerank.training.gradient")
             # Older domains and other features leave no decoder's weights to fall back on.
             shrink = settings.shrink and not (settings.extend or segmented)
             how = structs.replace(settings, quiet=settings.quiet or group.rank > 0, shrink=shrink)

@@ -329,8 +329,12 @@ def group_ids(row_ids: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     return row_ids[starts], np.append(starts, len(row_ids))
 
 
-def pool(parts: Sequence[Lists], hashes: Sequence[np.ndarray] | None = None) -> Lists:
-    """Merge lists by id, keeping the order of rows. With `row_hashes`, exact duplicates drop."""
+def pool(parts: Iterable[Lists], hashes: Sequence[np.ndarray] | None = None) -> Lists:
+    """Merge lists by id, keeping the order of rows. With `row_hashes`, exact duplicates drop.
+
+    If nothing else holds the parts, each of their columns is freed as soon as it is copied.
+    """
+    parts = list(parts)
     ranked = "rank" in parts[0].extras
     if len(parts) == 1 and hashes is None and not ranked and (np.diff(parts[0].ids) > 0).all():
         return parts[0]
@@ -341,38 +345,43 @@ def pool(parts: Sequence[Lists], hashes: Sequence[np.ndarray] | None = None) -> 
     if hashes is not None:
         first = first_equal(np.concatenate(hashes)[rows], group_ids(row_ids[rows])[1])
         rows = rows[first == np.arange(len(rows))]
-    pooled = _gather(parts, rows, row_ids[rows])
+    place, row_ids = rows, row_ids[rows]
     if any("place" in part.extras for part in parts):
         places = [part.extras.get("place", np.arange(part.rows)) for part in parts]
         firsts = offsets_of([place.max() + 1 for place in places])
-        rows = np.concatenate(list(map(np.add, firsts, places)))[rows]
-    return replace(pooled, extras={**pooled.extras, "place": rows})
+        place = np.concatenate(list(map(np.add, firsts, places)))[rows]
+    pooled = _gather(parts, rows, row_ids)
+    return replace(pooled, extras={**pooled.extras, "place": place})
 
 
 def concatenate(parts: Sequence[Lists], *, by_id: bool = True) -> Lists:
     """All rows, in the order given. With `by_id`, neighbouring lists of one id join."""
     ids, sizes = (np.concatenate([getattr(p, name) for p in parts]) for name in ("ids", "sizes"))
     rows = np.arange(sizes.sum())
-    return _gather(parts, rows, ids.repeat(sizes)) if by_id else _gather(parts, rows, ids, sizes)
+    return _gather(list(parts), rows, *((ids.repeat(sizes),) if by_id else (ids, sizes)))
 
 
 def _gather(
-    parts: Sequence[Lists], rows: np.ndarray, ids: np.ndarray, sizes: np.ndarray | None = None
+    parts: list[Lists], rows: np.ndarray, ids: np.ndarray, sizes: np.ndarray | None = None
 ) -> Lists:
-    """`ids` has one for each row; or, with `sizes`, for each list."""
+    """`ids` has one for each row; or, with `sizes`, for each list. Empties `parts`."""
     first = parts[0]
-    parts = [first, *(part.in_layout(first.layout, "the first lists") for part in parts[1:])]
+    parts[1:] = [part.in_layout(first.layout, "the first lists") for part in parts[1:]]
     selection = Selection([part.rows for part in parts], rows)
-    verbatim = zip(*(part.verbatim for part in parts), strict=False)
-    shared = [name for name in parts[0].extras if all(name in part.extras for part in parts)]
+    shared = [name for name in first.extras if all(name in part.extras for part in parts)]
+    fields = [vars(part) | {**part.extras} for part in parts]
+    parts.clear()
+
+    def taken(name: str) -> list[Any]:
+        return [part.pop(name) for part in fields]
 
     def joined(name: str) -> np.ndarray:
-        return selection.of_arrays([(vars(part) | {**part.extras})[name] for part in parts])
+        return selection.of_arrays(taken(name))
 
     ids, offsets = group_ids(ids) if sizes is None else (ids, offsets_of(sizes))
-    text = Texts.gather([part.text for part in parts], selection) if len(first.text) else first.text
-    sparse = Sparse.gather([part.sparse for part in parts], selection)
-    lines = tuple(Texts.gather(column, selection) for column in verbatim)
+    text = Texts.gather(taken("text"), selection) if len(first.text) else first.text
+    sparse = Sparse.gather(taken("sparse"), selection)
+    lines = tuple(Texts.gather(texts, selection) for texts in zip(*taken("verbatim"), strict=False))
     lists = Lists(ids, offsets, text, first.layout, joined("dense"), sparse, lines, first.inputs)
     judged = {"metric": first.metric, "statistics": joined("statistics")} if first.metric else {}
     extras = dict(zip(shared, map(joined, shared), strict=True))

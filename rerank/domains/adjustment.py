@@ -11,9 +11,9 @@ from rerank.data import Dataset
 from rerank.runtime.devices import device_for
 from rerank.scorers.batch import Batch
 from rerank.settings import Settings
-from rerank.training.annealing import anneal
+from rerank.training.gradient import anneal_tensors
 from rerank.training.methods.expected_gain import Options
-from rerank.training.state import State
+from rerank.training.state import State, work_of
 
 
 class Adjustment(nn.Module):
@@ -22,7 +22,7 @@ class Adjustment(nn.Module):
 
     def __init__(self, dataset: Dataset, base: np.ndarray, settings: Settings) -> None:
         super().__init__()
-        self.dataset, self.device = dataset, device_for(settings)
+        self.dataset, self.device = dataset, device_for(settings, work_of(dataset, State(base)))
         self.level: Any = settings.method_options.get("level") or "corpus"
         self.unit = State(base).spread(dataset) or 1.0  # Changes are in these units.
         self.base_scores = (State(base).scores(dataset.whole) / self.unit).astype(np.float32)
@@ -43,6 +43,6 @@ class Adjustment(nn.Module):
             [*self.to(self.device).parameters()],
         )
         deque(
-            anneal(self, parameters, self.dataset, options, bool(self.dataset.head.sparse.names)),
+            anneal_tensors(self, parameters, self.dataset, options, bool(self.dataset.head.sparse.names)),
             maxlen=0,
         )

@@ -50,8 +50,8 @@ def read_lists(
         lists = numbered[1]()
         return numbered[0], lists, lists.row_hashes() if distinct and pools else None
 
-    files, parts, hashes = zip(*threaded_map(parsed, numbered_pieces()), strict=True)
-    parts = replace(parts[0], inputs=parts[-1].inputs), *parts[1:]  # The last knows of all.
+    files, parts, hashes = map(list, zip(*threaded_map(parsed, numbered_pieces()), strict=True))
+    parts[0] = replace(parts[0], inputs=parts[-1].inputs)  # The last knows of all.
     for number, layout in dict(zip(files, (part.layout for part in parts), strict=True)).items():
         require_same_features(
             parts[0].layout, display_name(paths[0]), layout, display_name(paths[number])
@@ -60,7 +60,7 @@ def read_lists(
         lists = pool([with_joins(concatenate(parts), settings)])
         return extend(lists) if extend else lists
     if not extend:
-        return pool(parts, hashes if distinct and pools else None)
+        return pool((parts.pop(0) for _ in files), hashes if distinct and pools else None)
     by_file = groupby(zip(files, parts, strict=True), itemgetter(0))
     wholes = [pool([lists for _, lists in numbered]) for _, numbered in by_file]
     return pool_extended(wholes, extend, distinct and pools)

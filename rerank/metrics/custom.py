@@ -90,14 +90,7 @@ class Custom(TextMetric):
     def formula(self, totals: Any, softness: float = 0.0, width: int = 0) -> Any:
         if not self.corpus_score:
             return mean(totals, softness, width)
-        if isinstance(totals, np.ndarray):
-            return np.apply_along_axis(lambda sums: self._score(sums.tolist()), 0, totals)
-        # The user's formula may be any Python, so its gradient comes from differences.
-        point = totals[: self.width].double().numpy(force=True)
-        steps = 1e-6 * np.abs(point).clip(min=1)
-        slopes = (self.formula(point[:, None] + np.diag(steps)) - self.formula(point)) / steps
-        moved = (totals - totals.detach())[: self.width]
-        return float(self.formula(point)) + moved @ totals.new_tensor(slopes)
+        return np.apply_along_axis(lambda sums: self._score(sums.tolist()), 0, totals)
 
     def _score(self, totals: list[float]) -> float:
         try:

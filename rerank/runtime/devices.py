@@ -1,5 +1,7 @@
 """Where torch computes."""
 
+import math
+import os
 import sys
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
@@ -7,21 +9,43 @@ from typing import Any
 
 from rerank.errors import RerankError
 
+# Products in one pass over the lists. The CPU finishes a smaller job in about the seconds that it
+# takes to import torch and start CUDA.
+_GPU_WORK = 1e8
 
-def device_for(settings: Any) -> Any:
+
+def uses_gpu(settings: Any, work: float = math.inf) -> bool:
+    """For a small job, `auto` does not even import torch."""
+    if settings.device == "cpu" or (settings.device == "auto" and work < _GPU_WORK):
+        return False
+    if settings.device == "auto" and "torch" not in sys.modules and not _has_driver():
+        return False
     import torch
 
     if settings.device == "cuda" and not torch.cuda.is_available():
         raise RerankError("device: CUDA is not available here")
-    cuda = settings.device != "cpu" and torch.cuda.is_available()
-    return torch.device("cuda" if cuda else "cpu")
+    return torch.cuda.is_available()
 
 
-def free_memory(settings: Any) -> float:
-    """Bytes on the GPU; the CPU sets no limit of its own."""
+def _has_driver() -> bool:
+    """On Linux, a GPU shows as a file: NVIDIA's, AMD's, or that of Windows's subsystem."""
+    files = "/dev/nvidiactl", "/dev/kfd", "/dev/dxg"
+    return sys.platform != "linux" or any(map(os.path.exists, files))
+
+
+def device_for(settings: Any, work: float = math.inf) -> Any:
     import torch
 
-    return torch.cuda.mem_get_info()[0] if device_for(settings).type == "cuda" else torch.inf
+    return torch.device("cuda" if uses_gpu(settings, work) else "cpu")
+
+
+def free_memory(settings: Any, work: float = math.inf) -> float:
+    """Bytes on the GPU; the CPU sets no limit of its own."""
+    if not uses_gpu(settings, work):
+        return math.inf
+    import torch
+
+    return torch.cuda.mem_get_info()[0]
 
 
 def has_fast_bfloat16(device: Any) -> bool:

@@ -3,8 +3,8 @@
 import os
 from collections.abc import Iterator
 from contextlib import contextmanager
-from dataclasses import dataclass
-from typing import TypeVar
+from dataclasses import dataclass, replace
+from typing import Any, TypeVar
 
 import numpy as np
 
@@ -20,6 +20,7 @@ class Group:
 
     rank: int = 0
     size: int = 1
+    has_nccl: bool = False  # Whether sums travel between GPUs
 
     def share(self, count: int) -> np.ndarray:
         """This process's run of `count` positions."""
@@ -35,15 +36,15 @@ class Group:
                 distributed.all_gather_object(values, value)
         return values
 
-    def total(self, values: np.ndarray) -> np.ndarray:
-        if self.size == 1:
-            return values
-        import torch
+    def total(self, values: Any) -> np.ndarray:
+        """The sum of every process's array or tensor, on the host."""
+        if self.size > 1:
+            import torch
 
-        result = torch.tensor(values)
-        with self._talking():
-            torch.distributed.all_reduce(result)
-        return result.numpy()
+            values = torch.as_tensor(values).to("cuda" if self.has_nccl else "cpu", copy=True)
+            with self._talking():
+                torch.distributed.all_reduce(values)
+        return values if isinstance(values, np.ndarray) else values.numpy(force=True)
 
     @contextmanager
     def _talking(self) -> Iterator[None]:
@@ -60,21 +61,23 @@ def started_by_torchrun() -> bool:
 
 
 @contextmanager
-def joined_group() -> Iterator[Group]:
-    """Processes on one machine divide its cores and GPUs. Only sums travel, so gloo serves all."""
+def joined_group(device: str = "auto") -> Iterator[Group]:
+    """Processes on one machine divide its cores and GPUs. Objects travel by gloo, and sums by
+    NCCL if every process has a GPU to itself."""
     import torch
     from torch import distributed
 
     if not started_by_torchrun():
         raise RerankError("distributed training needs two or more processes, started by torchrun")
-    if torch.cuda.is_available():
-        torch.cuda.set_device(int(os.environ.get("LOCAL_RANK", 0)) % torch.cuda.device_count())
+    if gpus := 0 if device == "cpu" else torch.cuda.device_count():
+        torch.cuda.set_device(int(os.environ.get("LOCAL_RANK", 0)) % gpus)
+    can_nccl = gpus >= neighbours() and distributed.is_nccl_available()
     group = Group(int(os.environ["RANK"]), int(os.environ["WORLD_SIZE"]))
     with group._talking():
-        distributed.init_process_group("gloo")
+        distributed.init_process_group("cpu:gloo,cuda:nccl" if can_nccl else "gloo")
     try:
         with limited_to(max(1, thread_count() // neighbours())):
-            yield group
+            yield replace(group, has_nccl=all(group.gather(can_nccl)))
     finally:
         distributed.destroy_process_group()
 

@@ -5,20 +5,15 @@ Lowering that temperature in stages sharpens the softmax towards the top row. It
 zero, since a sharp softmax fits the accidents of single lists.
 """
 
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator
 from functools import partial
 from typing import Any
 
 import numpy as np
-import torch
-from torch import Tensor
 
 from rerank.data import Dataset, Shard
-from rerank.losses import entropy, expected_statistics
-from rerank.scorers.batch import Batch
-from rerank.training.gradient import squared_norm, summed
 from rerank.training.lbfgs import minimise
-from rerank.training.state import batches_in
+from rerank.training.sums import penalised
 
 _FIRST_TEMPERATURE = 0.3
 _LAST_TEMPERATURE = 0.05
@@ -29,44 +24,38 @@ _TOLERANCE = 2e-4  # In deviations of a sentence's gain: about 0.002 BLEU.
 
 
 def anneal(
-    score: Callable[[Batch], Tensor],
-    parameters: Sequence[Tensor],
-    dataset: Dataset,
-    options: Any,
-    is_flexible: bool,
-) -> Iterator[dict[str, float]]:
-    """Move `parameters`, on which each batch's `score` depends. Yields notes after each stage."""
+    term: Callable[..., Any], point: np.ndarray, dataset: Dataset, options: Any, is_flexible: bool
+) -> Iterator[tuple[np.ndarray, dict[str, float]]]:
+    """Yields the point after each stage, and notes. Given a function for each shard's values,
+    `term` is a `Term` for the entropy and their expectation, as `linear_term` is."""
     metric, by_corpus = dataset.metric, options.level == "corpus"
     # What turns the corpus score into a sum of sentence gains
     scale = float(len(dataset) * dataset.typical[metric.size_column] / dataset.gain_unit)
-    firsts = torch.from_numpy(len(dataset) * dataset.typical)
+    firsts = len(dataset) * dataset.typical
 
-    def expectations(shard: Shard) -> Tensor:
-        """The entropy, then the expected statistics or the expected gain."""
-        batches, rows = batches_in(shard, parameters[0].device), []
-        values = shard.derived(options.level, partial(_values, dataset, shard, batches, by_corpus))
-        for batch, value in zip(batches, values, strict=True):
-            scores = score(batch)
-            expected = expected_statistics(scores, value, mask=batch.padding)
-            rows.append(torch.column_stack([entropy(scores, mask=batch.padding), expected]))
-        return torch.cat(rows).sum(0, dtype=torch.float64)
+    def loss(temperature: float, sums: np.ndarray) -> tuple[float, np.ndarray]:
+        gain, slopes = sums[1], np.ones(1)
+        if by_corpus:
+            gain, slopes = (scale * x for x in _with_slopes(metric, firsts + sums[1:]))
+        return float(-gain - temperature * sums[0]), -np.append(temperature, slopes)
 
-    def objective(temperature: float) -> Tensor:
-        sums = total().cpu()  # Where a formula of a few numbers is quickest
-        gain = scale * metric.smooth_score(firsts + sums[1:], _SOFTNESS) if by_corpus else sums[1]
-        prior = options.penalty * squared_norm(parameters) / 2
-        return (prior - gain - temperature * sums[0]) / len(dataset)
-
-    total = summed(dataset, expectations, parameters)
+    term = partial(term, _statistics if by_corpus else lambda s: dataset.gains(s)[:, None])
     last = _LAST_FLEXIBLE_TEMPERATURE if is_flexible else _LAST_TEMPERATURE
     for temperature in np.geomspace(last, _FIRST_TEMPERATURE, options.epochs)[::-1].tolist():
-        stage = partial(objective, temperature)
-        loss = minimise(stage, parameters, steps=_STAGE_STEPS, tolerance=_TOLERANCE)
-        yield {"loss": loss, "temperature": temperature}
+        stage = penalised(dataset, term, partial(loss, temperature), options.penalty)
+        point, value = minimise(stage, point, steps=_STAGE_STEPS, tolerance=_TOLERANCE)
+        yield point, {"loss": value, "temperature": temperature}
 
 
-def _values(dataset: Dataset, shard: Shard, batches: list[Batch], by_corpus: bool) -> list[Tensor]:
-    """Differences from each list's first row, which stay precise in float32."""
-    values = shard.load().statistics if by_corpus else dataset.gains(shard)[:, None]
-    padded = (batch.padded(values) for batch in batches)
-    return [rows.sub_(rows[:, :1].clone()).float() for rows in padded]
+def _with_slopes(metric: Any, totals: np.ndarray) -> tuple[float, np.ndarray]:
+    """The smooth score, and its derivative by central differences: a formula may be any Python."""
+    steps = 1e-6 * np.abs(totals).clip(min=1e-2)
+    moves = np.column_stack([np.zeros(len(totals)), np.diag(steps), -np.diag(steps)])
+    with np.errstate(all="ignore"):  # A count of 0 has no score below it, and no row changes it.
+        scores = metric.smooth_score(totals[:, None] + moves, _SOFTNESS)
+        slopes = (scores[1 : len(steps) + 1] - scores[len(steps) + 1 :]) / (2 * steps)
+    return scores[0], np.where(np.isfinite(slopes), slopes, 0)
+
+
+def _statistics(shard: Shard) -> np.ndarray:
+    return shard.load().statistics

@@ -7,18 +7,23 @@ from typing import Any
 import numpy as np
 import torch
 from torch import Tensor
+from torch.nn.utils import parameters_to_vector, vector_to_parameters
 
 from rerank.data import Dataset, Shard
 from rerank.errors import RerankError
+from rerank.losses.masking import masked
 from rerank.runtime.devices import device_for
 from rerank.runtime.threads import thread_count
 from rerank.scorers import batch_rows, require_scores
 from rerank.scorers.batch import Batch
+from rerank.training.annealing import anneal
 from rerank.training.lbfgs import minimise
 from rerank.training.method import MethodOptions, Objective
 from rerank.training.sparse_product import sparse_matrix, sparse_product
-from rerank.training.state import State, batches_in
+from rerank.training.state import State, batches_in, work_of
+from rerank.training.sums import penalised
 
+_IMPOSSIBLE = -1e30  # The score of padding: finite, even times a slope
 _ROUND_STEPS = 30
 _SMALL = 1_000_000  # Below this many values, threads spend more time waiting than working.
 
@@ -31,7 +36,7 @@ class Trainable:
     """Linear weights as tensors, and any network."""
 
     def __init__(self, dataset: Dataset, start: State, options: MethodOptions) -> None:
-        self.device, self.network = device_for(options), start.network
+        self.device, self.network = device_for(options, work_of(dataset, start)), start.network
         is_small = dataset.offsets[-1] * dataset.width <= _SMALL
         is_light = self.network is None or not batch_rows(self.network)
         torch.set_num_threads(1 if is_small and is_light else thread_count())
@@ -98,63 +103,94 @@ def lbfgs_steps(
 ) -> Iterator[State]:
     """Minimise the objective + penalty · ‖w‖² / 2, with a state after each round."""
     scorer, objective = Trainable(dataset, start, options), with_loss(objective, options.loss)
+    flat = Flat(scorer.parameters)
 
-    def weighted(shard: Shard) -> Tensor:
+    def term(shard: Shard, point: np.ndarray) -> tuple[Tensor, Callable[[np.ndarray], Tensor]]:
+        flat.move_to(point)
         batches, losses = batches_in(shard, scorer.device), []
         make = partial(targets, objective, dataset, shard, batches)
         for batch, gains, stakes in shard.derived((objective.gains, objective.stakes), make):
             losses.append(objective.loss(scorer(batch), gains, mask=batch.padding) * stakes)
-        return torch.cat(losses).sum(dtype=torch.float64)[None]
+        total = torch.cat(losses).sum(dtype=torch.float64)
+        return total.detach()[None], lambda _: flat.gradient([total])
 
-    def value() -> Tensor:
-        prior = options.penalty * squared_norm(scorer.parameters) / 2
-        return (total().cpu()[0] + prior.cpu()) / len(dataset)
-
-    total = summed(dataset, weighted, scorer.parameters)
+    function = penalised(dataset, term, lambda sums: (float(sums[0]), np.ones(1)), options.penalty)
+    point = flat.point()
     for _ in range(options.epochs):
-        yield scorer.state(
-            loss=minimise(value, scorer.parameters, steps=_ROUND_STEPS, tolerance=1e-5)
-        )
+        point, loss = minimise(function, point, steps=_ROUND_STEPS, tolerance=1e-5)
+        flat.move_to(point)
+        yield scorer.state(loss=loss)
 
 
-def summed(
-    dataset: Dataset, term: Callable[[Shard], Tensor], parameters: Sequence[Tensor]
-) -> Callable[[], Tensor]:
-    """A function for Σ term(shard), a float64 vector that depends on `parameters`.
+class Flat:
+    """Parameters on any device, as the one vector that L-BFGS moves."""
 
-    A corpus metric is a function of summed statistics, so mini-batches would bias its gradient. For
-    bounded memory, one pass finds the sum, and a second takes each shard back against the
-    derivative at that sum.
-    """
-    if len(dataset.shards) == dataset.group.size == 1:
-        return partial(term, dataset.whole)
-    return partial(_Sum.apply, dataset, term, *parameters)
+    def __init__(self, parameters: Sequence[Tensor]) -> None:
+        self.parameters, self.current = parameters, np.empty(0)
+
+    def point(self) -> np.ndarray:
+        return parameters_to_vector(self.parameters).double().numpy(force=True)
+
+    def move_to(self, point: np.ndarray) -> None:
+        if point is not self.current:
+            vector_to_parameters(self.sent(point), self.parameters)
+            self.current = point
+
+    def sent(self, values: np.ndarray) -> Tensor:
+        like = self.parameters[0]
+        return torch.tensor(values, dtype=like.dtype).to(like.device, non_blocking=True)
+
+    def gradient(self, outputs: list[Tensor], slopes: list[Tensor] | None = None) -> Tensor:
+        parts = torch.autograd.grad(outputs, self.parameters, slopes, materialize_grads=True)
+        return torch.cat([part.flatten() for part in parts]).double()
 
 
-class _Sum(torch.autograd.Function):
-    @staticmethod
-    def forward(context: Any, dataset: Dataset, term: Callable, *parameters: Tensor) -> Tensor:
-        values = []
-        for shard in dataset.shards:
-            with torch.set_grad_enabled(shard.resident):
-                values.append(term(shard.loaded()))
-        context.inputs = dataset, term, parameters, values
-        local = torch.stack(values).sum(0).numpy(force=True) if values else 0.0
-        return torch.as_tensor(sum(dataset.group.gather(local)))
+def anneal_tensors(
+    score: Callable[[Batch], Tensor],
+    parameters: Sequence[Tensor],
+    dataset: Dataset,
+    options: Any,
+    is_flexible: bool,
+) -> Iterator[dict[str, float]]:
+    """Move `parameters`, on which each batch's `score` depends. Yields notes after each stage."""
+    flat = Flat(parameters)
+    term = partial(tensor_term, score, flat, options.level)
+    for point, notes in anneal(term, flat.point(), dataset, options, is_flexible):
+        flat.move_to(point)
+        yield notes
 
-    @staticmethod
-    def backward(context: Any, derivative: Tensor) -> tuple[Tensor | None, ...]:
-        dataset, term, parameters, values = context.inputs
-        sizes = [parameter.numel() for parameter in parameters]
-        total = parameters[0].new_zeros(sum(sizes), dtype=torch.float64)
-        derivative = derivative.to(total.device)
-        for shard in dataset.shards:
-            with torch.enable_grad():
-                value = values.pop(0)
-                value = value if shard.resident else term(shard.loaded())
-            gradients = torch.autograd.grad(value, parameters, derivative, materialize_grads=True)
-            total += torch.cat([gradient.flatten() for gradient in gradients])
-        if dataset.group.size > 1:
-            total = torch.from_numpy(dataset.group.total(total.numpy(force=True)))
-        pieces = zip(total.split(sizes), parameters, strict=True)
-        return None, None, *(piece.view_as(like).to(like) for piece, like in pieces)
+
+def tensor_term(
+    score: Callable[[Batch], Tensor],
+    flat: Flat,
+    key: str,
+    values_of: Callable[[Shard], np.ndarray],
+    shard: Shard,
+    point: np.ndarray,
+) -> tuple[Tensor, Callable[[np.ndarray], Tensor]]:
+    """As `linear_term`, for any scorer and device. The softmax is taken once, outside autograd."""
+    flat.move_to(point)
+    batches = batches_in(shard, device := flat.parameters[0].device)
+    values = shard.derived((key, device), lambda: [_by_column(b, values_of(shard)) for b in batches])
+    scores, sums, softmaxes = list(map(score, batches)), [], []
+    for batch, rows, columns in zip(batches, scores, values, strict=True):
+        logs = masked(rows.detach(), batch.padding, _IMPOSSIBLE).log_softmax(-1)
+        softmaxes.append((shares := logs.exp(), logs, columns))
+        sums += [-(shares.flatten() @ logs.flatten())[None], columns @ shares.flatten()]
+
+    def back(derivative: np.ndarray) -> Tensor:
+        slopes, changes = flat.sent(derivative[1:]), []
+        for shares, logs, columns in softmaxes:
+            worth = logs.flatten().addmv(columns.T, slopes, beta=-derivative[0]).view_as(logs)
+            worth.mul_(shares)
+            changes.append(worth.addcmul_(shares, worth.sum(-1, keepdim=True), value=-1))
+        return flat.gradient(scores, changes)
+
+    return torch.cat(sums).view(len(batches), -1).sum(0, dtype=torch.float64), back
+
+
+def _by_column(batch: Batch, values: np.ndarray) -> Tensor:
+    """[columns, lists × rows]: differences from each list's first row, precise in float32. A GPU
+    reads long columns at full speed, but not short rows."""
+    rows = batch.padded(values)
+    return (rows - rows[:, :1]).float().flatten(0, 1).T.contiguous()

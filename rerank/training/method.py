@@ -78,6 +78,7 @@ class Method:
     loss_options: tuple[str, ...] = ()  # Those that shape its own loss
     learner: Callable[[Dataset, State, Any], Learner] | None = None
     takes_shards: bool = False  # Whether it can work on the lists part by part
+    has_kernel: bool = False  # Whether it trains linear weights on the CPU without torch
     for_loss: "Method | None" = None  # What trains the user's loss, if not this
     penalises_dense: bool = True
     trains_sparse: bool = True
@@ -102,6 +103,11 @@ class Method:
     @property
     def uses_torch(self) -> bool:
         return bool(self.network_penalties)
+
+    def needs_torch(self, settings: Settings) -> bool:
+        """Whether it is worth importing ahead."""
+        is_plain = settings.scorer == "linear" and not settings.loss and settings.device != "cuda"
+        return self.uses_torch and not (self.has_kernel and is_plain and not settings.mixture)
 
     @property
     def flags(self) -> dict[str, inspect.Field]:

@@ -8,6 +8,8 @@ import numpy as np
 from rerank.data import Dataset, Shard, linear_scores
 from rerank.scorers import batch_rows, device_of, module_scores
 
+_SPARSE_WORK = 50  # For each row
+
 
 @dataclass(frozen=True)
 class State:
@@ -39,6 +41,15 @@ class State:
 def softened(weights: np.ndarray, dataset: Dataset) -> np.ndarray:
     """Scaled so that scores deviate by 1 within lists. A decoder's scale means nothing."""
     return weights / (State(weights).spread(dataset) or 1)
+
+
+def work_of(dataset: Dataset, state: State) -> float:
+    """About how many products scoring all the lists takes. A module may take any number."""
+    if state.network is not None and batch_rows(state.network):
+        return np.inf
+    network = () if state.network is None else state.network.parameters()
+    sparse = _SPARSE_WORK * (len(state.weights) > dataset.width)
+    return float(dataset.offsets[-1] * (dataset.width + sparse + sum(p.numel() for p in network)))
 
 
 def batches_in(shard: Shard, device: Any, rows: int | None = None) -> list[Any]:

@@ -44,11 +44,10 @@ def test_line_search_equals_brute_force(seed):
 
 
 def test_lbfgs_solves_rosenbrock():
-    point = torch.tensor([-1.2, 1], dtype=torch.float64, requires_grad=True)
-    minimise(
-        lambda: (1 - point[0]) ** 2 + 100 * (point[1] - point[0] ** 2) ** 2,
-        [point],
-        steps=2000,
-        tolerance=1e-14,
-    )
+    def function(point):
+        x, y = point
+        gradient = [-2 * (1 - x) - 400 * x * (y - x**2), 200 * (y - x**2)]
+        return (1 - x) ** 2 + 100 * (y - x**2) ** 2, np.array(gradient)
+
+    point, _ = minimise(function, np.array([-1.2, 1]), steps=2000, tolerance=1e-14)
     assert point.tolist() == pytest.approx([1, 1], abs=1e-4)

@@ -36,10 +36,12 @@ class DevPairs:
 
     def fitted(self, prior: float = _PRIOR) -> np.ndarray:
         """[4, corpora], with the first corpus at 1: only ratios matter."""
-        logs = torch.zeros(FEATURES, self.corpora, dtype=torch.float64, requires_grad=True)
 
-        def objective() -> Tensor:
-            return self.entropies(logs.exp()).sum() + prior * logs.square().sum() / (2 * self.total)
+        def objective(point: np.ndarray) -> tuple[float, np.ndarray]:
+            logs = torch.from_numpy(point).view(FEATURES, -1).requires_grad_()
+            value = self.entropies(logs.exp()).sum() + prior * logs.square().sum() / (2 * self.total)
+            return value.item(), torch.autograd.grad(value, logs)[0].flatten().numpy()
 
-        minimise(objective, [logs], steps=200, tolerance=1e-9)
-        return (logs - logs[:, :1]).exp().numpy(force=True)
+        start = np.zeros(FEATURES * self.corpora)
+        logs = minimise(objective, start, steps=200, tolerance=1e-9)[0].reshape(FEATURES, -1)
+        return np.exp(logs - logs[:, :1])

@@ -4,9 +4,12 @@ from collections.abc import Iterator
 from typing import Annotated, Any, Literal
 
 from rerank.data import Dataset
+from rerank.runtime.devices import uses_gpu
 from rerank.settings import doc
+from rerank.training.annealing import anneal
+from rerank.training.expectation import linear_term
 from rerank.training.method import Epochs, Method, MethodOptions, Objective, Penalty, Rate
-from rerank.training.state import State
+from rerank.training.state import State, work_of
 
 _TEMPERATURE, _RATE = 0.1, 0.01
 
@@ -20,13 +23,15 @@ class Options(MethodOptions, kw_only=True, frozen=True):
 
 
 def steps(dataset: Dataset, start: State, options: Options) -> Iterator[State]:
-    from rerank.training.annealing import anneal
-    from rerank.training.gradient import Trainable
+    is_flexible = start.network is not None or len(start.weights) > dataset.width
+    if start.network is None and not uses_gpu(options, work_of(dataset, start)):
+        points = anneal(linear_term, start.weights, dataset, options, is_flexible)
+        return (State(point, None, notes) for point, notes in points)
+    from rerank.training.gradient import Trainable, anneal_tensors
 
     scorer = Trainable(dataset, start, options)
-    is_flexible = start.network is not None or len(start.weights) > dataset.width
-    stages = anneal(scorer, scorer.parameters, dataset, options, is_flexible)
-    return map(lambda notes: scorer.state(**notes), stages)  # noqa: C417
+    stages = anneal_tensors(scorer, scorer.parameters, dataset, options, is_flexible)
+    return (scorer.state(**notes) for notes in stages)
 
 
 def objective(dataset: Dataset, options: Options) -> Objective:
@@ -61,5 +66,5 @@ _FOR_LOSS = Method(
     loss_steps, LossOptions, (100, 10, 1), (100, 10), objective, penalises_dense=False
 )
 METHOD = Method(
-    steps, Options, (10, 2, 0.7, 0.2), (10, 3), objective, takes_shards=True, for_loss=_FOR_LOSS
+    steps, Options, (10, 2, 0.7, 0.2), (10, 3), objective, takes_shards=True, for_loss=_FOR_LOSS, has_kernel=True
 )

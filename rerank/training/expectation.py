@@ -1,0 +1,128 @@
+"""The entropy and expected values under softmax(linear scores), and their gradient, on the CPU.
+
+Each pass reads a list once, while it is in the cache, and needs neither padding nor torch.
+"""
+
+from collections.abc import Callable
+from functools import partial
+from itertools import pairwise
+
+import numpy as np
+
+from rerank.data import Shard, add_row, dot_row
+from rerank.runtime.kernels import helper, vector_kernel
+from rerank.runtime.threads import threaded_map
+
+_NEGLIGIBLE = -14.0  # A row this far below its list's best has under a millionth of its share.
+_PART_VALUES, _MOST_PARTS = 500_000, 16
+
+
+def linear_term(
+    values_of: Callable[[Shard], np.ndarray], shard: Shard, point: np.ndarray
+) -> tuple[np.ndarray, Callable[[np.ndarray], np.ndarray]]:
+    """A `Term`: the entropy, then the expectation of each column of `values_of(shard)`, less its
+    value in each list's first row."""
+    lists, values = shard.load(), values_of(shard)
+    features, weights = (lists.dense, lists.sparse.arrays), point.astype(np.float32)
+    logs, shares = np.empty((2, lists.rows), np.float32)
+    # Parts depend on the lists alone, so the sums do not depend on the number of threads.
+    size = (lists.dense.size + len(lists.sparse.values)) // (_PART_VALUES + 4 * len(point))
+    rows = np.linspace(0, lists.rows, min(max(size, 1), _MOST_PARTS) + 1)
+    parts = [lists.offsets[i : j + 1] for i, j in pairwise(lists.offsets.searchsorted(rows))]
+
+    def total(kernel: Callable[..., np.ndarray], vector: np.ndarray) -> np.ndarray:
+        work = partial(kernel, features, values, logs, shares, vector)
+        return sum(threaded_map(work, parts) if len(parts) > 1 else map(work, parts))  # type: ignore[return-value]
+
+    return total(_expect, weights), lambda slopes: total(
+        partial(_gradient, len(point)), slopes.astype(np.float32)
+    )
+
+
+@vector_kernel
+def _expect(
+    features: tuple,
+    values: np.ndarray,
+    logs: np.ndarray,
+    shares: np.ndarray,
+    weights: np.ndarray,
+    offsets: np.ndarray,
+) -> np.ndarray:
+    """Also fills `shares` with the softmax, and `logs` with its logarithm."""
+    width = values.shape[1]
+    sums, expected = np.zeros(1 + width), np.zeros(width, np.float32)
+    for index in range(len(offsets) - 1):
+        start, stop = np.uint64(offsets[index]), np.uint64(offsets[index + 1])
+        top = np.float32(-np.inf)
+        for row in range(start, stop):
+            logs[row] = dot_row(features, row, weights)
+            top = max(top, logs[row])
+        sums[0] += softmax(logs[start:stop], top, shares[start:stop])
+        for row in range(start, stop):
+            share = shares[row]
+            if share:
+                for column in range(width):
+                    expected[column] += share * np.float32(
+                        values[row, column] - values[start, column]
+                    )
+        for column in range(width):
+            sums[1 + column] += expected[column]
+            expected[column] = 0
+    return sums
+
+
+@vector_kernel
+def _gradient(
+    size: int,
+    features: tuple,
+    values: np.ndarray,
+    logs: np.ndarray,
+    shares: np.ndarray,
+    slopes: np.ndarray,
+    offsets: np.ndarray,
+) -> np.ndarray:
+    """Σ p_i (u_i − Σ p u) · features_i, where u_i = slopes · (−log p_i, values_i)."""
+    gradient, width = np.zeros(size), values.shape[1]
+    worth = np.zeros(np.diff(offsets).max() if len(offsets) > 1 else 0, np.float32)
+    for index in range(len(offsets) - 1):
+        start, stop = np.uint64(offsets[index]), np.uint64(offsets[index + 1])
+        mean = 0.0
+        for row in range(start, stop):
+            if shares[row]:
+                value = -slopes[0] * logs[row]
+                for column in range(width):
+                    value += slopes[1 + column] * np.float32(
+                        values[row, column] - values[start, column]
+                    )
+                worth[row - start] = value
+                mean += shares[row] * value
+        for row in range(start, stop):
+            if shares[row]:
+                add_row(features, row, shares[row] * (worth[row - start] - mean), gradient)
+    return gradient
+
+
+@helper
+def softmax(scores: np.ndarray, top: float, shares: np.ndarray) -> float:
+    """Fill `shares`, turn `scores` into their logarithms, and return the entropy."""
+    total = np.float32(0)
+    for row in range(len(scores)):
+        shares[row] = exp_of_negative(scores[row] - top)
+        total += shares[row]
+    shift, factor, entropy = top + np.log(total), np.float32(1) / total, np.float32(0)
+    for row in range(len(scores)):
+        scores[row] -= shift
+        shares[row] *= factor
+        entropy -= shares[row] * scores[row]
+    return entropy
+
+
+@helper
+def exp_of_negative(value: float) -> float:
+    """e^x = (e^(x/32))^32, by a series. Unlike the C library's, this uses vector instructions."""
+    x = np.float64(max(value, np.float32(_NEGLIGIBLE))) / 32
+    power = 1 / 120 + x * (1 / 720 + x * (1 / 5040))
+    power = 1 + x * (1 + x * (1 / 2 + x * (1 / 6 + x * (1 / 24 + x * power))))
+    for _ in range(5):
+        power *= power
+    return np.float32(power) if value > _NEGLIGIBLE else np.float32(0)
