@@ -56,6 +56,7 @@ class Dataset:
     offsets: np.ndarray  # [lists + 1], of all the lists of all processes
     head: Lists  # One list, which shows the layout and the metric of all
     group: Group = field(default_factory=Group)
+    fixed_unit: float | None = None  # In place of the `gain_unit` of these rows
 
     @classmethod
     def of(cls, lists: Lists) -> "Dataset":
@@ -97,6 +98,8 @@ class Dataset:
     @cached_property
     def gain_unit(self) -> float:
         """What a gain of 1 is in score × size, where BLEU's size is the reference's length."""
+        if self.fixed_unit:
+            return self.fixed_unit
         typical = self.typical
         return self.deviation(lambda shard: self.metric.raw_gains(shard.load(), typical)) or 1.0
 

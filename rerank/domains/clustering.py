@@ -1,22 +1,22 @@
-"""Finding domains without labels, and building the router that recognises them."""
+"""Finding domains without labels, and building the router that recognises them.
 
-import warnings
+scikit-learn has these algorithms, but importing it takes longer than all of them together.
+"""
+
 from collections.abc import Sequence
 from dataclasses import dataclass
+from itertools import chain, repeat
 from typing import Any
 
 import numpy as np
-from sklearn.cluster import KMeans
-from sklearn.exceptions import ConvergenceWarning
-from sklearn.feature_extraction.text import CountVectorizer, TfidfTransformer
-from sklearn.naive_bayes import MultinomialNB
-from sklearn.preprocessing import StandardScaler, normalize
-from sklearn.utils.extmath import randomized_svd
+from scipy.sparse import csr_array
 
+from rerank.data import offsets_of
 from rerank.scorers import ANY_WORD, Router, terms_of
 
-_TOPICS = 20
+_TOPICS, _SPARE_TOPICS, _POWER_STEPS = 20, 10, 7
 _SMOOTHING = 0.1
+_STARTS, _MOST_STEPS = 4, 100
 
 
 @dataclass(frozen=True)
@@ -26,30 +26,42 @@ class TermCounts:
 
     @classmethod
     def of(cls, sentences: Sequence[str], terms: Sequence[str] | None = None) -> "TermCounts":
-        vectorizer = CountVectorizer(analyzer=terms_of, vocabulary=terms)
-        counts = vectorizer.fit_transform(sentences)
-        return cls(vectorizer.get_feature_names_out(), counts)
+        found = list(map(terms_of, sentences))
+        terms = sorted(set(chain.from_iterable(found))) if terms is None else terms
+        index = dict(zip(terms, range(len(terms)), strict=True))
+        columns = np.fromiter(map(index.get, chain.from_iterable(found), repeat(-1)), np.int64)
+        offsets = offsets_of(columns >= 0)[offsets_of(list(map(len, found)))]
+        entries = np.ones(offsets[-1]), columns[columns >= 0], offsets
+        counts = csr_array(entries, shape=(len(found), len(terms)))
+        counts.sum_duplicates()
+        return cls(np.array(terms, object), counts)
+
+    def frequencies(self) -> np.ndarray:
+        """How many sentences have each term."""
+        return np.bincount(self.counts.indices, minlength=len(self.terms))
 
     def common(self, sentences: np.ndarray) -> "TermCounts":
         """These sentences' counts, of the terms that more than one of them has."""
-        counts = self.counts[sentences]
-        kept = (counts.getnnz(axis=0) >= min(2, len(sentences))) & (self.terms != ANY_WORD)
-        return TermCounts(self.terms[kept], counts[:, kept])
+        some = TermCounts(self.terms, self.counts[sentences])
+        kept = (some.frequencies() >= min(2, len(sentences))) & (self.terms != ANY_WORD)
+        return TermCounts(self.terms[kept], some.counts[:, kept])
 
     def topics(self) -> np.ndarray:
-        """[terms, topics]: latent semantic analysis, as a map from counts."""
-        tfidf = TfidfTransformer().fit(self.counts)
-        count = min(_TOPICS, *self.counts.shape)
-        return (
-            tfidf.idf_[:, None]
-            * randomized_svd(tfidf.transform(self.counts), count, random_state=0)[2].T
-        )
+        """[terms, topics]: latent semantic analysis, as a map from counts. The singular vectors
+        come from a random subspace (Halko et al. 2011)."""
+        rarity = np.log((1 + self.counts.shape[0]) / (1 + self.frequencies())) + 1
+        rows = self.counts * rarity
+        rows = csr_array(rows / np.sqrt((rows * rows).sum(axis=1)).clip(min=1e-30)[:, None])
+        count = min(_TOPICS, *rows.shape)
+        basis = np.random.default_rng(0).normal(size=(rows.shape[0], count + _SPARE_TOPICS))
+        for _ in range(_POWER_STEPS):
+            basis = np.linalg.qr(rows @ (rows.T @ basis))[0]
+        return rarity[:, None] * np.linalg.svd(rows.T @ basis, full_matrices=False)[0][:, :count]
 
     def bayes_router(self, labels: np.ndarray) -> Router:
-        bayes = MultinomialNB(alpha=_SMOOTHING).fit(self.counts, labels)
-        return Router(
-            bayes.classes_.tolist(), self.terms.tolist(), bayes.feature_log_prob_.T, "bayes"
-        )
+        names, classes = np.unique(labels, return_inverse=True)
+        counts = self.counts.T @ np.eye(len(names))[classes] + _SMOOTHING
+        return Router(names.tolist(), self.terms.tolist(), np.log(counts / counts.sum(0)), "bayes")
 
 
 class ProfileClusterer:
@@ -59,22 +71,53 @@ class ProfileClusterer:
     def __init__(self, sentences: Sequence[str], profiles: np.ndarray) -> None:
         self.counts = TermCounts.of(sentences)
         common = self.counts.common(np.arange(len(sentences)))
-        topics = common.counts @ common.topics()
-        self.vectors = np.hstack(
-            [normalize(topics), normalize(StandardScaler().fit_transform(profiles))]
-        )
+        topics, centred = common.counts @ common.topics(), profiles - profiles[0]
+        standard = unit_rows((centred - centred.mean(axis=0)).T).T
+        self.vectors = np.hstack([unit_rows(topics), unit_rows(standard)])
 
     def router(self, sentences: np.ndarray, count: int, seed: int) -> Router:
-        labels = cosine_kmeans(self.vectors[sentences], count, seed).labels_
+        labels, _ = cosine_kmeans(self.vectors[sentences], count, seed)
         return self.counts.common(sentences).bayes_router(np.array(cluster_names(count))[labels])
 
 
-def cosine_kmeans(vectors: np.ndarray, count: int, seed: int) -> Any:
-    """On unit vectors, Euclidean distance ranks as the cosine does."""
-    with warnings.catch_warnings(
-        action="ignore", category=ConvergenceWarning
-    ):  # Fewer distinct points
-        return KMeans(count, n_init=4, random_state=seed % 2**32).fit(normalize(vectors))
+def cosine_kmeans(vectors: np.ndarray, count: int, seed: int) -> tuple[np.ndarray, np.ndarray]:
+    """Each vector's cluster, and the centres, from the best of a few starts. On unit vectors,
+    Euclidean distance ranks as the cosine does."""
+    points, random = unit_rows(vectors), np.random.default_rng(seed)
+    found = (_settled(points, _spread_out(points, count, random)) for _ in range(_STARTS))
+    centres = min(found, key=lambda centres: _distances(points, centres).min(axis=1).sum())
+    return _distances(points, centres).argmin(axis=1), centres
+
+
+def _spread_out(points: np.ndarray, count: int, random: np.random.Generator) -> np.ndarray:
+    """k-means++: a point becomes a centre in proportion to its squared distance from the others."""
+    chosen = [random.integers(len(points))]
+    for _ in range(count - 1):
+        odds = _distances(points, points[chosen]).min(axis=1).clip(min=1e-30)
+        chosen.append(random.choice(len(points), p=odds / odds.sum()))
+    return points[chosen]
+
+
+def _settled(points: np.ndarray, centres: np.ndarray) -> np.ndarray:
+    """Lloyd's algorithm. A centre without points stays where it is."""
+    for _ in range(_MOST_STEPS):
+        members = np.eye(len(centres))[((centres**2).sum(1) / 2 - points @ centres.T).argmin(1)].T
+        sizes = members.sum(axis=1, keepdims=True)
+        last, centres = centres, np.where(sizes, members @ points / sizes.clip(min=1), centres)
+        if np.abs(centres - last).max() < 1e-4:
+            break
+    return centres
+
+
+def _distances(points: np.ndarray, centres: np.ndarray) -> np.ndarray:
+    """[points, centres], squared."""
+    return (points**2).sum(axis=1, keepdims=True) - 2 * points @ centres.T + (centres**2).sum(1)
+
+
+def unit_rows(rows: np.ndarray) -> np.ndarray:
+    """A row of zeros stays so."""
+    lengths = np.linalg.norm(rows, axis=1, keepdims=True)
+    return rows / np.where(lengths > 0, lengths, 1)
 
 
 def cluster_names(count: int) -> list[str]:

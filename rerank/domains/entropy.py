@@ -8,9 +8,8 @@ from dataclasses import replace
 from itertools import chain, pairwise
 
 import numpy as np
-from sklearn.preprocessing import normalize
 
-from rerank.domains.clustering import cluster_names, cosine_kmeans
+from rerank.domains.clustering import cluster_names, cosine_kmeans, unit_rows
 from rerank.scorers import ANY_WORD, END, START, Router
 
 _UNKNOWN_WORDS = 100_000  # How many words share the probability of an unseen one
@@ -25,7 +24,7 @@ class EntropyClusterer:
         self.vectors = self.entropies.logits(sentences)
 
     def router(self, sentences: np.ndarray, count: int, seed: int) -> Router:
-        centroids = normalize(cosine_kmeans(self.vectors[sentences], count, seed).cluster_centers_)
+        centroids = unit_rows(cosine_kmeans(self.vectors[sentences], count, seed)[1])
         return replace(
             self.entropies, names=cluster_names(count), matrix=self.entropies.matrix @ centroids.T
         )

@@ -2,11 +2,13 @@
 
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass
+from functools import partial
 
 import numpy as np
 
-from rerank.data import Dataset
-from rerank.training.folds import folds
+from rerank.data import Dataset, dot_row
+from rerank.runtime.kernels import vector_kernel
+from rerank.runtime.threads import threaded_map
 from rerank.training.length import length_vector
 from rerank.training.line_search import Direction, line_search
 from rerank.training.state import State
@@ -47,11 +49,24 @@ def _fit_group(trainer: Trainer, dataset: Dataset, base: np.ndarray) -> np.ndarr
 
 
 def grouped_scores(dataset: Dataset, vectors: np.ndarray, groups: np.ndarray) -> np.ndarray:
-    scores = np.empty(dataset.offsets[-1])
-    for group in np.unique(groups):
-        rows = np.repeat(groups == group, np.diff(dataset.offsets))
-        scores[rows] = State(vectors[group]).scores(dataset.whole)[rows]
+    lists = dataset.whole.load()
+    scores, features = np.empty(lists.rows), (lists.dense, lists.sparse.arrays)
+    _score_groups(features, lists.offsets, vectors, groups, scores)
     return scores
+
+
+@vector_kernel
+def _score_groups(
+    features: tuple,
+    offsets: np.ndarray,
+    vectors: np.ndarray,
+    groups: np.ndarray,
+    scores: np.ndarray,
+) -> None:
+    for index in range(len(groups)):
+        vector = vectors[groups[index]]
+        for row in range(offsets[index], offsets[index + 1]):
+            scores[row] = dot_row(features, row, vector)
 
 
 def with_common_length(dataset: Dataset, vectors: np.ndarray, scores: np.ndarray) -> np.ndarray:
@@ -79,19 +94,36 @@ def cross_validate_groupings(
 ) -> dict[int, Trial]:
     """Try each grouping, keyed by its number of groups."""
     dataset, metric = trainer.dataset, trainer.dataset.metric
+    threads = None if len(groupings) > 1 and not trainer.method.needs_torch(trainer.settings) else 1
+    trainer.shortlist(base if refit_base else None)
     plain = np.empty((len(dataset), metric.width))
     outcomes = {count: np.empty((len(PRIORS), *plain.shape)) for count in groupings}
-    for kept, held, is_held in folds(dataset, trainer.settings, "cross-validating domains"):
+    for kept, held, is_held in trainer.short_folds("cross-validating domains"):
         start = trainer.refit(kept, base) if refit_base else base
         plain[is_held] = State(start).outcomes(held)
-        for count, grouping in groupings.items():
-            groups = grouping(np.flatnonzero(~is_held))
-            vectors = group_vectors(trainer, kept, start, groups[~is_held], count)
-            scores = (grouped_scores(held, vectors(prior), groups[is_held]) for prior in PRIORS)
-            outcomes[count][:, is_held] = list(map(held.whole.load().outcomes, scores))
+        trial = partial(_held_outcomes, trainer, start, kept, held, is_held)
+        found = threaded_map(trial, groupings.items(), threads)
+        for count, by_prior in zip(groupings, found, strict=True):
+            outcomes[count][:, is_held] = by_prior
 
     def best_trial(by_prior: np.ndarray) -> Trial:
         best = (scores := metric.score(by_prior.sum(axis=1))).argmax()
+        print("PRIORS", scores.round(2))
         return Trial(PRIORS[best], scores[best], *metric.compare_outcomes(by_prior[best], plain))
 
     return {count: best_trial(by_prior) for count, by_prior in outcomes.items()}
+
+
+def _held_outcomes(
+    trainer: Trainer,
+    base: np.ndarray,
+    kept: Dataset,
+    held: Dataset,
+    is_held: np.ndarray,
+    grouping: tuple[int, Grouping],
+) -> list[np.ndarray]:
+    """For each prior."""
+    groups = grouping[1](np.flatnonzero(~is_held))
+    vectors = group_vectors(trainer, kept, base, groups[~is_held], grouping[0])
+    scores = (grouped_scores(held, vectors(prior), groups[is_held]) for prior in PRIORS)
+    return list(map(held.whole.load().outcomes, scores))

@@ -79,6 +79,7 @@ class Method:
     learner: Callable[[Dataset, State, Any], Learner] | None = None
     takes_shards: bool = False  # Whether it can work on the lists part by part
     has_kernel: bool = False  # Whether it trains linear weights on the CPU without torch
+    shortlists: bool = False  # Whether rows with no chance of winning hardly change its result
     for_loss: "Method | None" = None  # What trains the user's loss, if not this
     penalises_dense: bool = True
     trains_sparse: bool = True

@@ -17,6 +17,7 @@ from rerank.training.length import length_corrector
 from rerank.training.method import Method
 from rerank.training.methods import mert
 from rerank.training.scaling import Scaling
+from rerank.training.shortlist import is_deep, shortlisted, without_sparse
 from rerank.training.state import State, softened
 
 # With more lists than these for each weight, the penalty makes no measurable difference; and a gain
@@ -47,6 +48,7 @@ class Trainer:
     choice: Choice | None = None  # For the linear weights
     history: list[dict[str, Any]] = field(default_factory=list)
     remarks: list[str] = field(default_factory=list)
+    _shortlist: Dataset | None = field(default=None, init=False)
 
     @property
     def start(self) -> np.ndarray:
@@ -86,6 +88,26 @@ class Trainer:
         states = self.steps(dataset, State(softened(start, dataset)), options)
         return deque(islice(states, self.choice and self.choice.steps), maxlen=1)[0].weights
 
+    def shortlist(self, weights: np.ndarray | None = None) -> Dataset:
+        """The rows that have a chance under `weights`. Only dense weights may pick those, since
+        sparse ones that were fitted to a list would give its best rows away."""
+        dataset = self.dataset
+        if not (self.method.shortlists and is_deep(dataset, self.scaling.deviation)):
+            return dataset
+        if self._shortlist is None:
+            if weights is None or self.scaling.names:
+                plain = dataset.map(without_sparse)
+                start = State(softened(self.start[: plain.width], plain))
+                weights = deque(self.steps(plain, start, self.options), maxlen=1)[0].weights
+            self._shortlist = shortlisted(dataset, weights)
+        return self._shortlist
+
+    def short_folds(self, purpose: str) -> Iterator[tuple[Dataset, Dataset, np.ndarray]]:
+        """Folds that train on the shortlist, and hold out whole lists."""
+        short = self.shortlist()
+        for _, held, is_held in folds(self.dataset, self.settings, purpose):
+            yield short.select(np.flatnonzero(~is_held)), held, is_held
+
     def seeded(self, choice: Choice | None) -> list[Any]:
         """The options for each seed."""
         options = replace(self.options, penalty=choice.penalty) if choice else self.options
@@ -109,14 +131,13 @@ class Trainer:
         """The penalty and step that score best on held-out folds, each of which has its `start`."""
         metric = self.dataset.metric
         totals = np.zeros((len(penalties), self.options.epochs, metric.width))
-        for fold, (kept, held, _) in enumerate(
-            folds(self.dataset, self.settings, "cross-validating")
-        ):
+        for fold, (kept, held, _) in enumerate(self.short_folds("cross-validating")):
             for curve, penalty in zip(totals, penalties, strict=True):
                 states = self.steps(kept, start(fold), replace(self.options, penalty=penalty))
                 for epoch, state in enumerate(states):
                     curve[epoch] += state.outcomes(held).sum(axis=0)
         scores = metric.score(totals)
+        print("CV", penalties, scores.round(3).tolist())
         best, epoch = np.unravel_index(scores.argmax(), scores.shape)
         held_out = f"held-out {metric.name} {metric.text(scores.max())}"
         self.remarks.append(
