@@ -33,6 +33,7 @@ from rerank.training.method import has_module, method_of
 from rerank.training.networks import fit_scorer
 from rerank.training.result import TrainResult
 from rerank.training.trainer import Trainer
+from rerank.training.voices import with_voices
 
 
 class Validation(NamedTuple):
@@ -112,6 +113,9 @@ def train(
             dataset = stack.enter_context(
                 open_dataset(loader, references, metric, how, group, whole=bool(need))
             )
+            if settings.voices:
+                dataset, annotator = with_voices(dataset, annotator, method.trains_sparse)
+            loader = replace(loader, annotator=annotator)
             held = _validation(validation, dataset.head, loader, by_domain) if validation else None
         fit_model: Callable[[Trainer], Model] = fit_scorer
         if settings.extend and given:

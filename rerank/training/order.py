@@ -7,6 +7,7 @@ import numpy as np
 
 from rerank.data import Dataset, Lists, Texts, descending
 from rerank.data.whitening import transformed
+from rerank.features.agreement import has_systems
 from rerank.training.scaling import Scaling
 
 _SAMPLE_ROWS = 10_000
@@ -17,7 +18,9 @@ _NEARLY_ALL = 0.97
 
 
 def has_order(dataset: Dataset) -> bool:
-    """False for SVMlight rows, and for rows that were sorted by their worth, either way."""
+    """False for several systems, SVMlight rows, and rows sorted by their worth, either way."""
+    if has_systems(dataset.head):
+        return False
     if totals_give_order(dataset):
         return True
     if dataset.head.absent_is_zero and not dataset.metric.needs_references:
