@@ -6,7 +6,8 @@ from itertools import chain
 
 import numpy as np
 
-from rerank.data.ragged import Selection, copy_runs, offsets_of, owners
+from rerank.data.ragged import Selection, copy_runs, offsets_of
+from rerank.runtime.kernels import kernel
 
 
 @dataclass(frozen=True)
@@ -73,18 +74,31 @@ class Sparse:
 
     def split_off(self, names: Sequence[str]) -> tuple[np.ndarray, "Sparse"]:
         """The named columns as a dense matrix, and the other columns."""
-        rows, wanted = owners(self.offsets), {name: index for index, name in enumerate(names)}
-        target = np.array([wanted.get(name, -1) for name in self.names], int)
-        moved = target[self.columns] >= 0
-        dense = np.zeros((len(self.offsets) - 1, len(names)))
-        np.add.at(dense, (rows[moved], target[self.columns[moved]]), self.values[moved])
-        renumbered = np.cumsum(target < 0, dtype=np.int32) - 1
-        return dense, Sparse(
-            offsets_of(np.bincount(rows[~moved], minlength=len(dense))),
-            renumbered[self.columns[~moved]],
-            self.values[~moved],
-            [name for name in self.names if name not in wanted],
-        )
+        wanted = {name: index for index, name in enumerate(names)}
+        target = np.array([wanted.get(name, -1) for name in self.names], np.int64)
+        dense, stays = np.zeros((len(self.offsets) - 1, len(names))), target < 0
+        offsets, entries = _move_entries(self.arrays, target, dense)
+        columns = (np.cumsum(stays, dtype=np.int32) - 1)[self.columns[entries]]
+        rest = [name for name in self.names if name not in wanted]
+        return dense, Sparse(offsets, columns, self.values[entries], rest)
+
+
+@kernel
+def _move_entries(
+    sparse: tuple, target: np.ndarray, dense: np.ndarray
+) -> tuple[np.ndarray, np.ndarray]:
+    """Add entries to their `target` in `dense`. Returns the offsets and indices of those at −1."""
+    offsets, columns, values = sparse
+    new_offsets, entries, count = np.zeros_like(offsets), np.empty(len(values), np.int64), 0
+    for row in range(len(dense)):
+        for entry in range(offsets[row], offsets[row + 1]):
+            if target[columns[entry]] >= 0:
+                dense[row, target[columns[entry]]] += values[entry]
+            else:
+                entries[count] = entry
+                count += 1
+        new_offsets[row + 1] = count
+    return new_offsets, entries[:count]
 
 
 def _numbered(names: list[str]) -> tuple[list[str], np.ndarray]:

@@ -5,17 +5,25 @@ from pathlib import Path
 
 import numpy as np
 
-from rerank.data import MAX_ID, Lists, Selection, Sparse, Texts, numerals, paste
+from rerank.data import MAX_ID, MAX_MAGNITUDE, NEWLINE, Lists, Selection, Sparse, Texts, numerals, paste
 from rerank.errors import RerankError, option
 from rerank.formats.base import Format
 from rerank.formats.columns import Column
-from rerank.formats.files import uncompressed_name
+from rerank.formats.files import count_byte, uncompressed_name
 from rerank.formats.moses.scan import COLON
 from rerank.formats.numbers import NUMBER
 from rerank.formats.outputs import FilePath
-from rerank.formats.scanning import SPACE
+from rerank.formats.scanning import SPACE, scan_number, skip_blanks
 from rerank.runtime.hashing import number_keys
+from rerank.runtime.kernels import kernel
 from rerank.settings import ReadSettings
+
+_NOT_A_NUMBER, _UNPAIRED, _BAD_INDEX = 1, 2, 3
+_CAUSES = {
+    _NOT_A_NUMBER: "expected finite numbers",
+    _UNPAIRED: "expected index:value pairs",
+    _BAD_INDEX: "expected whole, rising indices",
+}
 
 
 def read_svmlight(lines: Column, settings: ReadSettings) -> Lists:
@@ -43,26 +51,44 @@ def read_svmlight(lines: Column, settings: ReadSettings) -> Lists:
 
 def _entries(entries: Column) -> Sparse:
     data, lines = entries.text.data, entries.text.offsets
-    is_colon = data == COLON
-    # With colons as spaces, indices and values are one run of numbers.
-    spaced = Texts(entries.text.offsets, np.where(is_colon, np.uint8(SPACE), data))
-    offsets, numbers = replace(entries, text=spaced).number_lists()
-    # Each token needs exactly one colon: colons and ends of tokens must alternate.
-    is_end = (data <= SPACE) & (np.roll(data, 1) > SPACE)
-    balance = np.cumsum(is_colon.view(np.int8) - is_end.view(np.int8), dtype=np.int8)
-    unpaired, colons = (
-        np.diff(np.searchsorted(np.flatnonzero(places), lines))
-        for places in ((balance < 0) | (balance > 1), is_colon)
-    )
-    paired = (unpaired == 0) & (np.diff(offsets) == 2 * colons)
-    entries.require(paired, "expected index:value pairs")
-    indices, values = numbers[::2], numbers[1::2].copy()
-    rows = np.repeat(np.arange(len(entries)), np.diff(offsets) // 2)
-    rising = (np.diff(indices, prepend=-1) > 0) | (np.diff(rows, prepend=-1) > 0)
-    bad = rows[~rising | (indices < 0) | (indices > 2**53) | (indices != indices.round())]
-    entries.require(~np.isin(np.arange(len(entries)), bad), "expected whole, rising indices")
-    columns, firsts = number_keys(indices.astype(np.int64))
-    return Sparse(offsets // 2, columns, values, [str(int(index)) for index in indices[firsts]])
+    room = count_byte(data, COLON)
+    offsets, indices, values = np.zeros(len(lines), np.int64), np.empty(room, np.int64), np.empty(room)
+    # With colons as spaces, indices and values are numbers like any other.
+    spaced = np.where(data == COLON, np.uint8(SPACE), data)
+    fault, line = _scan_entries(data, spaced, lines, offsets, indices, values)
+    if fault:
+        entries.require(np.arange(len(entries)) != line, _CAUSES[fault])
+    columns, firsts = number_keys(indices)
+    return Sparse(offsets, columns, values, list(map(str, indices[firsts].tolist())))
+
+
+@kernel
+def _scan_entries(
+    data: np.ndarray,
+    spaced: np.ndarray,
+    lines: np.ndarray,
+    offsets: np.ndarray,
+    indices: np.ndarray,
+    values: np.ndarray,
+) -> tuple[int, int]:
+    """Fill the last three. Returns any fault, and its line."""
+    count = 0
+    for line in range(len(lines) - 1):
+        position, last = lines[line], -1.0
+        while data[position] != NEWLINE:
+            index, colon = scan_number(spaced, position)
+            if colon == position or data[colon] != COLON:
+                return _NOT_A_NUMBER if colon == position else _UNPAIRED, line
+            value, end = scan_number(data, colon + 1)
+            if end == colon + 1 or abs(value) > MAX_MAGNITUDE:
+                is_number = end == colon + 1 and scan_number(spaced, end)[1] > end
+                return _UNPAIRED if is_number or spaced[colon + 1] <= SPACE else _NOT_A_NUMBER, line
+            if not last < index <= 2**53 or index != np.floor(index):
+                return _BAD_INDEX, line
+            indices[count], values[count], last = index, value, index
+            count, position = count + 1, skip_blanks(data, end)
+        offsets[line + 1] = count
+    return 0, 0
 
 
 def _documents(comments: Column) -> Texts:

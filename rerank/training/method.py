@@ -26,6 +26,9 @@ Epochs = Annotated[Count, doc("passes over the lists, or stages of the search")]
 Penalty = Annotated[NonNegative, doc("regularisation strength; cross-validated unless given")]
 Rate = Annotated[Positive | None, doc("the size of a step, also for a module of yours")]
 
+# The fewest steps in an epoch, and the most lists in a step
+_NARROW_STEPS, _WIDE_STEPS = (32, 32), (6, 4096)
+
 
 class MethodOptions(Struct, kw_only=True, frozen=True):
     """Each method adds its own fields, which are flags like any other. These come from
@@ -159,6 +162,12 @@ def method_of(settings: Settings) -> tuple[Method, Any]:
     refuse(refusals)
     options, loss = validated(method.options, given), lookup("loss", settings.loss)
     return method, structs.replace(options, seed=settings.seed, device=settings.device, loss=loss)
+
+
+def lists_per_step(count: int, is_wide: bool = False) -> int:
+    """Few lists make smaller steps. A GPU takes wide ones, as it idles through narrow ones."""
+    fewest_steps, most = _WIDE_STEPS if is_wide else _NARROW_STEPS
+    return int(np.clip(-(-count // fewest_steps) if is_wide else count // fewest_steps, 1, most))
 
 
 def widened(values: np.ndarray, start: np.ndarray) -> np.ndarray:

@@ -1,6 +1,6 @@
 """Listwise training for NDCG over the rows' gains, by Adam."""
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from functools import partial
 from typing import Annotated, Literal
 
@@ -8,9 +8,11 @@ import numpy as np
 
 from rerank.data import Dataset, Shard
 from rerank.metrics.ranking import Ranked
+from rerank.runtime.devices import uses_gpu
 from rerank.settings import Count, doc
+from rerank.training.lambda_rank import lambda_steps
 from rerank.training.method import Epochs, Method, MethodOptions, Objective, Penalty, Rate
-from rerank.training.state import State
+from rerank.training.state import State, work_of
 
 # Each loss's rate, and a factor that brings it to the other's scale beside the penalty
 _RATES = {"approx": (0.02, 100), "lambda": (0.01, 1)}
@@ -27,11 +29,15 @@ class Options(MethodOptions, kw_only=True, frozen=True):
 
 
 def steps(dataset: Dataset, start: State, options: Options) -> Iterator[State]:
-    from rerank.training.minibatch import adam_steps
-
     rate, factor = _RATES[options.ndcg_loss]
     # Adam moves every weight by about the rate, which with many of them is a leap.
     rate = options.learning_rate or rate * _FEW_COLUMNS / max(dataset.width, _FEW_COLUMNS)
+    is_plain = start.network is None and options.ndcg_loss == "lambda" and not options.loss
+    if is_plain and not uses_gpu(options, work_of(dataset, start)):
+        gains, stakes = (make(dataset, dataset.whole) for make in _targets(dataset))
+        return lambda_steps(dataset, start, options, gains, stakes, rate)
+    from rerank.training.minibatch import adam_steps
+
     goal = objective(dataset, options)
     return adam_steps(dataset, start, options, goal, (rate, rate), options.penalty / factor)
 
@@ -42,13 +48,17 @@ def objective(dataset: Dataset, options: Options) -> Objective:
     loss = partial(
         lambda_loss if options.ndcg_loss == "lambda" else approx_ndcg_loss, cutoff=options.cutoff
     )
+    return Objective(loss, *_targets(dataset))
+
+
+def _targets(dataset: Dataset) -> tuple[Callable[[Dataset, Shard], np.ndarray], ...]:
+    """The gains and the stakes."""
     if isinstance(dataset.metric, Ranked):  # The lists come with the very gains to rank by.
-        return Objective(
-            loss,
+        return (
             lambda _, shard: shard.load().statistics[:, 0].astype(np.float32),
             lambda _, shard: np.full(shard.count, _TOP_LABEL),
         )
-    return Objective(loss, _graded, _spans)
+    return _graded, _spans
 
 
 def _spans(dataset: Dataset, shard: Shard) -> np.ndarray:
@@ -64,5 +74,5 @@ def _graded(dataset: Dataset, shard: Shard) -> np.ndarray:
 
 _PENALTIES = (1000, 100, 10, 1), (100, 10)
 METHOD = Method(
-    steps, Options, *_PENALTIES, objective, ("ndcg_loss", "cutoff"), penalises_dense=False
+    steps, Options, *_PENALTIES, objective, ("ndcg_loss", "cutoff"), penalises_dense=False, has_kernel=True
 )
