@@ -28,6 +28,11 @@ class Sparse:
         return cls(offsets_of([len(row) for row in rows]), columns, values, names)
 
     @classmethod
+    def counted(cls, offsets: np.ndarray, columns: np.ndarray, names: Sequence[str]) -> "Sparse":
+        """How often each run of `columns` holds each number other than −1."""
+        return cls(*_counts(offsets, columns, len(names)), names)
+
+    @classmethod
     def gather(cls, parts: Sequence["Sparse"], selection: Selection) -> "Sparse":
         names, columns = parts[0].names, [parts[0].columns]
         if all(part.names is names for part in parts):
@@ -72,6 +77,24 @@ class Sparse:
         """Each column's entries."""
         return np.bincount(self.columns, minlength=len(self.names))
 
+    def changes(
+        self,
+        lists: np.ndarray,
+        renumbered: np.ndarray | None = None,
+        factors: np.ndarray | None = None,
+        names: Sequence[str] | None = None,
+    ) -> "Sparse":
+        """Less one row's value, in each column that most rows of a list have. `lists` are offsets.
+
+        Columns may also be `renumbered` as `names`, where −1 drops one, and scaled by `factors`.
+        """
+        names = self.names if names is None else names
+        if not (names and len(self.values)):
+            return replace(Sparse.empty(len(self.offsets) - 1), names=names)
+        if renumbered is None or factors is None:
+            renumbered, factors = np.arange(len(names), dtype=np.int32), np.ones(len(names))
+        return Sparse(*_changes(self.arrays, lists, renumbered, factors), names)
+
     def split_off(self, names: Sequence[str]) -> tuple[np.ndarray, "Sparse"]:
         """The named columns as a dense matrix, and the other columns."""
         wanted = {name: index for index, name in enumerate(names)}
@@ -99,6 +122,56 @@ def _move_entries(
                 count += 1
         new_offsets[row + 1] = count
     return new_offsets, entries[:count]
+
+
+@kernel
+def _counts(offsets: np.ndarray, given: np.ndarray, width: int) -> tuple[np.ndarray, ...]:
+    new_offsets, entry_of, count = np.zeros_like(offsets), np.full(width, -1), 0
+    columns, values = np.empty(len(given), np.int32), np.empty(len(given))
+    for row in range(len(offsets) - 1):
+        for column in given[offsets[row] : offsets[row + 1]]:
+            if column >= 0 and entry_of[column] >= new_offsets[row]:
+                values[entry_of[column]] += 1
+            elif column >= 0:
+                entry_of[column], columns[count], values[count] = count, column, 1
+                count += 1
+        new_offsets[row + 1] = count
+    return new_offsets, columns[:count], values[:count]
+
+
+@kernel
+def _changes(
+    sparse: tuple, lists: np.ndarray, renumbered: np.ndarray, factors: np.ndarray
+) -> tuple[np.ndarray, ...]:
+    offsets, columns, values = sparse
+    # A shifted column had an entry in over half the rows, so the entries at most double.
+    new_columns, new_values = np.empty(2 * len(values), np.int32), np.empty(2 * len(values))
+    new_offsets, count = np.zeros_like(offsets), 0
+    seen, common = np.zeros(len(renumbered), np.int64), np.empty(len(renumbered), np.int32)
+    base, change = np.zeros(len(renumbered)), np.zeros(len(renumbered))
+    for index in range(len(lists) - 1):
+        start, stop, shifted = lists[index], lists[index + 1], 0
+        for entry in range(offsets[start], offsets[stop]):
+            column = columns[entry]
+            seen[column] += 1
+            if seen[column] == (stop - start) // 2 + 1:
+                common[shifted], base[column] = column, values[entry]
+                shifted += 1
+        for row in range(start, stop):
+            for entry in range(offsets[row], offsets[row + 1]):
+                change[columns[entry]] += values[entry]
+                seen[columns[entry]] = 0
+            for column in common[:shifted]:
+                change[column] -= base[column]
+            for touched in (columns[offsets[row] : offsets[row + 1]], common[:shifted]):
+                for column in touched:
+                    if change[column] != 0 and renumbered[column] >= 0:
+                        new_columns[count] = renumbered[column]
+                        new_values[count] = change[column] * factors[renumbered[column]]
+                        count += 1
+                    change[column] = 0
+            new_offsets[row + 1] = count
+    return new_offsets, new_columns[:count].copy(), new_values[:count].copy()
 
 
 def _numbered(names: list[str]) -> tuple[list[str], np.ndarray]:

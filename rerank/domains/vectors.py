@@ -8,7 +8,6 @@ import numpy as np
 
 from rerank.data import Dataset, dot_row
 from rerank.runtime.kernels import vector_kernel
-from rerank.runtime.threads import threaded_map
 from rerank.training.length import length_vector
 from rerank.training.line_search import Direction, line_search
 from rerank.training.state import State
@@ -94,7 +93,6 @@ def cross_validate_groupings(
 ) -> dict[int, Trial]:
     """Try each grouping, keyed by its number of groups."""
     dataset, metric = trainer.dataset, trainer.dataset.metric
-    threads = None if len(groupings) > 1 and not trainer.method.needs_torch(trainer.settings) else 1
     trainer.shortlist(base if refit_base else None)
     plain = np.empty((len(dataset), metric.width))
     outcomes = {count: np.empty((len(PRIORS), *plain.shape)) for count in groupings}
@@ -102,7 +100,7 @@ def cross_validate_groupings(
         start = trainer.refit(kept, base) if refit_base else base
         plain[is_held] = State(start).outcomes(held)
         trial = partial(_held_outcomes, trainer, start, kept, held, is_held)
-        found = threaded_map(trial, groupings.items(), threads)
+        found = trainer.together([partial(trial, item) for item in groupings.items()], kept, held)
         for count, by_prior in zip(groupings, found, strict=True):
             outcomes[count][:, is_held] = by_prior
 

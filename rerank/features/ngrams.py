@@ -4,7 +4,7 @@ from unicodedata import category
 
 import numpy as np
 
-from rerank.data import Sparse, Texts, offsets_of, owners, paste, positions
+from rerank.data import Sparse, Texts, paste, positions
 from rerank.features.recipe import escaped
 from rerank.metrics.words import find_words
 from rerank.runtime.hashing import number_keys
@@ -17,10 +17,11 @@ def target_ngrams(text: Texts, orders: int, label: str) -> Sparse:
     words, firsts = number_keys(np.ascontiguousarray(hashes))
     spellings = Texts.from_spans(text.data, starts[firsts], ends[firsts]).strings()
     vocabulary = Texts.of(map(escaped, spellings))
-    rows, before = owners(offsets), positions(offsets)
+    before = positions(offsets)
 
     names, ngrams, shorter = [], words.astype(np.int64), vocabulary
-    entries = [(rows << 32 | words)[(before > 0) & (np.roll(before, -1) > 0)]]
+    entries = np.full((len(words), orders), -1, np.int32)
+    entries[:, 0] = np.where((before > 0) & (np.roll(before, -1) > 0), words, -1)
     names += paste(f"{label}_", vocabulary).strings()
     for order in range(1, orders):  # Extend the n-gram that ends at the word before.
         lasts = np.flatnonzero(before >= order)
@@ -28,11 +29,9 @@ def target_ngrams(text: Texts, orders: int, label: str) -> Sparse:
         samples = lasts[firsts]
         shorter = paste(shorter.take(ngrams[samples - 1]), "~", vocabulary.take(words[samples]))
         ngrams[lasts] = numbers
-        entries.append(rows[lasts] << 32 | numbers + len(names))
+        entries[lasts, order] = numbers + len(names)
         names += paste(f"{label}_", shorter).strings()
-    keys, counts = np.unique(np.concatenate(entries), return_counts=True)
-    sizes = np.bincount(keys >> 32, minlength=len(text))
-    return Sparse(offsets_of(sizes), keys.astype(np.int32), counts.astype(np.float64), names)
+    return Sparse.counted(offsets * orders, entries.ravel(), names)
 
 
 def punctuation(text: Texts, label: str) -> Sparse:

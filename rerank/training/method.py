@@ -83,6 +83,7 @@ class Method:
     takes_shards: bool = False  # Whether it can work on the lists part by part
     has_kernel: bool = False  # Whether it trains linear weights on the CPU without torch
     shortlists: bool = False  # Whether rows with no chance of winning hardly change its result
+    network_epochs: int | None = None  # The default for the MLP, if it has its own
     for_loss: "Method | None" = None  # What trains the user's loss, if not this
     penalises_dense: bool = True
     trains_sparse: bool = True
@@ -111,6 +112,7 @@ class Method:
     def needs_torch(self, settings: Settings) -> bool:
         """Whether it is worth importing ahead."""
         is_plain = settings.scorer == "linear" and not settings.loss and settings.device != "cuda"
+        is_plain &= settings.method_options.get("ndcg_loss") != "approx"
         return self.uses_torch and not (self.has_kernel and is_plain and not settings.mixture)
 
     @property

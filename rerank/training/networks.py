@@ -12,7 +12,7 @@ from rerank.runtime.devices import device_for
 from rerank.runtime.registry import REGISTRY, python_name
 from rerank.scorers import Linear, Model, Neural, module_of
 from rerank.settings import validated
-from rerank.training.folds import folds, hold_out
+from rerank.training.folds import hold_out
 from rerank.training.length import length_corrector
 from rerank.training.method import Epochs, MethodOptions, Objective, Rate, has_module
 from rerank.training.state import State, softened
@@ -20,6 +20,7 @@ from rerank.training.trainer import Trainer
 
 _HELD_OUT, _FEWEST_HELD = 0.15, 10
 _DENSE_RATE = 0.003
+_FEWEST_SEEDS = 3  # Each MLP errs in its own way, so their mean is better than any.
 
 
 class ModuleOptions(MethodOptions, kw_only=True, frozen=True):
@@ -94,22 +95,29 @@ def _fit_mlp(trainer: Trainer, linear: State) -> State:
     rows = dataset.over_shards(lambda s: anchor_rows(s.original(), np.arange(s.count), weights))
     anchors = Anchors.of(np.concatenate(rows), weights, trainer.scaling.transform)
     network = partial(Mlp.random, anchors, settings.hidden)
+    short, whole = trainer.shortlist(linear.weights), trainer
+    if (epochs := trainer.method.network_epochs) and not settings.method_options.get("epochs"):
+        trainer = replace(trainer, options=structs.replace(trainer.options, epochs=epochs))
     if trainer.chooses_penalty:  # Each fold starts from linear weights that have not seen it.
         starts, totals = [], []
-        for kept, held, _ in folds(dataset, settings, "cross-validating"):
-            starts.append(softened(trainer.refit(kept, trainer.start), kept))
+        for kept, held, _ in trainer.short_folds("cross-validating"):
+            starts.append(softened(whole.refit(kept, whole.start), kept))
             totals.append(State(starts[-1]).outcomes(held).sum(axis=0))
         penalties = trainer.method.network_penalties
         choice = trainer.choose(
-            "mlp", lambda fold: State(starts[fold], network(settings.seed)), penalties
+            "mlp", lambda fold: State(starts[fold], network(settings.seed + fold)), penalties
         )
         if choice.score <= dataset.metric.score(np.sum(totals, axis=0)):
             return linear
-    states = []
+        trainer = replace(trainer, settings=structs.replace(settings, seeds=max(settings.seeds, _FEWEST_SEEDS)))
+    trainer, states = replace(trainer, dataset=short), []
     for options in trainer.seeded(choice or trainer.choice):
-        start = State(softened(linear.weights, dataset), network(options.seed))
-        states.append(trainer.run("mlp", trainer.steps(dataset, start, options), options, choice))
-    return max(linear, trainer.averaged(states), key=trainer.score)
+        start = State(softened(linear.weights, short), network(options.seed))
+        states.append(trainer.run("mlp", trainer.steps(short, start, options), options, choice))
+    state = trainer.averaged(states)
+    if short is not dataset:
+        state = next(whole.at_best_length(dataset, iter([state])))
+    return max(linear, state, key=whole.score)
 
 
 def _distilled(trainer: Trainer, teacher: State) -> np.ndarray:
@@ -125,6 +133,6 @@ def _distilled(trainer: Trainer, teacher: State) -> np.ndarray:
 
     options = Options(epochs=2, penalty=0.01, device=trainer.settings.device)
     *_, state = lbfgs_steps(
-        trainer.dataset, State(teacher.weights), options, Objective(likelihood_loss, picked)
+        trainer.shortlist(), State(teacher.weights), options, Objective(likelihood_loss, picked)
     )
     return length_corrector(trainer.dataset)(state).weights

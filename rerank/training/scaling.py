@@ -13,12 +13,11 @@ from rerank.data import (
     Sparse,
     Texts,
     Weights,
-    argmax,
     list_moments,
     spaced_sample,
 )
 from rerank.data.whitening import transformed, whitening
-from rerank.runtime.kernels import kernel, vector_kernel
+from rerank.runtime.kernels import vector_kernel
 from rerank.runtime.threads import over_ranges
 
 _SAMPLE_ROWS = 50_000
@@ -54,7 +53,7 @@ class Scaling:
         transform = whitening(sample - means[owners], dense, len(dataset))
 
         def change_sums(part: Lists) -> np.ndarray:
-            changes = _changes(part, np.arange(columns, dtype=np.int32), np.ones(columns), names)
+            changes = part.sparse.changes(part.offsets)
             sizes = np.abs(changes.values)
             sums = (
                 np.bincount(changes.columns, values, columns)
@@ -112,8 +111,8 @@ class Scaling:
         )
 
     def features(self, lists: Lists) -> tuple[np.ndarray, Sparse]:
-        """Scaled differences from each list's first row. That shift changes no ranking, keeps
-        float32 precise, and cancels most sparse entries."""
+        """Scaled differences from each list's first row, or for sparse features from its usual
+        one. That shift changes no ranking, keeps float32 precise, and cancels most entries."""
         dense = np.empty(lists.dense.shape, np.float32)
         if self.transform.ndim == 1:
             firsts = lists.dense[lists.offsets[:-1]].repeat(lists.sizes, axis=0)
@@ -125,7 +124,7 @@ class Scaling:
             )
         index = dict(zip(self.names, range(len(self.names)), strict=True))
         columns = np.fromiter(map(index.get, lists.sparse.names, repeat(-1)), np.int32)
-        sparse = _changes(lists, columns, self.sparse_factors, self.names)
+        sparse = lists.sparse.changes(lists.offsets, columns, self.sparse_factors, self.names)
         sparse.values.clip(-_FAR, _FAR, out=sparse.values)
         return dense, sparse
 
@@ -157,18 +156,6 @@ class Scaling:
         return Weights(named.dense, self.start.sparse | named.sparse), sharpness
 
 
-def _changes(lists: Lists, columns: np.ndarray, factors: np.ndarray, names: list[str]) -> Sparse:
-    if not names or not len(lists.sparse.values):
-        return Sparse(*Sparse.empty(lists.rows).arrays, names)
-    # Taking a very full first row from every other would square the size. The emptiest will do.
-    counts, firsts = np.diff(lists.sparse.offsets), lists.offsets[:-1]
-    is_full = counts[firsts] * lists.sizes > 4 * np.add.reduceat(counts, firsts)
-    bases = np.where(is_full, argmax(-1.0 * counts, lists.offsets), firsts)
-    return Sparse(
-        *_sparse_shift(lists.sparse.arrays, lists.offsets, bases, columns, factors), names
-    )
-
-
 @vector_kernel
 def _shift(dense: np.ndarray, offsets: np.ndarray, transform: np.ndarray, out: np.ndarray) -> None:
     width, by_output = len(transform), transform.T.copy()
@@ -185,38 +172,3 @@ def _shift(dense: np.ndarray, offsets: np.ndarray, transform: np.ndarray, out: n
                 out[row, output] = total
 
 
-@kernel
-def _sparse_shift(
-    sparse: tuple,
-    offsets: np.ndarray,
-    bases: np.ndarray,
-    renumbered: np.ndarray,
-    factors: np.ndarray,
-) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
-    """Each row minus its list's base, in the columns `renumbered`; those at −1 drop."""
-    row_offsets, columns, values = sparse
-    room = len(values)
-    for index in range(len(offsets) - 1):
-        first = bases[index]
-        room += (offsets[index + 1] - offsets[index]) * (
-            row_offsets[first + 1] - row_offsets[first]
-        )
-    new_offsets = np.zeros(len(row_offsets), np.int64)
-    new_columns, new_values = np.empty(room, np.int32), np.empty(room)
-    change, count = np.zeros(len(renumbered)), 0
-    for index in range(len(offsets) - 1):
-        first = bases[index]
-        for row in range(offsets[index], offsets[index + 1]):
-            for source, sign in ((row, 1.0), (first, -1.0)):
-                for entry in range(row_offsets[source], row_offsets[source + 1]):
-                    change[columns[entry]] += sign * values[entry]
-            for source in (row, first):
-                for entry in range(row_offsets[source], row_offsets[source + 1]):
-                    column = columns[entry]
-                    if change[column] != 0 and renumbered[column] >= 0:
-                        new_columns[count] = renumbered[column]
-                        new_values[count] = change[column] * factors[renumbered[column]]
-                        count += 1
-                    change[column] = 0
-            new_offsets[row + 1] = count
-    return new_offsets, new_columns[:count].copy(), new_values[:count].copy()

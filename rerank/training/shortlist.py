@@ -8,8 +8,7 @@ import numpy as np
 from rerank.data import Dataset, Lists, Sparse, linear_scores, offsets_of
 from rerank.runtime.kernels import kernel
 
-import os
-DEPTH = int(os.environ.get("DEPTH", 64))
+DEPTH = 64
 
 
 def is_deep(dataset: Dataset, deviation: np.ndarray) -> bool:
@@ -27,7 +26,8 @@ def shortlisted(dataset: Dataset, dense: np.ndarray) -> Dataset:
     Gains keep their unit, so that temperatures and penalties keep their meaning."""
 
     def cut(lists: Lists) -> Lists:
-        return lists.take(_leading(linear_scores(lists.dense, dense), lists.offsets, DEPTH))
+        lists = lists.take(_leading(linear_scores(lists.dense, dense), lists.offsets, DEPTH))
+        return replace(lists, sparse=lists.sparse.changes(lists.offsets))
 
     offsets = offsets_of(np.diff(dataset.offsets).clip(max=DEPTH))
     return replace(dataset.map(cut), offsets=offsets, fixed_unit=dataset.gain_unit)

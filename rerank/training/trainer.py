@@ -3,14 +3,18 @@
 from collections import deque
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, field
+from functools import partial
 from itertools import islice
+from operator import call
 from typing import Any, NamedTuple
 
 import numpy as np
 from msgspec.structs import replace
 
 from rerank.data import Dataset
+from rerank.runtime.devices import uses_gpu
 from rerank.runtime.progress import progress
+from rerank.runtime.threads import thread_count, threaded_map
 from rerank.settings import Settings
 from rerank.training.folds import can_fold, folds
 from rerank.training.length import length_corrector
@@ -18,7 +22,7 @@ from rerank.training.method import Method
 from rerank.training.methods import mert
 from rerank.training.scaling import Scaling
 from rerank.training.shortlist import is_deep, shortlisted, without_sparse
-from rerank.training.state import State, softened
+from rerank.training.state import State, softened, work_of
 
 # With more lists than these for each weight, the penalty makes no measurable difference; and a gain
 # on the training lists can be trusted.
@@ -49,7 +53,7 @@ class Trainer:
     choice: Choice | None = None  # For the linear weights
     history: list[dict[str, Any]] = field(default_factory=list)
     remarks: list[str] = field(default_factory=list)
-    _shortlist: Dataset | None = field(default=None, init=False)
+    _shortlist: tuple[Dataset, Dataset] | None = None  # With the lists that it was cut from
 
     @property
     def start(self) -> np.ndarray:
@@ -95,13 +99,13 @@ class Trainer:
         dataset = self.dataset
         if not (self.method.shortlists and is_deep(dataset, self.scaling.deviation)):
             return dataset
-        if self._shortlist is None:
+        if not self._shortlist or self._shortlist[0] is not dataset:
             if weights is None or self.scaling.names:
                 plain = dataset.map(without_sparse)
                 start = State(softened(self.start[: plain.width], plain))
                 weights = deque(self.steps(plain, start, self.options), maxlen=1)[0].weights
-            self._shortlist = shortlisted(dataset, weights)
-        return self._shortlist
+            self._shortlist = dataset, shortlisted(dataset, weights)
+        return self._shortlist[1]
 
     def short_folds(self, purpose: str) -> Iterator[tuple[Dataset, Dataset, np.ndarray]]:
         """Folds that train on the shortlist, and hold out whole lists."""
@@ -126,17 +130,31 @@ class Trainer:
     def score(self, state: State) -> float:
         return state.score(self.validation or self.dataset)
 
+    def together(self, fits: Sequence[Callable[[], Any]], *shared: Dataset) -> list[Any]:
+        """The results of independent fits. One for each core wastes less than all cores for each,
+        if they are enough, and need neither torch nor other processes."""
+        is_free = len(self.dataset.shards) == self.dataset.group.size == 1
+        is_free = is_free and not self.method.needs_torch(self.settings)
+        if not is_free or uses_gpu(self.options, work_of(self.dataset, State(self.scaling.deviation))) or thread_count() > len(fits):
+            return [fit() for fit in fits]
+        for dataset in shared:  # Or each thread would make its own copy.
+            dataset.whole.load()
+        return list(threaded_map(call, fits))
+
     def choose(
         self, phase: str, start: Callable[[int], State], penalties: Sequence[float]
     ) -> Choice:
         """The penalty and step that score best on held-out folds, each of which has its `start`."""
         metric = self.dataset.metric
         totals = np.zeros((len(penalties), self.options.epochs, metric.width))
+
+        def curve(kept: Dataset, held: Dataset, first: State, penalty: float) -> np.ndarray:
+            states = self.steps(kept, first, replace(self.options, penalty=penalty))
+            return np.array([state.outcomes(held).sum(axis=0) for state in states])
+
         for fold, (kept, held, _) in enumerate(self.short_folds("cross-validating")):
-            for curve, penalty in zip(totals, penalties, strict=True):
-                states = self.steps(kept, start(fold), replace(self.options, penalty=penalty))
-                for epoch, state in enumerate(states):
-                    curve[epoch] += state.outcomes(held).sum(axis=0)
+            fits = [partial(curve, kept, held, start(fold), penalty) for penalty in penalties]
+            totals += self.together(fits, kept, held)
         scores = metric.score(totals)
         print("CV", penalties, scores.round(3).tolist())
         best, epoch = np.unravel_index(scores.argmax(), scores.shape)

@@ -1,0 +1,101 @@
+"""Learning to rank on MQ2008, beside any of LightGBM, XGBoost and CatBoost that are installed."""
+
+import gzip
+import re
+import time
+from collections.abc import Callable, Iterator
+from functools import partial
+from importlib.util import find_spec
+from pathlib import Path
+from statistics import median
+
+import numpy as np
+from sklearn.datasets import load_svmlight_file
+
+import rerank
+from benchmarks.harness import Bench, print_table
+
+_FOLDS, _COLUMNS, _DEPTH = 5, 46, 10
+Scorer = Callable[[Path], np.ndarray]
+
+
+def run(bench: Bench) -> None:
+    header = "Ranker", "Seconds, file to model", f"NDCG@{_DEPTH}", "Against rerank"
+    print_table("MQ2008", header, _rows(bench))
+
+
+def _rows(bench: Bench) -> Iterator[tuple]:
+    """The time is for fold 1's training file, and the score for five folds over all the queries."""
+    parts = [bench.data / f"mq2008/{name}.txt.gz" for name in ("train", "vali", "test")]
+    folds, ours = _folds(parts, bench.folder("mq2008")), None
+    rankers = {"`rerank train --method ndcg`": _rerank} | {
+        name: partial(_peer, name) for name in ("lightgbm", "xgboost", "catboost") if find_spec(name)
+    }
+    for name, fit in rankers.items():
+        scores = np.concatenate([_ndcg(held, fit(kept)(held)) for kept, held in folds])
+        ours = scores if ours is None else ours
+        error = (scores - ours).std() / len(ours) ** 0.5
+        gap = f"{(scores - ours).mean():+.4f} ± {error:.4f}" * (scores is not ours)
+        seconds = median(_seconds(fit, parts[0]) for _ in range(bench.repeats))
+        yield name, f"{seconds:.2f}", f"{scores.mean():.4f}", gap
+
+
+def _seconds(fit: Callable[[Path], Scorer], file: Path) -> float:
+    start = time.perf_counter()
+    fit(file)
+    return time.perf_counter() - start
+
+
+def _folds(parts: list[Path], folder: Path) -> list[tuple[Path, Path]]:
+    """Each query is held out by its position, modulo the number of folds."""
+    lines = [line for part in parts for line in gzip.decompress(part.read_bytes()).splitlines(True)]
+    queries = np.array([re.split(rb"\s+", line)[1] for line in lines])
+    numbers = np.append(0, np.cumsum(queries[1:] != queries[:-1])) % _FOLDS
+    files = [(folder / f"{fold}.kept", folder / f"{fold}.held") for fold in range(_FOLDS)]
+    for fold, pair in enumerate(files):
+        for file, chosen in zip(pair, (numbers != fold, numbers == fold), strict=True):
+            file.write_bytes(b"".join(lines[i] for i in np.flatnonzero(chosen)))
+    return files
+
+
+def _read(file: Path) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+    """Features, grades, and each row's query, numbered from 0."""
+    features, grades, queries = load_svmlight_file(str(file), n_features=_COLUMNS, query_id=True)
+    return features.toarray(), grades, np.append(0, np.cumsum(np.diff(queries) != 0))
+
+
+def _ndcg(file: Path, scores: np.ndarray) -> np.ndarray:
+    """For each query, with gains of 2^grade − 1, and 0 if nothing is relevant."""
+    _, grades, queries = _read(file)
+    ranks = np.arange(len(queries)) - queries.searchsorted(queries)
+
+    def dcg(by: np.ndarray) -> np.ndarray:
+        gains = np.exp2(grades[np.lexsort((-by, queries))]) - 1
+        return np.bincount(queries, gains * (ranks < _DEPTH) / np.log2(2 + ranks))
+
+    return dcg(scores) / dcg(grades).clip(min=1e-9)
+
+
+def _rerank(file: Path) -> Scorer:
+    model = rerank.train(file, method="ndcg", quiet=True).model
+    return lambda held: model.scores(rerank.read_lists(held))
+
+
+def _peer(name: str, file: Path) -> Scorer:
+    """With its defaults."""
+    features, grades, queries = _read(file)
+    if name == "lightgbm":
+        import lightgbm
+
+        data = lightgbm.Dataset(features, grades, group=np.bincount(queries))
+        model = lightgbm.train({"objective": "lambdarank", "verbose": -1}, data)
+    elif name == "xgboost":
+        from xgboost import XGBRanker
+
+        model = XGBRanker().fit(features, grades, qid=queries)
+    else:
+        from catboost import CatBoostRanker
+
+        model = CatBoostRanker(verbose=False, allow_writing_files=False)
+        model.fit(features, grades, group_id=queries)
+    return lambda held: model.predict(_read(held)[0])
