@@ -1,6 +1,7 @@
 """Measure rerank beside Moses's programs, as whole processes, and print Markdown tables.
 
 python scripts/benchmark.py --data DATA --moses MOSES [--only SECTION...]
+python scripts/benchmark.py --only gpu
 
 DATA holds `deen/`, `librispeech/` and `moses-regression/`. MOSES is a checkout of mosesdecoder with
 its programs in `bin/`. docs/benchmark.md describes both. Run nothing else meanwhile.
@@ -10,7 +11,18 @@ import argparse
 from pathlib import Path
 from tempfile import TemporaryDirectory
 
-from benchmarks import breadth, domains, features, main_job, methods, metrics, scale, tuning
+from benchmarks import (
+    breadth,
+    domains,
+    features,
+    gpu,
+    main_job,
+    methods,
+    metrics,
+    ranking,
+    scale,
+    tuning,
+)
 from benchmarks.harness import Bench
 
 SECTIONS = {
@@ -24,12 +36,14 @@ SECTIONS = {
     "speech": features.speech,
     "feature-speed": features.speed,
     "metrics": metrics.run,
+    "ranking": ranking.run,
     "large": scale.large,
     "awkward": scale.awkward,
     "breadth": breadth.jobs,
     "formats": breadth.formats,
     "online": tuning.online,
     "tuning": tuning.loops,
+    "gpu": gpu.run,
 }
 
 
@@ -37,21 +51,27 @@ def main() -> None:
     parser = argparse.ArgumentParser(
         description=__doc__, formatter_class=argparse.RawTextHelpFormatter
     )
-    parser.add_argument("--data", type=Path, required=True)
-    parser.add_argument("--moses", type=Path, required=True)
+    parser.add_argument("--data", type=Path)
+    parser.add_argument("--moses", type=Path)
     parser.add_argument("--only", nargs="+", choices=SECTIONS, default=list(SECTIONS))
     parser.add_argument(
         "--repeats", type=int, default=3, help="times are medians of this many runs"
     )
     parser.add_argument("--device", choices=("auto", "cpu", "cuda"), default="auto")
+    parser.add_argument("--size", type=float, default=1, help="scales the gpu section's inputs")
     options = parser.parse_args()
+    if set(options.only) - {"gpu"} and not options.data:
+        parser.error("every section but gpu needs --data")
+    if set(options.only) - {"gpu", "ranking"} and not options.moses:
+        parser.error("every section but gpu and ranking needs --moses")
     with TemporaryDirectory() as work:
         bench = Bench(
-            options.data.resolve(),
-            options.moses.resolve(),
+            (options.data or Path()).resolve(),
+            (options.moses or Path()).resolve(),
             Path(work),
             options.repeats,
             options.device,
+            options.size,
         )
         for section in options.only:
             SECTIONS[section](bench)

@@ -2,9 +2,11 @@
 
 import torch
 from torch.overrides import TorchFunctionMode
+from torch.utils._python_dispatch import TorchDispatchMode
 from torch.utils._pytree import tree_leaves
 
 DEVICE = torch.device("cpu", 0)
+_WAITS = {"cpu", "numpy", "item", "tolist", "nonzero", "__bool__", "__float__", "__int__"}
 
 
 class SecondDevice(TorchFunctionMode):
@@ -13,7 +15,7 @@ class SecondDevice(TorchFunctionMode):
 
     def __init__(self):
         super().__init__()
-        self.operations = 0
+        self.operations = self.waits = self.sent_bytes = 0
 
     def __torch_function__(self, function, types, args=(), kwargs=None):
         kwargs, name = kwargs or {}, function.__name__
@@ -26,8 +28,10 @@ class SecondDevice(TorchFunctionMode):
         tensors = [leaf for leaf in leaves if isinstance(leaf, torch.Tensor)]
         devices = [leaf for leaf in leaves if isinstance(leaf, torch.device)]
         away = any(map(_is_away, tensors))
+        self.waits += away and name in _WAITS
         if name in ("to", "cpu") and (devices or len(tensors) > 1 or name == "cpu"):
             away = devices[0].index == 0 if devices else name == "to" and _is_away(tensors[1])
+            self.sent_bytes += result.nbytes * (away and not _is_away(args[0]))
             result = result.clone() if away != _is_away(args[0]) else result
         elif devices:
             away = devices[0].index == 0
@@ -48,6 +52,16 @@ class SecondDevice(TorchFunctionMode):
             if isinstance(leaf, torch.Tensor):
                 _place(leaf, away)
         return result
+
+
+class Dispatched(TorchDispatchMode):
+    """Counts every operation, with those of autograd and those that only make a view."""
+
+    count = 0
+
+    def __torch_dispatch__(self, function, types, args=(), kwargs=None):
+        self.count += 1
+        return function(*args, **(kwargs or {}))
 
 
 def _is_away(tensor):

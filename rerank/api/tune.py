@@ -96,7 +96,9 @@ def tune(
     with limited_to(settings.threads), claimed(out) as folder, ThreadPoolExecutor(1) as background:
         # Importing torch overlaps with the decoder's start.
         imported = (
-            background.submit(import_module, "torch") if method_of(settings)[0].needs_torch(settings) else None
+            background.submit(import_module, "torch")
+            if method_of(settings)[0].needs_torch(settings)
+            else None
         )
         live = _as_decoder(decoder, ini, settings)
         try:

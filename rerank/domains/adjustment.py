@@ -43,6 +43,8 @@ class Adjustment(nn.Module):
             [*self.to(self.device).parameters()],
         )
         deque(
-            anneal_tensors(self, parameters, self.dataset, options, bool(self.dataset.head.sparse.names)),
+            anneal_tensors(
+                self, parameters, self.dataset, options, bool(self.dataset.head.sparse.names)
+            ),
             maxlen=0,
         )

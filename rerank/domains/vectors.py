@@ -106,7 +106,6 @@ def cross_validate_groupings(
 
     def best_trial(by_prior: np.ndarray) -> Trial:
         best = (scores := metric.score(by_prior.sum(axis=1))).argmax()
-        print("PRIORS", scores.round(2))
         return Trial(PRIORS[best], scores[best], *metric.compare_outcomes(by_prior[best], plain))
 
     return {count: best_trial(by_prior) for count, by_prior in outcomes.items()}

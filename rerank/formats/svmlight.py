@@ -5,7 +5,17 @@ from pathlib import Path
 
 import numpy as np
 
-from rerank.data import MAX_ID, MAX_MAGNITUDE, NEWLINE, Lists, Selection, Sparse, Texts, numerals, paste
+from rerank.data import (
+    MAX_ID,
+    MAX_MAGNITUDE,
+    NEWLINE,
+    Lists,
+    Selection,
+    Sparse,
+    Texts,
+    numerals,
+    paste,
+)
 from rerank.errors import RerankError, option
 from rerank.formats.base import Format
 from rerank.formats.columns import Column
@@ -52,7 +62,11 @@ def read_svmlight(lines: Column, settings: ReadSettings) -> Lists:
 def _entries(entries: Column) -> Sparse:
     data, lines = entries.text.data, entries.text.offsets
     room = count_byte(data, COLON)
-    offsets, indices, values = np.zeros(len(lines), np.int64), np.empty(room, np.int64), np.empty(room)
+    offsets, indices, values = (
+        np.zeros(len(lines), np.int64),
+        np.empty(room, np.int64),
+        np.empty(room),
+    )
     # With colons as spaces, indices and values are numbers like any other.
     spaced = np.where(data == COLON, np.uint8(SPACE), data)
     fault, line = _scan_entries(data, spaced, lines, offsets, indices, values)

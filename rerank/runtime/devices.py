@@ -39,6 +39,11 @@ def device_for(settings: Any, work: float = math.inf) -> Any:
     return torch.device("cuda" if uses_gpu(settings, work) else "cpu")
 
 
+def is_gpu(device: Any) -> bool:
+    """Whether steps should be few and large."""
+    return str(device) != "cpu"
+
+
 def free_memory(settings: Any, work: float = math.inf) -> float:
     """Bytes on the GPU; the CPU sets no limit of its own."""
     if not uses_gpu(settings, work):

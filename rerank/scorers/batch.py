@@ -11,10 +11,12 @@ from torch import Tensor
 
 from rerank.data import Lists, concatenate
 from rerank.errors import RerankError, option
+from rerank.runtime.devices import is_gpu
 
 _CPU_ROWS = 150_000  # What is computed from this many stays in the CPU's cache.
 _GPU_ROWS = 20_000_000
 _MAX_WASTE = 10_000  # Padding rows that cost about as much as starting another batch
+_GPU_WASTE = 100  # Times as many
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -149,12 +151,13 @@ def batches_of(
     order: np.ndarray | None = None,
 ) -> Iterator[Batch]:
     """Batches of up to `most` lists and `rows` rows. By default: few, with little padding."""
-    rows = rows or (_GPU_ROWS if device.type == "cuda" else _CPU_ROWS)
+    waste = _MAX_WASTE * (_GPU_WASTE if is_gpu(device) and not rows else 1)
+    rows = rows or (_GPU_ROWS if is_gpu(device) else _CPU_ROWS)
     order = np.argsort(-lists.sizes, kind="stable") if order is None else order
     sizes, start = lists.sizes[order], 0
     while start < len(order):
         next_sizes = sizes[start : start + (most or rows)]
         padded = np.maximum.accumulate(next_sizes) * np.arange(1, len(next_sizes) + 1)
-        count = max(1, int(((padded <= rows) & (padded - next_sizes.cumsum() <= _MAX_WASTE)).sum()))
+        count = max(1, int(((padded <= rows) & (padded - next_sizes.cumsum() <= waste)).sum()))
         yield Batch(lists, order[start : start + count], device, original)
         start += count

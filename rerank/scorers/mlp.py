@@ -76,7 +76,7 @@ class Mlp(nn.Module):
         parts = [network.arrays() for network in networks]
         joined = {name: np.concatenate([part[name] for part in parts], -1) for name in parts[0]}
         joined["output"] *= np.repeat(shares, len(parts[0]["output"]))
-        return cls(networks[0].anchors, joined)
+        return cls(networks[0].anchors, joined).to(networks[0].output.device)
 
     def arrays(self) -> dict[str, np.ndarray]:
         return {name: values.double().numpy(force=True) for name, values in self.named_parameters()}

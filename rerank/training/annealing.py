@@ -12,7 +12,7 @@ from typing import Any
 import numpy as np
 
 from rerank.data import Dataset, Shard
-from rerank.training.lbfgs import minimise
+from rerank.training.lbfgs import Function, minimise
 from rerank.training.sums import penalised
 
 _FIRST_TEMPERATURE = 0.3
@@ -28,23 +28,30 @@ def anneal(
 ) -> Iterator[tuple[np.ndarray, dict[str, float]]]:
     """Yields the point after each stage, and notes. Given a function for each shard's values,
     `term` is a `Term` for the entropy and their expectation, as `linear_term` is."""
+    last = _LAST_FLEXIBLE_TEMPERATURE if is_flexible else _LAST_TEMPERATURE
+    for temperature in np.geomspace(last, _FIRST_TEMPERATURE, options.epochs)[::-1].tolist():
+        function = stage(term, dataset, options, temperature)
+        point, value = minimise(function, point, steps=_STAGE_STEPS, tolerance=_TOLERANCE)
+        yield point, {"loss": value, "temperature": temperature}
+
+
+def stage(term: Callable[..., Any], dataset: Dataset, options: Any, temperature: float) -> Function:
+    """(penalty · ‖w‖² / 2 − gain − temperature · entropy) / lists."""
     metric, by_corpus = dataset.metric, options.level == "corpus"
     # What turns the corpus score into a sum of sentence gains
     scale = float(len(dataset) * dataset.typical[metric.size_column] / dataset.gain_unit)
     firsts = len(dataset) * dataset.typical
 
-    def loss(temperature: float, sums: np.ndarray) -> tuple[float, np.ndarray]:
+    def values(shard: Shard) -> np.ndarray:
+        return shard.load().statistics if by_corpus else dataset.gains(shard)[:, None]
+
+    def loss(sums: np.ndarray) -> tuple[float, np.ndarray]:
         gain, slopes = sums[1], np.ones(1)
         if by_corpus:
             gain, slopes = (scale * x for x in _with_slopes(metric, firsts + sums[1:]))
         return float(-gain - temperature * sums[0]), -np.append(temperature, slopes)
 
-    term = partial(term, _statistics if by_corpus else lambda s: dataset.gains(s)[:, None])
-    last = _LAST_FLEXIBLE_TEMPERATURE if is_flexible else _LAST_TEMPERATURE
-    for temperature in np.geomspace(last, _FIRST_TEMPERATURE, options.epochs)[::-1].tolist():
-        stage = penalised(dataset, term, partial(loss, temperature), options.penalty)
-        point, value = minimise(stage, point, steps=_STAGE_STEPS, tolerance=_TOLERANCE)
-        yield point, {"loss": value, "temperature": temperature}
+    return penalised(dataset, partial(term, values), loss, options.penalty)
 
 
 def _with_slopes(metric: Any, totals: np.ndarray) -> tuple[float, np.ndarray]:
@@ -55,7 +62,3 @@ def _with_slopes(metric: Any, totals: np.ndarray) -> tuple[float, np.ndarray]:
         scores = metric.smooth_score(totals[:, None] + moves, _SOFTNESS)
         slopes = (scores[1 : len(steps) + 1] - scores[len(steps) + 1 :]) / (2 * steps)
     return scores[0], np.where(np.isfinite(slopes), slopes, 0)
-
-
-def _statistics(shard: Shard) -> np.ndarray:
-    return shard.load().statistics

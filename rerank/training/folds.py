@@ -1,6 +1,7 @@
 """Splitting the lists, for cross-validation and for early stopping."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
+from typing import Any
 
 import numpy as np
 
@@ -20,6 +21,15 @@ def folds(
     numbers = np.random.default_rng(settings.seed).permutation(len(dataset)) % count
     for fold in progress(settings, purpose, iterable=range(count)):
         yield *split(dataset, numbers == fold), numbers == fold
+
+
+def blended(penalties: Sequence[float], outcomes: np.ndarray, metric: Any) -> float:
+    """The penalties' geometric mean, with weights of e^−z for one that is z standard errors behind
+    the best. Where two nearly tie, rounding could flip a choice, but hardly moves this."""
+    scores = metric.score(outcomes.sum(axis=1))
+    behind = [metric.compare_outcomes(outcomes[scores.argmax()], own)[1] for own in outcomes]
+    mean = np.exp(np.average(np.log(penalties), weights=np.exp(-np.array(behind))))
+    return float(f"{mean:.2g}")
 
 
 def can_fold(dataset: Dataset, settings: Settings) -> bool:

@@ -12,13 +12,13 @@ from torch.nn.utils import parameters_to_vector, vector_to_parameters
 from rerank.data import Dataset, Shard
 from rerank.errors import RerankError
 from rerank.losses.masking import masked
-from rerank.runtime.devices import device_for
+from rerank.runtime.devices import device_for, is_gpu
 from rerank.runtime.threads import thread_count
 from rerank.scorers import batch_rows, require_scores
 from rerank.scorers.batch import Batch
 from rerank.training.annealing import anneal
 from rerank.training.lbfgs import minimise
-from rerank.training.method import MethodOptions, Objective
+from rerank.training.method import MethodOptions, Objective, lists_per_step
 from rerank.training.sparse_product import sparse_matrix, sparse_product
 from rerank.training.state import State, batches_in, work_of
 from rerank.training.sums import penalised
@@ -38,8 +38,8 @@ class Trainable:
     def __init__(self, dataset: Dataset, start: State, options: MethodOptions) -> None:
         self.device, self.network = device_for(options, work_of(dataset, start)), start.network
         is_small = dataset.offsets[-1] * dataset.width <= _SMALL
-        is_light = self.network is None or not batch_rows(self.network)
-        torch.set_num_threads(1 if is_small and is_light else thread_count())
+        self.is_light = self.network is None or not batch_rows(self.network)
+        torch.set_num_threads(1 if is_small and self.is_light else thread_count())
         self.dense, self.sparse = (
             torch.tensor(weights, dtype=torch.float32, device=self.device, requires_grad=True)
             for weights in np.split(start.weights, [dataset.width])
@@ -59,6 +59,14 @@ class Trainable:
         return (
             scores if self.network is None else scores + require_scores(self.network(batch), batch)
         )
+
+    def lists_per_step(self, count: int) -> int:
+        """A module keeps a GPU busy even with few lists."""
+        return lists_per_step(count, is_gpu(self.device) and self.is_light)
+
+    def widening(self, count: int) -> float:
+        """How many of the CPU's steps one of these stands for."""
+        return self.lists_per_step(count) / lists_per_step(count)
 
     def state(self, **notes: float) -> State:
         weights = torch.cat([self.dense, self.sparse]).double().numpy(force=True)
@@ -171,7 +179,9 @@ def tensor_term(
     """As `linear_term`, for any scorer and device. The softmax is taken once, outside autograd."""
     flat.move_to(point)
     batches = batches_in(shard, device := flat.parameters[0].device)
-    values = shard.derived((key, device), lambda: [_by_column(b, values_of(shard)) for b in batches])
+    values = shard.derived(
+        (key, device), lambda: [_by_column(b, values_of(shard)) for b in batches]
+    )
     scores, sums, softmaxes = list(map(score, batches)), [], []
     for batch, rows, columns in zip(batches, scores, values, strict=True):
         logs = masked(rows.detach(), batch.padding, _IMPOSSIBLE).log_softmax(-1)

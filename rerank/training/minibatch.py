@@ -17,16 +17,13 @@ from rerank.training.gradient import Trainable, squared_norm, targets, with_loss
 from rerank.training.method import Objective, widened
 from rerank.training.state import State
 
-_MOST_LISTS = 32
-_MIN_STEPS = 32  # Per epoch: few lists make smaller batches.
-
 
 def mini_batches(
     dataset: Dataset, scorer: Trainable, objective: Objective, random: np.random.Generator
 ) -> list[tuple[Batch, Tensor, Tensor]]:
     """Lists mix at random among those of roughly their length."""
     lists = (shard := dataset.whole).load()
-    most = int(np.clip(len(lists) // _MIN_STEPS, 1, _MOST_LISTS))
+    most = scorer.lists_per_step(len(lists))
     order = np.argsort(-lists.sizes * random.uniform(1, 1.5, len(lists)))
     rows = None if scorer.network is None else batch_rows(scorer.network)
     batches = batches_of(lists, scorer.device, shard.original, rows=rows, most=most, order=order)
@@ -50,6 +47,7 @@ def adam_steps(
     counts = [torch.zeros(()) for _ in parameters]
     rule: dict[str, Any] = {"beta1": 0.9, "beta2": 0.999, "eps": 1e-8, "weight_decay": 0}
     rule |= {"amsgrad": False, "maximize": False}
+    rates = rates[0] * (boost := scorer.widening(len(dataset)) ** 0.5), rates[1] * boost
     groups = {rates[0]: slice(1), rates[1]: slice(int(rates[0] != rates[1]), None)}
     for _ in range(options.epochs):
         losses = []
@@ -88,10 +86,11 @@ class AveragedDescent:
         parameters, losses = self.current.parameters, []
         for batch, gains, _ in map(self.batches.__getitem__, random.permutation(len(self.batches))):
             loss = self.objective.loss(self.current(batch), gains, mask=batch.padding).sum()
-            decay = self.penalty * len(batch) / len(dataset) * squared_norm(parameters[1:]) / 2
-            gradients = torch.autograd.grad(loss + decay, parameters)
+            gradients = torch.autograd.grad(loss, parameters, materialize_grads=True)
             self.steps += 1
             with torch.no_grad():
+                for now in parameters[1:] if self.penalty else ():
+                    now.mul_(max(0, 1 - self.rate * self.penalty * len(batch) / len(dataset)))
                 for now, gradient, mean in zip(
                     parameters, gradients, self.mean.parameters, strict=True
                 ):

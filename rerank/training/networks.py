@@ -93,7 +93,8 @@ def _fit_mlp(trainer: Trainer, linear: State) -> State:
     dataset, settings, choice = trainer.dataset, trainer.settings, None
     weights = trainer.scaling.unscaled(linear.weights)[: dataset.width]
     rows = dataset.over_shards(lambda s: anchor_rows(s.original(), np.arange(s.count), weights))
-    anchors = Anchors.of(np.concatenate(rows), weights, trainer.scaling.transform)
+    transform = trainer.method.network_freedom * trainer.scaling.transform
+    anchors = Anchors.of(np.concatenate(rows), weights, transform)
     network = partial(Mlp.random, anchors, settings.hidden)
     short, whole = trainer.shortlist(linear.weights), trainer
     if (epochs := trainer.method.network_epochs) and not settings.method_options.get("epochs"):
@@ -109,7 +110,9 @@ def _fit_mlp(trainer: Trainer, linear: State) -> State:
         )
         if choice.score <= dataset.metric.score(np.sum(totals, axis=0)):
             return linear
-        trainer = replace(trainer, settings=structs.replace(settings, seeds=max(settings.seeds, _FEWEST_SEEDS)))
+        trainer = replace(
+            trainer, settings=structs.replace(settings, seeds=max(settings.seeds, _FEWEST_SEEDS))
+        )
     trainer, states = replace(trainer, dataset=short), []
     for options in trainer.seeded(choice or trainer.choice):
         start = State(softened(linear.weights, short), network(options.seed))

@@ -6,16 +6,7 @@ from itertools import repeat
 
 import numpy as np
 
-from rerank.data import (
-    Dataset,
-    Layout,
-    Lists,
-    Sparse,
-    Texts,
-    Weights,
-    list_moments,
-    spaced_sample,
-)
+from rerank.data import Dataset, Layout, Lists, Sparse, Texts, Weights, list_moments, spaced_sample
 from rerank.data.whitening import transformed, whitening
 from rerank.runtime.kernels import vector_kernel
 from rerank.runtime.threads import over_ranges
@@ -170,5 +161,3 @@ def _shift(dense: np.ndarray, offsets: np.ndarray, transform: np.ndarray, out: n
                 for column in range(width):
                     total += change[column] * by_output[output, column]
                 out[row, output] = total
-
-

@@ -7,17 +7,35 @@ import torch
 from torch import Tensor
 from torch.nn.functional import embedding_bag
 
-from rerank.data import members, offsets_of, owners
+from rerank.data import members, offsets_of, owners, positions
 from rerank.scorers.batch import Batch
+
+_LONGEST = 256
 
 
 class _Compressed(NamedTuple):
+    """A GPU gives each run to one thread. So long runs are cut up, and `rest` adds the pieces."""
+
     offsets: Tensor
     indices: Tensor
     values: Tensor
+    rest: "_Compressed | None"
+
+    @classmethod
+    def of(
+        cls, offsets: np.ndarray, indices: np.ndarray, values: np.ndarray, device: torch.device
+    ) -> "_Compressed":
+        pieces, rest = offsets_of(-(-np.diff(offsets) // _LONGEST)), None
+        if np.diff(offsets).max(initial=0) > _LONGEST:
+            rest = cls.of(pieces, np.arange(pieces[-1]), np.ones(pieces[-1]), device)
+            cuts = offsets[owners(pieces)] + _LONGEST * positions(pieces)
+            offsets = np.append(cuts, offsets[-1])
+        arrays = offsets.astype(np.int32), indices.astype(np.int32), values.astype(np.float32)
+        starts, places, entries = (torch.from_numpy(array).to(device) for array in arrays)
+        return cls(starts, places, entries, rest)
 
     def times(self, vector: Tensor) -> Tensor:
-        return embedding_bag(
+        sums = embedding_bag(
             self.indices,
             vector.detach().contiguous()[:, None],
             self.offsets,
@@ -25,6 +43,7 @@ class _Compressed(NamedTuple):
             per_sample_weights=self.values,
             include_last_offset=True,
         ).squeeze(1)
+        return self.rest.times(sums) if self.rest else sums
 
 
 class SparseMatrix(NamedTuple):
@@ -39,10 +58,6 @@ class SparseMatrix(NamedTuple):
     def of(
         cls, offsets: np.ndarray, columns: np.ndarray, values: np.ndarray, device: torch.device
     ) -> "SparseMatrix":
-        def compressed(starts: np.ndarray, indices: np.ndarray, entries: np.ndarray) -> _Compressed:
-            arrays = starts.astype(np.int32), indices.astype(np.int32), entries.astype(np.float32)
-            return _Compressed(*(torch.from_numpy(array).to(device) for array in arrays))
-
         # Sorting one key that holds both numbers is much faster than a stable argsort.
         keys = np.sort(columns.astype(np.int64) << 32 | np.arange(len(columns)))
         order, is_new = keys & 0xFFFFFFFF, np.diff(keys >> 32, prepend=-1) > 0
@@ -50,8 +65,10 @@ class SparseMatrix(NamedTuple):
         local[order] = is_new.cumsum() - 1
         return cls(
             torch.from_numpy(keys[is_new] >> 32).to(device),
-            compressed(offsets, local, values),
-            compressed(offsets_of(np.bincount(local)), owners(offsets)[order], values[order]),
+            _Compressed.of(offsets, local, values, device),
+            _Compressed.of(
+                offsets_of(np.bincount(local)), owners(offsets)[order], values[order], device
+            ),
         )
 
 

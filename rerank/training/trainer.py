@@ -16,7 +16,7 @@ from rerank.runtime.devices import uses_gpu
 from rerank.runtime.progress import progress
 from rerank.runtime.threads import thread_count, threaded_map
 from rerank.settings import Settings
-from rerank.training.folds import can_fold, folds
+from rerank.training.folds import blended, can_fold, folds
 from rerank.training.length import length_corrector
 from rerank.training.method import Method
 from rerank.training.methods import mert
@@ -133,36 +133,41 @@ class Trainer:
     def together(self, fits: Sequence[Callable[[], Any]], *shared: Dataset) -> list[Any]:
         """The results of independent fits. One for each core wastes less than all cores for each,
         if they are enough, and need neither torch nor other processes."""
-        is_free = len(self.dataset.shards) == self.dataset.group.size == 1
-        is_free = is_free and not self.method.needs_torch(self.settings)
-        if not is_free or uses_gpu(self.options, work_of(self.dataset, State(self.scaling.deviation))) or thread_count() > len(fits):
+        dataset, state = self.dataset, State(self.scaling.start_vector)
+        is_alone = len(dataset.shards) == dataset.group.size == 1
+        if (
+            not is_alone
+            or thread_count() > len(fits)
+            or self.method.needs_torch(self.settings)
+            or (self.method.uses_torch and uses_gpu(self.options, work_of(dataset, state)))
+        ):
             return [fit() for fit in fits]
-        for dataset in shared:  # Or each thread would make its own copy.
-            dataset.whole.load()
+        for lists in shared:  # Or each thread would make its own copy.
+            lists.whole.load()
         return list(threaded_map(call, fits))
 
     def choose(
         self, phase: str, start: Callable[[int], State], penalties: Sequence[float]
     ) -> Choice:
         """The penalty and step that score best on held-out folds, each of which has its `start`."""
-        metric = self.dataset.metric
-        totals = np.zeros((len(penalties), self.options.epochs, metric.width))
+        metric, parts = self.dataset.metric, []
 
-        def curve(kept: Dataset, held: Dataset, first: State, penalty: float) -> np.ndarray:
+        def curve(kept: Dataset, held: Dataset, first: State, penalty: float) -> list[np.ndarray]:
             states = self.steps(kept, first, replace(self.options, penalty=penalty))
-            return np.array([state.outcomes(held).sum(axis=0) for state in states])
+            return [state.outcomes(held) for state in states]
 
         for fold, (kept, held, _) in enumerate(self.short_folds("cross-validating")):
             fits = [partial(curve, kept, held, start(fold), penalty) for penalty in penalties]
-            totals += self.together(fits, kept, held)
-        scores = metric.score(totals)
-        print("CV", penalties, scores.round(3).tolist())
+            parts.append(self.together(fits, kept, held))
+        outcomes = np.concatenate(parts, axis=2)  # [penalties, epochs, lists, statistics]
+        scores = metric.score(outcomes.sum(axis=2))
         best, epoch = np.unravel_index(scores.argmax(), scores.shape)
+        penalty = penalties[best]
+        if self.method.blends_penalties and self.scaling.names and phase == "linear":
+            penalty = blended(penalties, outcomes[:, epoch], metric)
         held_out = f"held-out {metric.name} {metric.text(scores.max())}"
-        self.remarks.append(
-            f"Cross-validation ({phase}) chose penalty {penalties[best]:g}; {held_out}."
-        )
-        return Choice(penalties[best], int(epoch) + 1, float(scores.max()))
+        self.remarks.append(f"Cross-validation ({phase}) chose penalty {penalty:g}; {held_out}.")
+        return Choice(penalty, int(epoch) + 1, float(scores.max()))
 
     def run(
         self, phase: str, states: Iterator[State], options: Any, choice: Choice | None = None

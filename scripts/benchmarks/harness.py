@@ -79,6 +79,7 @@ class Bench:
     work: Path
     repeats: int
     device: str
+    size: float = 1
     peers: dict[tuple, tuple[Run, Path]] = field(default_factory=dict)  # Their runs so far
 
     @property

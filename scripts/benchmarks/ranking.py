@@ -29,7 +29,9 @@ def _rows(bench: Bench) -> Iterator[tuple]:
     parts = [bench.data / f"mq2008/{name}.txt.gz" for name in ("train", "vali", "test")]
     folds, ours = _folds(parts, bench.folder("mq2008")), None
     rankers = {"`rerank train --method ndcg`": _rerank} | {
-        name: partial(_peer, name) for name in ("lightgbm", "xgboost", "catboost") if find_spec(name)
+        name: partial(_peer, name)
+        for name in ("lightgbm", "xgboost", "catboost")
+        if find_spec(name)
     }
     for name, fit in rankers.items():
         scores = np.concatenate([_ndcg(held, fit(kept)(held)) for kept, held in folds])

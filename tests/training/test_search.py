@@ -3,7 +3,6 @@ from itertools import combinations
 
 import numpy as np
 import pytest
-import torch
 
 from helpers import TOY_FEATURES, TOY_WEIGHTS, made_up, scaled
 from rerank import Lists

@@ -1,23 +1,35 @@
+from functools import partial
+
 import numpy as np
 import pytest
 import torch
 
 import rerank
 from helpers import Small, dataset_of, made_up, scaled, telling_sparse
+from rerank.runtime.devices import uses_gpu
+from rerank.runtime.registry import lookup
 from rerank.scorers.batch import batches_of
 from rerank.scorers.mlp import Anchors, Mlp
-from rerank.training.gradient import Trainable
+from rerank.training.gradient import Flat, Trainable, tensor_term
 from rerank.training.method import MethodOptions
-from rerank.training.state import State
-from second_device import DEVICE, SecondDevice
+from rerank.training.sparse_product import SparseMatrix
+from rerank.training.state import State, work_of
+from rerank.training.sums import penalised
+from second_device import DEVICE, Dispatched, SecondDevice
 
 needs_cuda = pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a CUDA GPU")
 
 
 @pytest.fixture
-def watch(monkeypatch):
+def away(monkeypatch):
     for module in ("training.gradient", "training.networks", "domains.adjustment"):
-        monkeypatch.setattr(f"rerank.{module}.device_for", lambda settings: DEVICE)
+        monkeypatch.setattr(f"rerank.{module}.device_for", lambda *_: DEVICE)
+    for module in ("trainer", "methods.expected_gain", "methods.ndcg"):
+        monkeypatch.setattr(f"rerank.training.{module}.uses_gpu", lambda *_: True)
+
+
+@pytest.fixture
+def watch(away):
     with SecondDevice() as mode:
         yield mode
 
@@ -74,6 +86,51 @@ def test_domains_and_shards_keep_to_the_device_too(sharded, watch):
     assert watch.operations > 100
 
 
+@pytest.mark.parametrize(("method", "most"), [("ndcg", 800), ("perceptron", 350)])
+def test_an_epoch_on_a_gpu_takes_few_operations_and_waits(method, most, watch):
+    dataset = dataset_of(*made_up(lists=640, rows=(2, 9)))
+    method = lookup("method", method)
+    states = method.steps(dataset, State(np.ones(3)), method.options())
+    next(states)
+    waits, sent = watch.waits, watch.sent_bytes
+    with Dispatched() as dispatched:
+        next(states)
+    assert 0 < dispatched.count < most
+    assert (watch.waits - waits, watch.sent_bytes - sent) == (2, 0)  # For the loss and the weights
+
+
+def test_a_gradient_on_a_gpu_waits_twice_and_sends_only_small_vectors(watch):
+    dataset = dataset_of(*made_up(lists=300, rows=(2, 40)))
+    scorer = Trainable(dataset, State(np.ones(3)), MethodOptions())
+    term = partial(tensor_term, scorer, Flat(scorer.parameters), "", lambda s: s.load().statistics)
+    function = penalised(dataset, term, lambda sums: (sums.sum(), np.ones(len(sums))), 1)
+    function(np.ones(3))
+    waits, sent = watch.waits, watch.sent_bytes
+    with Dispatched() as dispatched:
+        function(np.zeros(3))
+    assert 0 < dispatched.count < 80
+    assert (watch.waits - waits, watch.sent_bytes - sent) == (2, 4 * (3 + 9))
+
+
+def test_long_sparse_columns_are_summed_in_short_pieces():
+    rows, random = 70_000, np.random.default_rng(0)
+    columns, values = (random.random(rows) < 0.01).astype(np.int32), random.normal(size=rows)
+    matrix = SparseMatrix.of(np.arange(rows + 1), columns, values, torch.device("cpu"))
+    sums = matrix.by_column.times(torch.ones(rows))
+    assert sums.tolist() == pytest.approx(np.bincount(columns, values), abs=0.01)
+    stages = matrix.by_column, matrix.by_column.rest, matrix.by_column.rest.rest
+    assert max(stage.offsets.diff().max() for stage in stages) == 256
+
+
+def test_auto_takes_a_gpu_only_for_a_large_job(monkeypatch):
+    monkeypatch.setattr(torch.cuda, "is_available", lambda: True)
+    small = work_of(dataset_of(*made_up()), State(np.ones(3)))
+    assert not uses_gpu(MethodOptions(), small)
+    assert uses_gpu(MethodOptions(), 16 * 10_000_000)
+    assert uses_gpu(MethodOptions(device="cuda"), small)
+    assert not uses_gpu(MethodOptions(device="cpu"))
+
+
 def test_the_second_device_catches_a_stray_tensor():
     with SecondDevice():
         moved = torch.ones(2).to(DEVICE)
@@ -84,7 +141,7 @@ def test_the_second_device_catches_a_stray_tensor():
 
 
 @needs_cuda
-def test_the_network_agrees_with_the_cpu():
+def test_the_network_on_cuda_agrees_with_the_cpu():
     lists, _ = made_up(lists=5)
     network = Mlp.random(Anchors.of(lists.dense[:9], np.ones(3), np.eye(3)), 4, 0)
     network.output.data += 1

@@ -39,7 +39,9 @@ class DevPairs:
 
         def objective(point: np.ndarray) -> tuple[float, np.ndarray]:
             logs = torch.from_numpy(point).view(FEATURES, -1).requires_grad_()
-            value = self.entropies(logs.exp()).sum() + prior * logs.square().sum() / (2 * self.total)
+            value = self.entropies(logs.exp()).sum() + prior * logs.square().sum() / (
+                2 * self.total
+            )
             return value.item(), torch.autograd.grad(value, logs)[0].flatten().numpy()
 
         start = np.zeros(FEATURES * self.corpora)

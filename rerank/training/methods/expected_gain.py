@@ -66,5 +66,16 @@ _FOR_LOSS = Method(
     loss_steps, LossOptions, (100, 10, 1), (100, 10), objective, penalises_dense=False
 )
 METHOD = Method(
-    steps, Options, (10, 2, 0.7, 0.2), (5, 2.5), objective, takes_shards=True, for_loss=_FOR_LOSS, has_kernel=True, shortlists=True, network_epochs=1
+    steps,
+    Options,
+    (10, 2, 0.7, 0.2),
+    (1.5, 0.7),
+    objective,
+    takes_shards=True,
+    for_loss=_FOR_LOSS,
+    has_kernel=True,
+    shortlists=True,
+    network_epochs=1,
+    network_freedom=0.3,
+    blends_penalties=True,
 )

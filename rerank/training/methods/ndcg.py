@@ -74,5 +74,11 @@ def _graded(dataset: Dataset, shard: Shard) -> np.ndarray:
 
 _PENALTIES = (1000, 100, 10, 1), (100, 10)
 METHOD = Method(
-    steps, Options, *_PENALTIES, objective, ("ndcg_loss", "cutoff"), penalises_dense=False, has_kernel=True
+    steps,
+    Options,
+    *_PENALTIES,
+    objective,
+    ("ndcg_loss", "cutoff"),
+    penalises_dense=False,
+    has_kernel=True,
 )
