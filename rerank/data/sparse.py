@@ -9,6 +9,8 @@ import numpy as np
 from rerank.data.ragged import Selection, copy_runs, offsets_of
 from rerank.runtime.kernels import kernel
 
+Arrays = tuple[np.ndarray, np.ndarray, np.ndarray]
+
 
 @dataclass(frozen=True)
 class Sparse:
@@ -48,7 +50,7 @@ class Sparse:
         return cls(new_offsets, new_columns, new_values, names)
 
     @property
-    def arrays(self) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+    def arrays(self) -> Arrays:
         """The form that kernels take."""
         return self.offsets, self.columns, self.values
 
@@ -125,7 +127,7 @@ def _move_entries(
 
 
 @kernel
-def _counts(offsets: np.ndarray, given: np.ndarray, width: int) -> tuple[np.ndarray, ...]:
+def _counts(offsets: np.ndarray, given: np.ndarray, width: int) -> Arrays:
     new_offsets, entry_of, count = np.zeros_like(offsets), np.full(width, -1), 0
     columns, values = np.empty(len(given), np.int32), np.empty(len(given))
     for row in range(len(offsets) - 1):
@@ -142,7 +144,7 @@ def _counts(offsets: np.ndarray, given: np.ndarray, width: int) -> tuple[np.ndar
 @kernel
 def _changes(
     sparse: tuple, lists: np.ndarray, renumbered: np.ndarray, factors: np.ndarray
-) -> tuple[np.ndarray, ...]:
+) -> Arrays:
     offsets, columns, values = sparse
     # A shifted column had an entry in over half the rows, so the entries at most double.
     new_columns, new_values = np.empty(2 * len(values), np.int32), np.empty(2 * len(values))

@@ -91,7 +91,7 @@ def cosine_kmeans(vectors: np.ndarray, count: int, seed: int) -> tuple[np.ndarra
 
 def _spread_out(points: np.ndarray, count: int, random: np.random.Generator) -> np.ndarray:
     """k-means++: a point becomes a centre in proportion to its squared distance from the others."""
-    chosen = [random.integers(len(points))]
+    chosen = [int(random.integers(len(points)))]
     for _ in range(count - 1):
         odds = _distances(points, points[chosen]).min(axis=1).clip(min=1e-30)
         chosen.append(random.choice(len(points), p=odds / odds.sum()))

@@ -83,6 +83,9 @@ class Mlp(nn.Module):
 
     def forward(self, batch: Batch) -> Tensor:
         differences, contexts = batch.derived(self.anchors)
-        hidden = (differences @ self.row + (contexts @ self.context + self.bias)).tanh()
+        shifts = contexts @ self.context + self.bias
+        if torch.is_grad_enabled():  # tanh x = 2 · sigmoid 2x − 1, which CPUs compute far faster.
+            halves = (differences @ (2 * self.row)).add_(2 * shifts).sigmoid_()
+            return halves @ (2 * self.output) - self.output.sum()
         # A matrix-vector product may round equal rows differently, which would break their tie.
-        return hidden @ self.output if torch.is_grad_enabled() else (hidden * self.output).sum(-1)
+        return (differences @ self.row).add_(shifts).tanh_().mul_(self.output).sum(-1)

@@ -48,7 +48,8 @@ def stage(term: Callable[..., Any], dataset: Dataset, options: Any, temperature:
     def loss(sums: np.ndarray) -> tuple[float, np.ndarray]:
         gain, slopes = sums[1], np.ones(1)
         if by_corpus:
-            gain, slopes = (scale * x for x in _with_slopes(metric, firsts + sums[1:]))
+            gain, slopes = _with_slopes(metric, firsts + sums[1:])
+            gain, slopes = scale * gain, scale * slopes
         return float(-gain - temperature * sums[0]), -np.append(temperature, slopes)
 
     return penalised(dataset, partial(term, values), loss, options.penalty)

@@ -6,6 +6,7 @@ Each pass reads a list once, while it is in the cache, and needs neither padding
 from collections.abc import Callable
 from functools import partial
 from itertools import pairwise
+from typing import Any
 
 import numpy as np
 
@@ -103,7 +104,7 @@ def _gradient(
 
 
 @helper
-def softmax(scores: np.ndarray, top: float, shares: np.ndarray) -> float:
+def softmax(scores: np.ndarray, top: np.float32, shares: np.ndarray) -> np.float32:
     """Fill `shares`, turn `scores` into their logarithms, and return the entropy."""
     total = np.float32(0)
     for row in range(len(scores)):
@@ -118,9 +119,9 @@ def softmax(scores: np.ndarray, top: float, shares: np.ndarray) -> float:
 
 
 @helper
-def exp_of_negative(value: float) -> float:
+def exp_of_negative(value: Any) -> np.float32:
     """e^x = (e^(x/32))^32, by a series. Unlike the C library's, this uses vector instructions."""
-    x = np.float64(max(value, np.float32(_NEGLIGIBLE))) / 32
+    x = np.float64(value if value > _NEGLIGIBLE else np.float32(0)) / 32
     power = 1 / 120 + x * (1 / 720 + x * (1 / 5040))
     power = 1 + x * (1 + x * (1 / 2 + x * (1 / 6 + x * (1 / 24 + x * power))))
     for _ in range(5):

@@ -87,7 +87,7 @@ def _epoch(
 
 
 @helper
-def _pairs(scores: np.ndarray, gains: np.ndarray, tables: tuple, slopes: np.ndarray) -> float:
+def _pairs(scores: np.ndarray, gains: np.ndarray, tables: tuple, slopes: np.ndarray) -> Any:
     """Σ weight · |gap| · log(1 + e^−margin) for rows in rank order. Adds its derivative to
     `slopes`."""
     (discounts, near, cutoff), one = tables, np.float32(1)
@@ -109,7 +109,7 @@ def _pairs(scores: np.ndarray, gains: np.ndarray, tables: tuple, slopes: np.ndar
 
 
 @helper
-def _log1p(value: float) -> float:
+def _log1p(value: np.float32) -> np.float32:
     """For 0 to 1, as 2 · atanh(x / (2 + x)) by its series."""
     z = value / (np.float32(2) + value)
     square, total = z * z, np.float32(0)

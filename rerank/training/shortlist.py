@@ -21,12 +21,12 @@ def without_sparse(lists: Lists) -> Lists:
     return replace(lists, sparse=Sparse.empty(lists.rows))
 
 
-def shortlisted(dataset: Dataset, dense: np.ndarray) -> Dataset:
-    """Each list's first row, from which the others are measured, and its best under these weights.
+def shortlisted(dataset: Dataset, weights: np.ndarray) -> Dataset:
+    """Each list's first row, from which the others are measured, and its best by the dense weights.
     Gains keep their unit, so that temperatures and penalties keep their meaning."""
 
     def cut(lists: Lists) -> Lists:
-        lists = lists.take(_leading(linear_scores(lists.dense, dense), lists.offsets, DEPTH))
+        lists = lists.take(_leading(linear_scores(lists.dense, weights), lists.offsets, DEPTH))
         return replace(lists, sparse=lists.sparse.changes(lists.offsets))
 
     offsets = offsets_of(np.diff(dataset.offsets).clip(max=DEPTH))

@@ -12,6 +12,7 @@ from rerank.settings import Whole, doc
 from rerank.training.length import length_vector
 from rerank.training.line_search import Direction, line_search
 from rerank.training.method import Epochs, Method, MethodOptions
+from rerank.training.shortlist import is_deep, shortlisted
 from rerank.training.state import State
 
 # Starting points are climbed a few at a time. The first wave is random; each later one scatters
@@ -30,9 +31,11 @@ class Options(MethodOptions, kw_only=True, frozen=True):
 
 def steps(dataset: Dataset, start: State, options: Options) -> Iterator[State]:
     random, varying = np.random.default_rng(options.seed), dataset.whole.load().dense.any(axis=0)
-    directions = search_directions(dataset, options)
+    fields = [(dataset, search_directions(dataset, options))]
     best, best_score = start.weights, -np.inf
     for first in range(0, options.restarts + 1, _WAVE):
+        if first == _WAVE and is_deep(dataset, varying):  # Near a good point, few rows can win.
+            fields.append((short := shortlisted(dataset, best), search_directions(short, options)))
         points = [best.copy() for _ in range(min(_WAVE, options.restarts + 1 - first))]
         for number, point in enumerate(points, first):
             dense, noise = point[: dataset.width], random.normal(size=dataset.width) * varying
@@ -40,10 +43,27 @@ def steps(dataset: Dataset, start: State, options: Options) -> Iterator[State]:
                 dense += _WALK * noise * np.linalg.norm(dense) / np.sqrt(dataset.width)
             elif number:
                 dense[:] = noise / np.sqrt(dataset.width)
-        for state in threaded_map(lambda p: climb(dataset, p, directions, options.epochs), points):
+        for state in threaded_map(partial(_search, fields, options.epochs, best_score), points):
             if state.notes["score"] > best_score:
                 best, best_score = state.weights, state.notes["score"]
             yield state
+
+
+def _search(
+    fields: Sequence[tuple[Dataset, Sequence[Direction]]],
+    sweeps: int,
+    record: float,
+    point: np.ndarray,
+) -> State:
+    """Climb on the last field, which may be a shortlist of the first. A point that sets a record
+    among all the rows then climbs on among them."""
+    (whole, directions), (short, short_directions) = fields[0], fields[-1]
+    state = climb(short, point, short_directions, sweeps)
+    if short is whole:
+        return state
+    if (score := state.score(whole)) > record:
+        return climb(whole, state.weights, directions, sweeps)
+    return State(state.weights, None, state.notes | {"score": score})
 
 
 def search_directions(dataset: Dataset, options: Options) -> list[Direction]:
