@@ -13,6 +13,7 @@ from tempfile import TemporaryDirectory
 
 from benchmarks import (
     breadth,
+    candidates,
     domains,
     features,
     gpu,
@@ -35,6 +36,8 @@ SECTIONS = {
     "features": features.ablation,
     "speech": features.speech,
     "feature-speed": features.speed,
+    "agreement": candidates.agreement,
+    "tables": candidates.tables,
     "metrics": metrics.run,
     "ranking": ranking.run,
     "large": scale.large,

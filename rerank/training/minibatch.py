@@ -47,7 +47,8 @@ def adam_steps(
     counts = [torch.zeros(()) for _ in parameters]
     rule: dict[str, Any] = {"beta1": 0.9, "beta2": 0.999, "eps": 1e-8, "weight_decay": 0}
     rule |= {"amsgrad": False, "maximize": False}
-    rates = rates[0] * (boost := scorer.widening(len(dataset)) ** 0.5), rates[1] * boost
+    boost = scorer.widening(len(dataset)) ** 0.75  # Fewer steps, with less noise, must be longer.
+    rates = boost * rates[0], boost * rates[1]
     groups = {rates[0]: slice(1), rates[1]: slice(int(rates[0] != rates[1]), None)}
     for _ in range(options.epochs):
         losses = []
