@@ -84,7 +84,7 @@ class Method:
     has_kernel: bool = False  # Whether it trains linear weights on the CPU without torch
     shortlists: bool = False  # Whether rows with no chance of winning hardly change its result
     network_epochs: int | None = None  # The default for the MLP, if it has its own
-    network_freedom: float = 1.0  # How readily the MLP bends to a row, beside its context
+    gating_penalties: tuple[float, ...] = ()  # For an MLP that bends mostly to its context
     blends_penalties: bool = False  # Whether sparse weights may take one between those tried
     for_loss: "Method | None" = None  # What trains the user's loss, if not this
     penalises_dense: bool = True

@@ -1,7 +1,7 @@
 """Fitting a scorer: the linear weights, and then any network on top of them."""
 
+from collections.abc import Sequence
 from dataclasses import replace
-from functools import partial
 
 import numpy as np
 from msgspec import structs
@@ -16,10 +16,11 @@ from rerank.training.folds import hold_out
 from rerank.training.length import length_corrector
 from rerank.training.method import Epochs, MethodOptions, Objective, Rate, has_module
 from rerank.training.state import State, softened
-from rerank.training.trainer import Trainer
+from rerank.training.trainer import Choice, Trainer
 
 _HELD_OUT, _FEWEST_HELD = 0.15, 10
 _DENSE_RATE = 0.003
+_GATING = 0.3  # With rows this faint, the context mostly picks among nearly linear scorers.
 _FEWEST_SEEDS = 3  # Each MLP errs in its own way, so their mean is better than any.
 
 
@@ -93,9 +94,7 @@ def _fit_mlp(trainer: Trainer, linear: State) -> State:
     dataset, settings, choice = trainer.dataset, trainer.settings, None
     weights = trainer.scaling.unscaled(linear.weights)[: dataset.width]
     rows = dataset.over_shards(lambda s: anchor_rows(s.original(), np.arange(s.count), weights))
-    transform = trainer.method.network_freedom * trainer.scaling.transform
-    anchors = Anchors.of(np.concatenate(rows), weights, transform)
-    network = partial(Mlp.random, anchors, settings.hidden)
+    anchors = Anchors.of(np.concatenate(rows), weights, trainer.scaling.transform)
     short, whole = trainer.shortlist(linear.weights), trainer
     if (epochs := trainer.method.network_epochs) and not settings.method_options.get("epochs"):
         trainer = replace(trainer, options=structs.replace(trainer.options, epochs=epochs))
@@ -104,10 +103,18 @@ def _fit_mlp(trainer: Trainer, linear: State) -> State:
         for kept, held, _ in trainer.short_folds("cross-validating"):
             starts.append(softened(whole.refit(kept, whole.start), kept))
             totals.append(State(starts[-1]).outcomes(held).sum(axis=0))
-        penalties = trainer.method.network_penalties
-        choice = trainer.choose(
-            "mlp", lambda fold: State(starts[fold], network(settings.seed + fold)), penalties
-        )
+
+        def tried(phase: str, own: Anchors, penalties: Sequence[float]) -> tuple[Choice, Anchors]:
+            def start(fold: int) -> State:
+                return State(starts[fold], Mlp.random(own, settings.hidden, settings.seed + fold))
+
+            return trainer.choose(phase, start, penalties), own
+
+        trials = [tried("mlp", anchors, trainer.method.network_penalties)]
+        if penalties := trainer.method.gating_penalties:
+            gating = replace(anchors, transform=_GATING * anchors.transform)
+            trials.append(tried("gating mlp", gating, penalties))
+        choice, anchors = max(trials, key=lambda trial: trial[0].score)
         if choice.score <= dataset.metric.score(np.sum(totals, axis=0)):
             return linear
         trainer = replace(
@@ -115,7 +122,9 @@ def _fit_mlp(trainer: Trainer, linear: State) -> State:
         )
     trainer, states = replace(trainer, dataset=short), []
     for options in trainer.seeded(choice or trainer.choice):
-        start = State(softened(linear.weights, short), network(options.seed))
+        start = State(
+            softened(linear.weights, short), Mlp.random(anchors, settings.hidden, options.seed)
+        )
         states.append(trainer.run("mlp", trainer.steps(short, start, options), options, choice))
     state = trainer.averaged(states)
     if short is not dataset:

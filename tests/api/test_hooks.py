@@ -11,7 +11,7 @@ from torch.utils.data import DataLoader
 import rerank
 from helpers import METHODS, Small, hidden_in_the_middle, made_up, sacrebleu
 from rerank import Lists, RerankError, losses
-from rerank.training import gradient
+from rerank.training.methods import expected_gain
 
 PLUGINS = """
 import torch
@@ -210,14 +210,14 @@ def test_rank_goes_by_the_order_given(write):
 def test_the_forward_pass_is_at_most_twelve_frames_from_train(scorer, monkeypatch):
     depths, target = (
         set(),
-        (gradient.Trainable, "__call__") if scorer == "linear" else (Small, "forward"),
+        (expected_gain, "linear_term") if scorer == "linear" else (Small, "forward"),
     )
     forward, here = getattr(*target), len(inspect.stack(0))
 
-    def watched(self, batch):
+    def watched(*arguments):
         if torch.is_grad_enabled():
             depths.add(len(inspect.stack(0)) - here)
-        return forward(self, batch)
+        return forward(*arguments)
 
     monkeypatch.setattr(*target, watched)
     rerank.train(*made_up(lists=30, rows=3), scorer=scorer, epochs=1)
