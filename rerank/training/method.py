@@ -83,7 +83,7 @@ class Method:
     takes_shards: bool = False  # Whether it can work on the lists part by part
     has_kernel: bool = False  # Whether it trains linear weights on the CPU without torch
     shortlists: bool = False  # Whether rows with no chance of winning hardly change its result
-    network_epochs: int | None = None  # The default for the MLP, if it has its own
+    network_epochs: int | None = None  # The default for an MLP whose penalty is cross-validated
     gating_penalties: tuple[float, ...] = ()  # For an MLP that bends mostly to its context
     blends_penalties: bool = False  # Whether sparse weights may take one between those tried
     for_loss: "Method | None" = None  # What trains the user's loss, if not this

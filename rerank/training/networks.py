@@ -96,7 +96,8 @@ def _fit_mlp(trainer: Trainer, linear: State) -> State:
     rows = dataset.over_shards(lambda s: anchor_rows(s.original(), np.arange(s.count), weights))
     anchors = Anchors.of(np.concatenate(rows), weights, trainer.scaling.transform)
     short, whole = trainer.shortlist(linear.weights), trainer
-    if (epochs := trainer.method.network_epochs) and not settings.method_options.get("epochs"):
+    epochs = trainer.method.network_epochs
+    if epochs and trainer.chooses_penalty and not settings.method_options.get("epochs"):
         trainer = replace(trainer, options=structs.replace(trainer.options, epochs=epochs))
     if trainer.chooses_penalty:  # Each fold starts from linear weights that have not seen it.
         starts, totals = [], []
