@@ -117,7 +117,7 @@ def lbfgs_steps(
         flat.move_to(point)
         batches, losses = batches_in(shard, scorer.device), []
         make = partial(targets, objective, dataset, shard, batches)
-        for batch, gains, stakes in shard.derived((objective.gains, objective.stakes), make):
+        for batch, gains, stakes in shard.derived((*objective[1:], scorer.device), make):
             losses.append(objective.loss(scorer(batch), gains, mask=batch.padding) * stakes)
         total = torch.cat(losses).sum(dtype=torch.float64)
         return total.detach()[None], lambda _: flat.gradient([total])

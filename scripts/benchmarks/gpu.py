@@ -63,9 +63,12 @@ def run(bench: Bench) -> None:
             if time.perf_counter() > deadline:
                 yield job, "Out of time, as are any others", *[""] * 5
                 return
-            cpu, own = (
-                _seconds(make(*way), bench.repeats) for way in (("cpu", True), (device, False))
-            )
+            try:
+                cpu = _seconds(make("cpu", True), bench.repeats)
+                own = _seconds(make(device, False), bench.repeats)
+            except (rerank.RerankError, RuntimeError) as error:  # The others still count.
+                yield job, f"FAILED: {' '.join(str(error).split())[:300]}", *[""] * 5
+                continue
             bound = (
                 (f"{1e3 * size / bandwidth:.2f}", f"{own * bandwidth / size:.1f}")
                 if size

@@ -16,7 +16,7 @@ _MODELS = {  # The sizes of GPT-2 and of MiniLM
 
 
 def judged_lists(count: int, depth: int) -> Lists:
-    """Without text, but with BLEU statistics that the features partly explain."""
+    """With empty texts, but with BLEU statistics that the features partly explain."""
     random, rows = np.random.default_rng(0), count * depth
     dense = random.standard_normal((rows, _COLUMNS))
     hidden = dense[:, 0] + dense[:, 1] * dense[:, 2] + 2 * random.standard_normal(rows)
@@ -25,7 +25,12 @@ def judged_lists(count: int, depth: int) -> Lists:
     for order in range(4):
         statistics[:, 2 * order + 1] = length - order
         statistics[:, 2 * order] = ((length - order) * share ** (order + 1)).round()
-    head = np.arange(count), depth * np.arange(count + 1), Texts.of([]), {"F": _COLUMNS}
+    head = (
+        np.arange(count),
+        depth * np.arange(count + 1),
+        Texts.from_lines(b"\n" * rows),
+        {"F": _COLUMNS},
+    )
     return Lists(*head, dense, Sparse.empty(rows), metric=Bleu(), statistics=statistics)
 
 
