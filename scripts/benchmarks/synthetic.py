@@ -53,6 +53,7 @@ def saved_model(folder: Path, kind: str, *, is_small: bool) -> Path:
     import transformers
     from tokenizers import Tokenizer, models, pre_tokenizers
 
+    transformers.logging.disable_progress_bar()
     words = ["</s>", "<pad>", "<unk>", *(f"{w}{n}" for w in "wW" for n in range(_VOCABULARY))]
     plain = Tokenizer(models.WordLevel({word: n for n, word in enumerate(words)}, "<unk>"))
     plain.pre_tokenizer = pre_tokenizers.Whitespace()
