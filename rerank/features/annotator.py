@@ -55,8 +55,10 @@ class Annotator:
         }
         return cls(settings, {r.label: r for r in [*recipes, *named]}, makers, utilities)
 
-    def checked(self) -> "Annotator":
-        has_models = any(recipe.kind in PRETRAINED for recipe in self.recipes.values())
+    def checked(self, has_encoder: bool = False) -> "Annotator":
+        has_models = has_encoder or any(
+            recipe.kind in PRETRAINED for recipe in self.recipes.values()
+        )
         refuse_unused(self.settings, {"cache precision": ("pretrained models", has_models)})
         return self
 
@@ -111,6 +113,7 @@ class Annotator:
             needy := [recipe for recipe in wanted.values() if recipe.kind in NEED_SOURCE]
         ):
             raise RerankError(f"{option('source')} is needed for {listed(needy)}")
+        wanted = {label: r for label, r in wanted.items() if not r.top}  # A cascade adds those.
         columns, sparse = {}, Sparse.empty(lists.rows)
         repeated = [
             label for label in self.makers if label in lists.layout and label in self.recipes
