@@ -26,6 +26,9 @@ Epochs = Annotated[Count, doc("passes over the lists, or stages of the search")]
 Penalty = Annotated[NonNegative, doc("regularisation strength; cross-validated unless given")]
 Rate = Annotated[Positive | None, doc("the size of a step, also for a module of yours")]
 
+# The fewest steps in an epoch, and the most lists in a step
+_NARROW_STEPS, _WIDE_STEPS = (32, 32), (6, 4096)
+
 
 class MethodOptions(Struct, kw_only=True, frozen=True):
     """Each method adds its own fields, which are flags like any other. These come from
@@ -78,6 +81,11 @@ class Method:
     loss_options: tuple[str, ...] = ()  # Those that shape its own loss
     learner: Callable[[Dataset, State, Any], Learner] | None = None
     takes_shards: bool = False  # Whether it can work on the lists part by part
+    has_kernel: bool = False  # Whether it trains linear weights on the CPU without torch
+    shortlists: bool = False  # Whether rows with no chance of winning hardly change its result
+    network_epochs: int | None = None  # The default for an MLP whose penalty is cross-validated
+    gating_penalties: tuple[float, ...] = ()  # For an MLP that bends mostly to its context
+    blends_penalties: bool = False  # Whether sparse weights may take one between those tried
     for_loss: "Method | None" = None  # What trains the user's loss, if not this
     penalises_dense: bool = True
     trains_sparse: bool = True
@@ -102,6 +110,12 @@ class Method:
     @property
     def uses_torch(self) -> bool:
         return bool(self.network_penalties)
+
+    def needs_torch(self, settings: Settings) -> bool:
+        """Whether it is worth importing ahead."""
+        is_plain = settings.scorer == "linear" and not settings.loss and settings.device != "cuda"
+        is_plain &= settings.method_options.get("ndcg_loss") != "approx"
+        return self.uses_torch and not (self.has_kernel and is_plain and not settings.mixture)
 
     @property
     def flags(self) -> dict[str, inspect.Field]:
@@ -152,6 +166,12 @@ def method_of(settings: Settings) -> tuple[Method, Any]:
     refuse(refusals)
     options, loss = validated(method.options, given), lookup("loss", settings.loss)
     return method, structs.replace(options, seed=settings.seed, device=settings.device, loss=loss)
+
+
+def lists_per_step(count: int, is_wide: bool = False) -> int:
+    """Few lists make smaller steps. A GPU takes wide ones, as it idles through narrow ones."""
+    fewest_steps, most = _WIDE_STEPS if is_wide else _NARROW_STEPS
+    return int(np.clip(-(-count // fewest_steps) if is_wide else count // fewest_steps, 1, most))
 
 
 def widened(values: np.ndarray, start: np.ndarray) -> np.ndarray:

@@ -3,21 +3,26 @@
 from collections import deque
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, field
+from functools import partial
 from itertools import islice
+from operator import call
 from typing import Any, NamedTuple
 
 import numpy as np
 from msgspec.structs import replace
 
 from rerank.data import Dataset
+from rerank.runtime.devices import uses_gpu
 from rerank.runtime.progress import progress
+from rerank.runtime.threads import thread_count, threaded_map
 from rerank.settings import Settings
-from rerank.training.folds import can_fold, folds
+from rerank.training.folds import blended, can_fold, folds
 from rerank.training.length import length_corrector
 from rerank.training.method import Method
 from rerank.training.methods import mert
 from rerank.training.scaling import Scaling
-from rerank.training.state import State, softened
+from rerank.training.shortlist import is_deep, shortlisted, without_sparse
+from rerank.training.state import State, softened, work_of
 
 # With more lists than these for each weight, the penalty makes no measurable difference; and a gain
 # on the training lists can be trusted.
@@ -48,6 +53,7 @@ class Trainer:
     choice: Choice | None = None  # For the linear weights
     history: list[dict[str, Any]] = field(default_factory=list)
     remarks: list[str] = field(default_factory=list)
+    _shortlist: tuple[Dataset, Dataset] | None = None  # With the lists that it was cut from
 
     @property
     def start(self) -> np.ndarray:
@@ -87,6 +93,26 @@ class Trainer:
         states = self.steps(dataset, State(softened(start, dataset)), options)
         return deque(islice(states, self.choice and self.choice.steps), maxlen=1)[0].weights
 
+    def shortlist(self, weights: np.ndarray | None = None) -> Dataset:
+        """The rows that have a chance under `weights`. Only dense weights may pick those, since
+        sparse ones that were fitted to a list would give its best rows away."""
+        dataset = self.dataset
+        if not (self.method.shortlists and is_deep(dataset, self.scaling.deviation)):
+            return dataset
+        if not self._shortlist or self._shortlist[0] is not dataset:
+            if weights is None or self.scaling.names:
+                plain = dataset.map(without_sparse)
+                start = State(softened(self.start[: plain.width], plain))
+                weights = deque(self.steps(plain, start, self.options), maxlen=1)[0].weights
+            self._shortlist = dataset, shortlisted(dataset, weights)
+        return self._shortlist[1]
+
+    def short_folds(self, purpose: str) -> Iterator[tuple[Dataset, Dataset, np.ndarray]]:
+        """Folds that train on the shortlist, and hold out whole lists."""
+        short = self.shortlist()
+        for _, held, is_held in folds(self.dataset, self.settings, purpose):
+            yield short.select(np.flatnonzero(~is_held)), held, is_held
+
     def seeded(self, choice: Choice | None) -> list[Any]:
         """The options for each seed."""
         options = replace(self.options, penalty=choice.penalty) if choice else self.options
@@ -104,26 +130,44 @@ class Trainer:
     def score(self, state: State) -> float:
         return state.score(self.validation or self.dataset)
 
+    def together(self, fits: Sequence[Callable[[], Any]], *shared: Dataset) -> list[Any]:
+        """The results of independent fits. One for each core wastes less than all cores for each,
+        if they are enough, and need neither torch nor other processes."""
+        dataset, state = self.dataset, State(self.scaling.start_vector)
+        is_alone = len(dataset.shards) == dataset.group.size == 1
+        if (
+            not is_alone
+            or thread_count() > len(fits)
+            or self.method.needs_torch(self.settings)
+            or (self.method.uses_torch and uses_gpu(self.options, work_of(dataset, state)))
+        ):
+            return [fit() for fit in fits]
+        for lists in shared:  # Or each thread would make its own copy.
+            lists.whole.load()
+        return list(threaded_map(call, fits))
+
     def choose(
         self, phase: str, start: Callable[[int], State], penalties: Sequence[float]
     ) -> Choice:
         """The penalty and step that score best on held-out folds, each of which has its `start`."""
-        metric = self.dataset.metric
-        totals = np.zeros((len(penalties), self.options.epochs, metric.width))
-        for fold, (kept, held, _) in enumerate(
-            folds(self.dataset, self.settings, "cross-validating")
-        ):
-            for curve, penalty in zip(totals, penalties, strict=True):
-                states = self.steps(kept, start(fold), replace(self.options, penalty=penalty))
-                for epoch, state in enumerate(states):
-                    curve[epoch] += state.outcomes(held).sum(axis=0)
-        scores = metric.score(totals)
+        metric, parts = self.dataset.metric, []
+
+        def curve(kept: Dataset, held: Dataset, first: State, penalty: float) -> list[np.ndarray]:
+            states = self.steps(kept, first, replace(self.options, penalty=penalty))
+            return [state.outcomes(held) for state in states]
+
+        for fold, (kept, held, _) in enumerate(self.short_folds("cross-validating")):
+            fits = [partial(curve, kept, held, start(fold), penalty) for penalty in penalties]
+            parts.append(self.together(fits, kept, held))
+        outcomes = np.concatenate(parts, axis=2)  # [penalties, epochs, lists, statistics]
+        scores = metric.score(outcomes.sum(axis=2))
         best, epoch = np.unravel_index(scores.argmax(), scores.shape)
+        penalty = penalties[best]
+        if self.method.blends_penalties and self.scaling.names and phase == "linear":
+            penalty = blended(penalties, outcomes[:, epoch], metric)
         held_out = f"held-out {metric.name} {metric.text(scores.max())}"
-        self.remarks.append(
-            f"Cross-validation ({phase}) chose penalty {penalties[best]:g}; {held_out}."
-        )
-        return Choice(penalties[best], int(epoch) + 1, float(scores.max()))
+        self.remarks.append(f"Cross-validation ({phase}) chose penalty {penalty:g}; {held_out}.")
+        return Choice(penalty, int(epoch) + 1, float(scores.max()))
 
     def run(
         self, phase: str, states: Iterator[State], options: Any, choice: Choice | None = None
