@@ -10,7 +10,7 @@ from rerank.data import Inputs, argmax
 from rerank.domains.vectors import DEFAULT_PRIOR, Trial, cross_validate_groupings
 from rerank.errors import RerankError, listed
 from rerank.scorers import GLOBAL, Domains, Router
-from rerank.training.folds import can_fold
+from rerank.training.folds import can_fold, simplest
 from rerank.training.state import State
 from rerank.training.trainer import Trainer
 
@@ -99,6 +99,8 @@ def by_clusters(trainer: Trainer, base: np.ndarray, corpora: Sequence[Sequence[s
             "No clusters gained clearly on held-out lists, so there is one weight vector."
         )
         return alone
+    # Of the counts that the folds cannot tell from the best, the fewest leave each the most lists.
+    best = counts[simplest([trials[count].outcomes for count in counts], trainer.dataset.metric)]
     return _chosen(trainer, partition(best, np.arange(size)), trials[best])
 
 

@@ -86,6 +86,7 @@ class Trial:
     score: float
     gain: float  # Over one vector
     standard_errors: float  # The same gain, in units of its uncertainty
+    outcomes: np.ndarray  # [lists, statistics]
 
 
 def cross_validate_groupings(
@@ -106,7 +107,8 @@ def cross_validate_groupings(
 
     def best_trial(by_prior: np.ndarray) -> Trial:
         best = (scores := metric.score(by_prior.sum(axis=1))).argmax()
-        return Trial(PRIORS[best], scores[best], *metric.compare_outcomes(by_prior[best], plain))
+        gain, errors = metric.compare_outcomes(by_prior[best], plain)
+        return Trial(PRIORS[best], scores[best], gain, errors, by_prior[best])
 
     return {count: best_trial(by_prior) for count, by_prior in outcomes.items()}
 

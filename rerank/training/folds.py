@@ -26,10 +26,19 @@ def folds(
 def blended(penalties: Sequence[float], outcomes: np.ndarray, metric: Any) -> float:
     """The penalties' geometric mean, with weights of e^−z for one that is z standard errors behind
     the best. Where two nearly tie, rounding could flip a choice, but hardly moves this."""
-    scores = metric.score(outcomes.sum(axis=1))
-    behind = [metric.compare_outcomes(outcomes[scores.argmax()], own)[1] for own in outcomes]
-    mean = np.exp(np.average(np.log(penalties), weights=np.exp(-np.array(behind))))
+    mean = np.exp(np.average(np.log(penalties), weights=np.exp(-_behind(outcomes, metric))))
     return float(f"{mean:.2g}")
+
+
+def simplest(outcomes: Sequence[np.ndarray] | np.ndarray, metric: Any) -> int:
+    """The first candidate that is within a standard error of the best."""
+    return int(np.argmax(_behind(outcomes, metric) < 1))
+
+
+def _behind(outcomes: Sequence[np.ndarray] | np.ndarray, metric: Any) -> np.ndarray:
+    """How many standard errors each candidate's [lists, statistics] are from the best's."""
+    best = outcomes[int(metric.score(np.sum(outcomes, axis=1)).argmax())]
+    return np.array([metric.compare_outcomes(best, own)[1] for own in outcomes])
 
 
 def can_fold(dataset: Dataset, settings: Settings) -> bool:

@@ -16,7 +16,7 @@ from rerank.runtime.devices import uses_gpu
 from rerank.runtime.progress import progress
 from rerank.runtime.threads import thread_count, threaded_map
 from rerank.settings import Settings
-from rerank.training.folds import blended, can_fold, folds
+from rerank.training.folds import blended, can_fold, folds, simplest
 from rerank.training.length import length_corrector
 from rerank.training.method import Method
 from rerank.training.methods import mert
@@ -164,7 +164,10 @@ class Trainer:
         best, epoch = np.unravel_index(scores.argmax(), scores.shape)
         penalty = penalties[best]
         if self.method.blends_penalties and self.scaling.names and phase == "linear":
-            penalty = blended(penalties, outcomes[:, epoch], metric)
+            # Each domain refits the sparse weights on far fewer lists, so ties go to the strongest.
+            by_domain = self.settings.clusters or self.dataset.head.inputs.labels
+            strongest = penalties[simplest(outcomes[:, epoch], metric)]
+            penalty = strongest if by_domain else blended(penalties, outcomes[:, epoch], metric)
         held_out = f"held-out {metric.name} {metric.text(scores.max())}"
         self.remarks.append(f"Cross-validation ({phase}) chose penalty {penalty:g}; {held_out}.")
         return Choice(penalty, int(epoch) + 1, float(scores.max()))

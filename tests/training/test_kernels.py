@@ -17,7 +17,7 @@ from rerank.metrics.graded import Gain
 from rerank.runtime.threads import limited_to
 from rerank.training import expectation
 from rerank.training.expectation import linear_term
-from rerank.training.folds import blended
+from rerank.training.folds import blended, simplest
 from rerank.training.gradient import Flat, Trainable, tensor_term
 from rerank.training.lambda_rank import lambda_steps
 from rerank.training.method import MethodOptions
@@ -130,9 +130,12 @@ def test_a_near_tie_between_penalties_does_not_flip():
     gains = np.random.default_rng(0).normal(size=(3, 400))
     gains -= gains.mean(axis=1, keepdims=True)
 
-    def chosen(*means):
-        outcomes = np.stack([gains + np.array(means)[:, None], np.ones_like(gains)], axis=-1)
-        return blended((100, 4, 1), outcomes, Gain())
+    def outcomes(*means):
+        return np.stack([gains + np.array(means)[:, None], np.ones_like(gains)], axis=-1)
 
+    def chosen(*means):
+        return blended((100, 4, 1), outcomes(*means), Gain())
+
+    assert [simplest(outcomes(0, 1, last), Gain()) for last in (0.99, 1.01, 2)] == [1, 1, 2]
     assert chosen(0, 1, 1.0001) == chosen(0, 1.0001, 1) == 2
     assert chosen(0, 1, 0) == 4
