@@ -10,9 +10,10 @@ from rerank.data import Dataset, Shard, argmax
 from rerank.errors import RerankError
 from rerank.runtime.devices import device_for
 from rerank.runtime.registry import REGISTRY, python_name
-from rerank.scorers import Linear, Model, Neural, module_of
+from rerank.scorers import Linear, Model, Neural, module_of, names_encoder
 from rerank.settings import validated
 from rerank.training.folds import hold_out
+from rerank.training.job import Job
 from rerank.training.length import length_corrector
 from rerank.training.method import Epochs, MethodOptions, Objective, Rate, has_module
 from rerank.training.state import State, softened
@@ -29,11 +30,11 @@ class ModuleOptions(MethodOptions, kw_only=True, frozen=True):
     learning_rate: Rate = None
 
 
-def fit_scorer(trainer: Trainer) -> Model:
+def fit_scorer(trainer: Trainer, job: Job | None = None) -> Model:
     scaling = trainer.scaling
     state = linear = trainer.fit_linear() if scaling.deviation.any() else State(trainer.start)
     if has_module(trainer.settings):
-        return Model(_fit_module(trainer, linear))
+        return Model(_fit_module(trainer, linear, job or Job()))
     if trainer.settings.scorer == "mlp" and (state := _fit_mlp(trainer, linear)) is linear:
         trainer.remarks.append("The MLP did not beat the linear scorer, so the model is linear.")
     if state is linear:
@@ -42,7 +43,7 @@ def fit_scorer(trainer: Trainer) -> Model:
     return Model(Neural(*scaling.weights(state.weights), state.network.cpu(), distilled=distilled))
 
 
-def _fit_module(trainer: Trainer, linear: State) -> Neural:
+def _fit_module(trainer: Trainer, linear: State, job: Job) -> Neural:
     """By Adam, in place. Without validation lists, some lists are held out to stop by."""
     import torch
 
@@ -60,6 +61,10 @@ def _fit_module(trainer: Trainer, linear: State) -> Neural:
     if not validation and _HELD_OUT * len(dataset) >= _FEWEST_HELD:
         dataset, validation = hold_out(dataset, _HELD_OUT, settings.seed)
     trainer = replace(trainer, dataset=dataset, validation=validation)
+    if names_encoder(settings.scorer):
+        from rerank.training.finetune import fit_encoder
+
+        return fit_encoder(trainer, linear, options, job)
     assert trainer.method.objective
     with torch.random.fork_rng():
         torch.manual_seed(settings.seed)
