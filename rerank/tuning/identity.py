@@ -29,7 +29,13 @@ _ORDER = re.findall(
     "clusters level update ndcg_loss cutoff derivations spread spread_rate restarts "
     "random_directions size decoder_flags sample trust online batch",
 )
-_AS_UNSET = ("metric", "bleu"), ("tokenize", "none"), ("lowercase", False), ("derivations", "sum")
+_AS_UNSET = {
+    "method": "expected-gain",
+    "metric": "bleu",
+    "tokenize": "none",
+    "lowercase": False,
+    "derivations": "sum",
+}.items()
 
 
 def fingerprint(task: Task, start: Model, ini: MosesIni | None, settings: TuneSettings) -> str:
