@@ -21,7 +21,7 @@ from rerank.training.folds import blended, simplest
 from rerank.training.gradient import Flat, Trainable, tensor_term
 from rerank.training.lambda_rank import lambda_steps
 from rerank.training.method import MethodOptions
-from rerank.training.methods import ndcg
+from rerank.training.methods import mert, ndcg
 from rerank.training.shortlist import DEPTH, shortlisted
 from rerank.training.state import State
 
@@ -99,6 +99,14 @@ def test_a_shortlist_holds_the_first_row_and_the_best():
         assert cut.extras["row"].tolist() == whole.extras["row"][[0, *sorted(best)]].tolist()
     assert short.offsets.tolist() == short.whole.load().offsets.tolist()
     assert short.select(np.arange(3)).gain_unit == dataset.gain_unit
+
+
+def test_mert_on_a_shortlist_reports_the_scores_of_all_the_rows():
+    dataset = dataset_of(*made_up(lists=10, rows=3 * DEPTH))
+    states = list(mert.steps(dataset, State(np.ones(3)), mert.Options(restarts=5)))
+    scores = [state.score(dataset) for state in states]
+    assert [state.notes["score"] for state in states] == pytest.approx(scores)
+    assert min(scores) > State(np.ones(3)).score(dataset)
 
 
 def test_sparse_changes_keep_differences_and_drop_what_most_rows_share():

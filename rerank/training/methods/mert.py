@@ -34,7 +34,8 @@ def steps(dataset: Dataset, start: State, options: Options) -> Iterator[State]:
     fields = [(dataset, search_directions(dataset, options))]
     best, best_score = start.weights, -np.inf
     for first in range(0, options.restarts + 1, _WAVE):
-        if first == _WAVE and is_deep(dataset, varying):  # Near a good point, few rows can win.
+        if first == _WAVE and is_deep(dataset, np.asarray(varying)):
+            # Near a good point, few rows can win.
             fields.append((short := shortlisted(dataset, best), search_directions(short, options)))
         points = [best.copy() for _ in range(min(_WAVE, options.restarts + 1 - first))]
         for number, point in enumerate(points, first):
