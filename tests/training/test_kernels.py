@@ -17,11 +17,11 @@ from rerank.metrics.graded import Gain
 from rerank.runtime.threads import limited_to
 from rerank.training import expectation
 from rerank.training.expectation import linear_term
-from rerank.training.folds import blended
+from rerank.training.folds import blended, simplest
 from rerank.training.gradient import Flat, Trainable, tensor_term
 from rerank.training.lambda_rank import lambda_steps
 from rerank.training.method import MethodOptions
-from rerank.training.methods import ndcg
+from rerank.training.methods import mert, ndcg
 from rerank.training.shortlist import DEPTH, shortlisted
 from rerank.training.state import State
 
@@ -101,6 +101,14 @@ def test_a_shortlist_holds_the_first_row_and_the_best():
     assert short.select(np.arange(3)).gain_unit == dataset.gain_unit
 
 
+def test_mert_on_a_shortlist_reports_the_scores_of_all_the_rows():
+    dataset = dataset_of(*made_up(lists=10, rows=3 * DEPTH))
+    states = list(mert.steps(dataset, State(np.ones(3)), mert.Options(restarts=5)))
+    scores = [state.score(dataset) for state in states]
+    assert [state.notes["score"] for state in states] == pytest.approx(scores)
+    assert min(scores) > State(np.ones(3)).score(dataset)
+
+
 def test_sparse_changes_keep_differences_and_drop_what_most_rows_share():
     rows = [{"odd": 1, "all": 2}, *[{"most": 1, "all": 2}] * 3, {"most": 3, "all": 2}, {"odd": 5}]
     sparse, weights = Sparse.of(rows), np.array([1.0, 10, 100])
@@ -130,9 +138,12 @@ def test_a_near_tie_between_penalties_does_not_flip():
     gains = np.random.default_rng(0).normal(size=(3, 400))
     gains -= gains.mean(axis=1, keepdims=True)
 
-    def chosen(*means):
-        outcomes = np.stack([gains + np.array(means)[:, None], np.ones_like(gains)], axis=-1)
-        return blended((100, 4, 1), outcomes, Gain())
+    def outcomes(*means):
+        return np.stack([gains + np.array(means)[:, None], np.ones_like(gains)], axis=-1)
 
+    def chosen(*means):
+        return blended((100, 4, 1), outcomes(*means), Gain())
+
+    assert [simplest(outcomes(0, 1, last), Gain()) for last in (0.99, 1.01, 2)] == [1, 1, 2]
     assert chosen(0, 1, 1.0001) == chosen(0, 1.0001, 1) == 2
     assert chosen(0, 1, 0) == 4
