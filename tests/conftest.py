@@ -6,6 +6,7 @@ import pytest
 
 from helpers import ROOT
 from rerank.cli.main import main
+from rerank.runtime.registry import REGISTRY
 
 
 @pytest.fixture(scope="session")
@@ -32,6 +33,13 @@ def moses():
 def own_cache(tmp_path, monkeypatch):
     """Scores never come from the user's cache, or from another test."""
     monkeypatch.setattr("platformdirs.user_cache_path", lambda name: tmp_path / "cache")
+
+
+@pytest.fixture(autouse=True)
+def own_names(monkeypatch):
+    """What a test registers is forgotten after it."""
+    for kind, names in REGISTRY.items():
+        monkeypatch.setitem(REGISTRY, kind, dict(names))
 
 
 @pytest.fixture
