@@ -72,7 +72,7 @@ def _claims(bench: Bench) -> Iterator[tuple]:
         yield "dense", f"`{flags}`", bench.test(model), reachable
 
     for derivations in ("sum", "single"):
-        flags = f"likelihood --derivations {derivations}"
+        flags = f"likelihood --derivations {derivations} --no-shrink"
         _, model = bench.train(
             "--method", *flags.split(), nbest=[bench.deen / "dev.derivations.gz"], timed=False
         )
