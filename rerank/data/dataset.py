@@ -84,6 +84,11 @@ class Dataset:
         return self.head.dense.shape[1]
 
     @property
+    def is_whole(self) -> bool:
+        """Whether all the lists are one shard, in one process."""
+        return len(self.shards) == self.group.size == 1
+
+    @property
     def whole(self) -> Shard:
         """For what needs all the lists in memory, and is given them so."""
         [shard] = self.shards

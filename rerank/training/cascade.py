@@ -21,7 +21,7 @@ from rerank.training.fit import fit
 from rerank.training.folds import can_fold, split
 from rerank.training.length_bonus import length_bonus
 from rerank.training.networks import fit_scorer
-from rerank.training.state import State, softened
+from rerank.training.state import partway
 from rerank.training.trainer import Trainer
 
 _RUNS_PER_FOLD = 4
@@ -99,10 +99,7 @@ def _out_of_fold(trainer: Trainer, lists: Lists) -> np.ndarray:
     for fold in progress(settings, "first stage, by folds", iterable=range(settings.folds)):
         weights = trainer.refit(split(trainer.dataset, numbers == fold)[0], trainer.start)
         if trainer.baseline is not None and trainer.share < 1:
-            near = softened(trainer.baseline, trainer.dataset) * State(weights).spread(
-                trainer.dataset
-            )
-            weights = near + trainer.share * (weights - near)
+            weights = partway(trainer.baseline, weights, trainer.share, trainer.dataset)
         held = Linear(*trainer.scaling.weights(weights)).scores(lists[numbers == fold])
         scores[(numbers == fold).repeat(lists.sizes)] = held
     return scores

@@ -22,7 +22,7 @@ from rerank.training.method import Method
 from rerank.training.methods import mert
 from rerank.training.scaling import Scaling
 from rerank.training.shortlist import is_deep, shortlisted, without_sparse
-from rerank.training.state import State, softened, work_of
+from rerank.training.state import State, partway, softened, work_of
 
 # With more lists than these for each weight, the penalty makes no measurable difference; and a gain
 # on the training lists can be trusted.
@@ -134,9 +134,8 @@ class Trainer:
         """The results of independent fits. One for each core wastes less than all cores for each,
         if they are enough, and need neither torch nor other processes."""
         dataset, state = self.dataset, State(self.scaling.start_vector)
-        is_alone = len(dataset.shards) == dataset.group.size == 1
         if (
-            not is_alone
+            not dataset.is_whole
             or thread_count() > len(fits)
             or self.method.needs_torch(self.settings)
             or (self.method.uses_torch and uses_gpu(self.options, work_of(dataset, state)))
@@ -239,8 +238,7 @@ class Trainer:
         """Go from `baseline` towards `state` as far as held-out folds gain by it."""
 
         def between(dataset: Dataset, weights: np.ndarray) -> np.ndarray:
-            near = softened(baseline, dataset) * State(weights).spread(dataset)
-            return near + _SHARES[:, None] * (weights - near)
+            return partway(baseline, weights, _SHARES[:, None], dataset)
 
         metric, start, parts = self.dataset.metric, self.start, []
         for kept, held, _ in folds(self.dataset, self.settings, "cross-validating"):

@@ -31,7 +31,7 @@ def with_voices(
     dataset: Dataset, annotator: Annotator, trains_sparse: bool
 ) -> tuple[Dataset, Annotator]:
     """For each rule among the features, or else the usual one, a column for every voice."""
-    lists, is_whole = dataset.head, len(dataset.shards) == dataset.group.size == 1
+    lists = dataset.head
     names = [str(recipe_of(label)) for label in _rules(lists.layout)]
     if not (names or has_systems(lists)):
         return dataset, annotator
@@ -43,10 +43,10 @@ def with_voices(
         names += [f"{rule},{voice}" for rule in names for voice in voices]
         if systems:
             # Shards would each number the marks in their own way.
-            has_marks = trains_sparse and is_whole and rule_for(lists) == "mbr"
+            has_marks = trains_sparse and dataset.is_whole and rule_for(lists) == "mbr"
             names += ["length", *(f"system:{name}" for name in systems), *[_MARKS] * has_marks]
     annotator = annotator.including(recipe.label for recipe in recipes_named(names))
-    if is_whole:
+    if dataset.is_whole:
         return Dataset.of(annotator(dataset.whole.load())), annotator
     return dataset.map(annotator), annotator
 
@@ -62,7 +62,7 @@ def from_rule(start: Weights) -> Weights:
 def near_rule(scaling: Scaling, dataset: Dataset, settings: Settings) -> Scaling:
     """Whitening would free the very differences between voices that few lists cannot settle."""
     rules, names = _rules(scaling.layout), column_names(scaling.layout)
-    if not (rules and has_systems(dataset.head)):
+    if not _learns_voices(dataset.head):
         return scaling
     freedom = np.where([name.startswith(PREFIX + "system:") for name in names], _BONUS_FREEDOM, 1)
     freedom *= (care := 1 if can_fold(dataset, settings) else _UNCHECKED_FREEDOM)
@@ -77,13 +77,17 @@ def steadied(trainer: Trainer) -> Trainer:
     """On so few lists, the penalty and the step that win on held-out folds mostly win by chance. So
     they are fixed, and the folds only cut back a move that loses by more than its error."""
     head, settings = trainer.dataset.head, trainer.settings
-    if not (_rules(head.layout) and has_systems(head)) or not all(_are_marks(trainer.scaling)):
+    if not _learns_voices(head) or not all(_are_marks(trainer.scaling)):
         return trainer
     if settings.method == "expected-gain" and settings.method_options.get("penalty") is None:
         trainer = replace(trainer, options=structs.replace(trainer.options, penalty=_PENALTY))
     is_fixed = settings.method in ("expected-gain", "ndcg")
     method = replace(trainer.method, penalties=()) if is_fixed else trainer.method
     return replace(trainer, method=method, leeway=_LEEWAY)
+
+
+def _learns_voices(lists: Lists) -> bool:
+    return bool(_rules(lists.layout)) and has_systems(lists)
 
 
 def _rules(layout: Layout) -> list[str]:
