@@ -12,8 +12,19 @@ from helpers import ROOT
 
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
 LAYERS = [
-    *("errors", "settings", "runtime", "data", "formats", "metrics", "features", "storage"),
-    *("losses", "scorers", "evaluation", "training", "domains", "tuning", "api", "cli", "__main__"),
+    *("errors", "settings", "runtime", "data", "formats", "answers", "metrics", "features"),
+    *(
+        "storage",
+        "losses",
+        "scorers",
+        "evaluation",
+        "training",
+        "domains",
+        "tuning",
+        "api",
+        "cli",
+        "__main__",
+    ),
 ]
 
 

@@ -9,7 +9,7 @@ import numpy as np
 from rerank.data import Lists
 from rerank.errors import RerankError, option
 from rerank.features.annotator import Annotator
-from rerank.features.recipe import refuse_top
+from rerank.features.spec import refuse_top
 from rerank.formats.annotated import annotated_lines
 from rerank.formats.references import Lines, as_inputs
 from rerank.formats.tables.editing import Edits
@@ -71,5 +71,5 @@ def _edits(annotator: Annotator, lists: Lists) -> Edits:
 def _annotator(settings: FeatureSettings) -> Annotator:
     if not settings.feature:
         raise RerankError(f"annotate needs {option('feature')}")
-    refuse_top((annotator := Annotator.of(settings)).recipes.values())
+    refuse_top((annotator := Annotator.of(settings)).specs.values())
     return annotator.checked()

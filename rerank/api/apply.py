@@ -109,8 +109,8 @@ class _Ranker:
         annotator = self.named.for_weights(self.model.added) if self.model else self.named
         if unused := [
             r
-            for label, r in self.named.recipes.items()
-            if label not in annotator.recipes and r not in annotator.recipes.values()
+            for label, r in self.named.specs.items()
+            if label not in annotator.specs and r not in annotator.specs.values()
         ]:
             raise RerankError(
                 f"the model has no weight for {listed(unused)}; train with the feature"
@@ -127,7 +127,7 @@ class _Ranker:
         self.loader = Loader(nbest, settings, as_inputs(source, domains), annotator, verbatim)
 
     def scored(self, lists: Lists) -> tuple[Lists, np.ndarray]:
-        model = self.model or Model.of_features(lists, list(self.named.recipes))
+        model = self.model or Model.of_features(lists, list(self.named.specs))
         clean = replace(lists, text=without_markup(lists.text, self.settings.remove))
         # Corpus weights need the text as it was decoded.
         return clean, model.row_scores(lists if model.corpus else clean, self.settings.decode)

@@ -219,13 +219,13 @@ class Lists:
     def centred(self, values: np.ndarray) -> np.ndarray:
         return values - np.repeat(self.means(values), self.sizes)
 
-    def outcomes(self, scores: np.ndarray) -> np.ndarray:
+    def list_statistics(self, scores: np.ndarray) -> np.ndarray:
         """[lists, statistics]: what each judged list adds to the corpus, ranked by `scores`."""
-        return self.metric.outcomes(self.statistics, scores, self.offsets)
+        return self.metric.list_statistics(self.statistics, scores, self.offsets)
 
     def score(self, scores: np.ndarray) -> float:
         """The corpus score of that ranking; higher is better."""
-        return float(self.metric.score(self.outcomes(scores).sum(axis=0)))
+        return float(self.metric.score(self.list_statistics(scores).sum(axis=0)))
 
     def without_labels(self) -> "Lists":
         return replace(self, inputs=replace(self.inputs, labels=None))

@@ -22,7 +22,7 @@ _ALONE = 2  # The same, for a value that stands apart from all the others
 _USUAL = 0.75  # The quantile of the lists' ranges that counts as usual
 
 
-def tamed(dataset: Dataset) -> Dataset:
+def with_clipped_outliers(dataset: Dataset) -> Dataset:
     """The lists without sentinels among their features, or among gains that came with the rows."""
     gains = [first for _, metric, first in dataset.metric.terms() if metric.is_unbounded]
 

@@ -100,7 +100,9 @@ def by_clusters(trainer: Trainer, base: np.ndarray, corpora: Sequence[Sequence[s
         )
         return alone
     # Of the counts that the folds cannot tell from the best, the fewest leave each the most lists.
-    best = counts[simplest([trials[count].outcomes for count in counts], trainer.dataset.metric)]
+    best = counts[
+        simplest([trials[count].list_statistics for count in counts], trainer.dataset.metric)
+    ]
     return _chosen(trainer, partition(best, np.arange(size)), trials[best])
 
 

@@ -86,7 +86,7 @@ class Trial:
     score: float
     gain: float  # Over one vector
     standard_errors: float  # The same gain, in units of its uncertainty
-    outcomes: np.ndarray  # [lists, statistics]
+    list_statistics: np.ndarray  # [lists, statistics]
 
 
 def cross_validate_groupings(
@@ -96,21 +96,21 @@ def cross_validate_groupings(
     dataset, metric = trainer.dataset, trainer.dataset.metric
     trainer.shortlist(base if refit_base else None)
     plain = np.empty((len(dataset), metric.width))
-    outcomes = {count: np.empty((len(PRIORS), *plain.shape)) for count in groupings}
+    list_statistics = {count: np.empty((len(PRIORS), *plain.shape)) for count in groupings}
     for kept, held, is_held in trainer.short_folds("cross-validating domains"):
         start = trainer.refit(kept, base) if refit_base else base
-        plain[is_held] = State(start).outcomes(held)
+        plain[is_held] = State(start).list_statistics(held)
         trial = partial(_held_outcomes, trainer, start, kept, held, is_held)
         found = trainer.together([partial(trial, item) for item in groupings.items()], kept, held)
         for count, by_prior in zip(groupings, found, strict=True):
-            outcomes[count][:, is_held] = by_prior
+            list_statistics[count][:, is_held] = by_prior
 
     def best_trial(by_prior: np.ndarray) -> Trial:
         best = (scores := metric.score(by_prior.sum(axis=1))).argmax()
-        gain, errors = metric.compare_outcomes(by_prior[best], plain)
+        gain, errors = metric.compare_statistics(by_prior[best], plain)
         return Trial(PRIORS[best], scores[best], gain, errors, by_prior[best])
 
-    return {count: best_trial(by_prior) for count, by_prior in outcomes.items()}
+    return {count: best_trial(by_prior) for count, by_prior in list_statistics.items()}
 
 
 def _held_outcomes(
@@ -125,4 +125,4 @@ def _held_outcomes(
     groups = grouping[1](np.flatnonzero(~is_held))
     vectors = group_vectors(trainer, kept, base, groups[~is_held], grouping[0])
     scores = (grouped_scores(held, vectors(prior), groups[is_held]) for prior in PRIORS)
-    return list(map(held.whole.load().outcomes, scores))
+    return list(map(held.whole.load().list_statistics, scores))

@@ -71,7 +71,9 @@ class Analysis:
         before = argmax(self.rival_scores, self.lists.offsets)
         lists, best = self.lists, argmax(self.scores, self.lists.offsets)
         gaps = sentence_gaps(
-            lists.metric, lists.outcomes(self.scores), lists.outcomes(self.rival_scores)
+            lists.metric,
+            lists.list_statistics(self.scores),
+            lists.list_statistics(self.rival_scores),
         )
         order, keys = np.argsort(-gaps, kind="stable"), self.lists.keys()
 

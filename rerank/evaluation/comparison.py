@@ -9,7 +9,7 @@ import numpy as np
 from rerank.data import Inputs, Lists, argmax
 from rerank.errors import RerankError, listed
 from rerank.evaluation.scores import FIRST_BEST, ORACLE, Evaluation
-from rerank.evaluation.voices import outcomes_with_gaps, rule_scores, system_scores, voice_worth
+from rerank.evaluation.voices import rule_scores, statistics_with_gaps, system_scores, voice_worth
 from rerank.features.agreement import has_systems
 from rerank.features.annotator import Annotator
 from rerank.formats.references import ReferencesLike
@@ -60,7 +60,7 @@ def read_for(
             results[metric] = judge(lists, references, metric)
         else:
             results[metric] = judged(lists, results[leading].inputs.references, metric)
-    unweighed = {label: str(r) for label, r in annotator.recipes.items() if label not in weighed}
+    unweighed = {label: str(r) for label, r in annotator.specs.items() if label not in weighed}
     return [results[metric] for metric in metrics], unweighed
 
 
@@ -81,16 +81,18 @@ def compare(
         oracle, unanswered, labels = oracle_scores(lists), lists.metric.unanswered(lists), None
         warnings.append(reference_mismatch(lists.take(argmax(oracle, lists.offsets))))
         rankings = (scores | {ORACLE: oracle}).items()
-        outcomes = {
-            name: np.vstack([outcomes_with_gaps(lists, values), unanswered])
+        list_statistics = {
+            name: np.vstack([statistics_with_gaps(lists, values), unanswered])
             for name, values in rankings
         }
         if lists.inputs.labels:
             ids = np.append(lists.ids, lists.unanswered_ids())
             labels = np.array([*lists.inputs.labels, ""]).take(ids, mode="clip")
-            labels = np.append(labels, [""] * (len(outcomes[ORACLE]) - len(labels)))
+            labels = np.append(labels, [""] * (len(list_statistics[ORACLE]) - len(labels)))
         how = {"samples": settings.samples, "seed": settings.seed}
-        evaluations.append(Evaluation.of(lists, outcomes, baseline=baseline, labels=labels, **how))
+        evaluations.append(
+            Evaluation.of(lists, list_statistics, baseline=baseline, labels=labels, **how)
+        )
     if warning := next(filter(None, warnings), None):
         log.warning("%s", warning)
     if voices and (trained := next((m for m in models.values() if m.about), None)):

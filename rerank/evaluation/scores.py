@@ -45,7 +45,7 @@ class Evaluation:
     def of(
         cls,
         lists: Lists,
-        outcomes: Mapping[str, np.ndarray],
+        list_statistics: Mapping[str, np.ndarray],
         *,
         samples: int = 0,
         seed: int = 0,
@@ -55,11 +55,11 @@ class Evaluation:
         """From each system's [inputs, statistics], as `lists` were judged. With bootstrap
         `samples`, compare each with the baseline, by default the first. `labels` split the
         inputs."""
-        metric, baseline = lists.metric, baseline or next(iter(outcomes))
+        metric, baseline = lists.metric, baseline or next(iter(list_statistics))
         signature = signature_of(lists) + (f"|bs:{samples}|seed:{seed}" if samples else "")
 
         def of_part(part: Any) -> "Evaluation":
-            chosen = {name: values[part] for name, values in outcomes.items()}
+            chosen = {name: values[part] for name, values in list_statistics.items()}
             systems, count = _scores(metric, chosen, baseline, samples, seed), len(chosen[baseline])
             return cls(
                 metric.name, signature, count, systems, baseline, metric.sign > 0, metric.digits
@@ -107,22 +107,28 @@ def _cell(form: str, *values: float | None) -> str:
 
 
 def _scores(
-    metric: BaseMetric, outcomes: dict[str, np.ndarray], baseline: str, samples: int, seed: int
+    metric: BaseMetric,
+    list_statistics: dict[str, np.ndarray],
+    baseline: str,
+    samples: int,
+    seed: int,
 ) -> dict[str, Score]:
-    totals = {name: values.sum(axis=0) for name, values in outcomes.items()}
+    totals = {name: values.sum(axis=0) for name, values in list_statistics.items()}
     scores = {
         name: Score(metric.shown(metric.score(values)), metric.length_ratio(values))
         for name, values in totals.items()
     }
     if not samples:
         return scores
-    draws = metric.sign * resampled_scores(metric, list(outcomes.values()), samples, seed)
-    resampled = dict(zip(outcomes, draws, strict=True))
+    draws = metric.sign * resampled_scores(metric, list(list_statistics.values()), samples, seed)
+    resampled = dict(zip(list_statistics, draws, strict=True))
     for name, values in resampled.items():
         low, high = np.percentile(values, [2.5, 97.5]).tolist()
         scores[name] = replace(scores[name], interval=(low, high))
         if name != baseline:
-            signs = np.sign(sentence_gaps(metric, outcomes[name], outcomes[baseline])).tolist()
+            signs = np.sign(
+                sentence_gaps(metric, list_statistics[name], list_statistics[baseline])
+            ).tolist()
             p = p_value(scores[name].score - scores[baseline].score, values - resampled[baseline])
             wins, ties, losses = map(signs.count, (1, 0, -1))
             scores[name] = replace(scores[name], p_value=p, wins=wins, ties=ties, losses=losses)

@@ -10,10 +10,14 @@ _BLOCK_CELLS = 4_000_000
 
 
 def resampled_scores(
-    metric: BaseMetric, outcomes: Sequence[np.ndarray], samples: int, seed: int
+    metric: BaseMetric, list_statistics: Sequence[np.ndarray], samples: int, seed: int
 ) -> np.ndarray:
     """[systems, samples]: every system's score on the same draws of the lists."""
-    random, lists, together = np.random.default_rng(seed), len(outcomes[0]), np.hstack(outcomes)
+    random, lists, together = (
+        np.random.default_rng(seed),
+        len(list_statistics[0]),
+        np.hstack(list_statistics),
+    )
     block, totals = max(1, _BLOCK_CELLS // lists), []
     for done in range(0, samples, block):
         size = min(block, samples - done)
@@ -21,7 +25,7 @@ def resampled_scores(
         totals.append(
             np.bincount(draws.ravel(), minlength=size * lists).reshape(size, lists) @ together
         )
-    return metric.score(np.concatenate(totals).reshape(samples, len(outcomes), -1)).T
+    return metric.score(np.concatenate(totals).reshape(samples, len(list_statistics), -1)).T
 
 
 def p_value(gap: float, resampled_gaps: np.ndarray) -> float:

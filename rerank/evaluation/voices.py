@@ -7,7 +7,7 @@ import numpy as np
 from rerank.data import Lists, Texts
 from rerank.features.agreement import are_runs, column_of, rows_of, rule_for, voice_columns
 from rerank.features.annotator import Annotator
-from rerank.features.recipe import OF_VOICES, Recipe
+from rerank.features.spec import OF_VOICES, FeatureSpec
 from rerank.formats.trec import RANK
 from rerank.metrics import TextMetric
 from rerank.scorers import Model
@@ -16,7 +16,7 @@ from rerank.scorers import Model
 def rule_scores(lists: Lists) -> dict[str, np.ndarray]:
     """The usual untrained rule first."""
     names = ["fusion", "rrf"] if are_runs(lists) else [rule_for(lists)]
-    return voice_columns(lists, {name: Recipe.parse(name) for name in names}, {})
+    return voice_columns(lists, {name: FeatureSpec.parse(name) for name in names}, {})
 
 
 def system_scores(lists: Lists) -> dict[str, np.ndarray]:
@@ -26,7 +26,7 @@ def system_scores(lists: Lists) -> dict[str, np.ndarray]:
     if are_runs(lists):
         scores = {name: column_of(lists, name + RANK) for name in systems}
     elif np.bincount(lists.row_ids * len(systems) + lists.extras["system"]).max() > 1:
-        rule = Recipe.parse(rule_for(lists))
+        rule = FeatureSpec.parse(rule_for(lists))
         scores = voice_columns(
             lists, {s: replace(rule, options={"system": s}) for s in systems}, {}
         )
@@ -35,26 +35,26 @@ def system_scores(lists: Lists) -> dict[str, np.ndarray]:
     return {name: np.where(rows_of(lists, name), own, -np.inf) for name, own in scores.items()}
 
 
-def outcomes_with_gaps(lists: Lists, scores: np.ndarray) -> np.ndarray:
+def statistics_with_gaps(lists: Lists, scores: np.ndarray) -> np.ndarray:
     """Where every row of a list has −∞, the output counts as empty."""
-    outcomes = lists.outcomes(scores)
+    list_statistics = lists.list_statistics(scores)
     if (gaps := np.maximum.reduceat(scores, lists.offsets[:-1]) == -np.inf).any():
         if isinstance(lists.metric, TextMetric):
             empty = Lists.from_rows(lists.ids[gaps], Texts.from_lines(b"\n" * gaps.sum()))
-            outcomes[gaps] = lists.metric.statistics(empty, lists.inputs.references)
+            list_statistics[gaps] = lists.metric.statistics(empty, lists.inputs.references)
         else:
-            outcomes[gaps] *= np.arange(lists.metric.width) == lists.metric.size_column
-    return outcomes
+            list_statistics[gaps] *= np.arange(lists.metric.width) == lists.metric.size_column
+    return list_statistics
 
 
 def voice_worth(lists: Lists, model: Model, annotator: Annotator) -> dict[str, float]:
     """The score that the model loses without each voice, if its weights stay as they are."""
-    recipes = annotator.for_weights(model.added).recipes
-    recipes = {label: recipe for label, recipe in recipes.items() if recipe.kind in OF_VOICES}
-    bare, whole, worth = lists.without(recipes), lists.score(model.row_scores(lists)), {}
+    specs = annotator.for_weights(model.added).specs
+    specs = {label: spec for label, spec in specs.items() if spec.kind in OF_VOICES}
+    bare, whole, worth = lists.without(specs), lists.score(model.row_scores(lists)), {}
     for name in lists.inputs.systems:
         rest = _without(bare, name)
-        rest = rest.with_columns(voice_columns(rest, recipes, annotator.utilities))
+        rest = rest.with_columns(voice_columns(rest, specs, annotator.utilities))
         worth[name] = whole - rest.score(model.row_scores(rest))
     return worth
 

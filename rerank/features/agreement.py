@@ -9,7 +9,7 @@ import numpy as np
 
 from rerank.data import Lists, label_spans
 from rerank.errors import RerankError, listed, option
-from rerank.features.recipe import Recipe
+from rerank.features.spec import FeatureSpec
 from rerank.features.utilities import UTILITIES, Utility
 from rerank.formats.trec import RANK
 from rerank.metrics.judging import are_answers
@@ -18,18 +18,18 @@ log = logging.getLogger("rerank")
 
 
 def voice_columns(
-    lists: Lists, recipes: Mapping[str, Recipe], own: Mapping[str, Utility]
+    lists: Lists, specs: Mapping[str, FeatureSpec], own: Mapping[str, Utility]
 ) -> dict[str, np.ndarray]:
     """By label. Each utility is computed once for all its voices; `own` are the user's."""
-    _require_systems(lists, recipes.values())
+    _require_systems(lists, specs.values())
     columns, voices = {}, defaultdict[str, dict[str, np.ndarray]](dict)
-    for label, recipe in recipes.items():
-        if recipe.kind == "mbr":
-            voices[recipe.utility][label] = _shares(lists, recipe.options)
-        elif recipe.kind == "system":
-            columns[label] = rows_of(lists, recipe.argument)
+    for label, spec in specs.items():
+        if spec.kind == "mbr":
+            voices[spec.utility][label] = _shares(lists, spec.options)
+        elif spec.kind == "system":
+            columns[label] = rows_of(lists, spec.argument)
         else:
-            columns[label] = _fused(lists, RANK * (recipe.kind == "rrf"))
+            columns[label] = _fused(lists, RANK * (spec.kind == "rrf"))
     for name, shares in voices.items():
         if not (utility := own.get(name) or UTILITIES.get(name)):
             again = option("feature", f"mbr:python:FILE.py:{name.removeprefix('python:')}")
@@ -38,7 +38,7 @@ def voice_columns(
             )
         sums = utility(lists, np.column_stack(list(shares.values())))
         columns |= dict(zip(shares, sums.T, strict=True))
-    return {label: columns[label] for label in recipes}
+    return {label: columns[label] for label in specs}
 
 
 def has_systems(lists: Lists) -> bool:
@@ -97,9 +97,9 @@ def _fused(lists: Lists, suffix: str) -> np.ndarray:
     return np.mean([column_of(lists, run + suffix) for run in lists.inputs.systems], axis=0)
 
 
-def _require_systems(lists: Lists, recipes: Iterable[Recipe]) -> None:
+def _require_systems(lists: Lists, specs: Iterable[FeatureSpec]) -> None:
     """One system may fail to answer, but if none is there, their names must differ."""
-    wanted = {r.argument if r.kind == "system" else r.options.get("system") for r in recipes}
+    wanted = {r.argument if r.kind == "system" else r.options.get("system") for r in specs}
     if missing := sorted(filter(None, wanted - set(lists.inputs.systems))):
         if wanted.isdisjoint(lists.inputs.systems):
             given = listed(lists.inputs.systems) or "none"

@@ -12,16 +12,16 @@ from rerank.errors import RerankError, listed, option
 from rerank.features.agreement import voice_columns
 from rerank.features.custom import custom_column
 from rerank.features.ngrams import punctuation, target_ngrams
-from rerank.features.recipe import (
+from rerank.features.simple import COLUMNS
+from rerank.features.spec import (
     NEED_SOURCE,
     OF_VOICES,
     PRETRAINED,
-    Recipe,
+    FeatureSpec,
     added_labels,
-    recipe_of,
-    recipes_named,
+    spec_of,
+    specs_named,
 )
-from rerank.features.simple import COLUMNS
 from rerank.features.utilities import Utility, custom
 from rerank.metrics.tokenize import without_markup
 from rerank.runtime.registry import load_python, python_name
@@ -33,69 +33,65 @@ _CHECKED_LISTS = 20
 @dataclass
 class Annotator:
     settings: FeatureSettings
-    recipes: dict[str, Recipe]  # By label
+    specs: dict[str, FeatureSpec]  # By label
     makers: dict[str, Callable[[Lists], np.ndarray | Sparse]]  # Each is set up when first needed.
     utilities: dict[str, Utility] = field(default_factory=dict)  # The user's
 
     @classmethod
     def of(cls, settings: FeatureSettings) -> "Annotator":
-        recipes = recipes_named(name for name in settings.feature if isinstance(name, str))
-        functions = [(r, load_python(r.argument)) for r in recipes if r.kind == "python"]
+        specs = specs_named(name for name in settings.feature if isinstance(name, str))
+        functions = [(r, load_python(r.argument)) for r in specs if r.kind == "python"]
         functions += [
-            (Recipe("python", python_name(f)), f) for f in filter(callable, settings.feature)
+            (FeatureSpec("python", python_name(f)), f) for f in filter(callable, settings.feature)
         ]
         makers: dict = {r.label: partial(custom_column, f, str(r)) for r, f in functions}
-        named = [recipe for recipe, _ in functions]
+        named = [spec for spec, _ in functions]
         if len(makers) < len(named):
             raise RerankError(f"each function needs its own name: {listed(named)}")
         utilities: dict[str, Utility] = {
             r.utility: partial(custom, load_python(r.argument.removeprefix("python:")), r.utility)
-            for r in recipes
+            for r in specs
             if r.kind == "mbr" and r.argument.startswith("python:")
         }
-        return cls(settings, {r.label: r for r in [*recipes, *named]}, makers, utilities)
+        return cls(settings, {r.label: r for r in [*specs, *named]}, makers, utilities)
 
     def checked(self, has_encoder: bool = False) -> "Annotator":
-        has_models = has_encoder or any(
-            recipe.kind in PRETRAINED for recipe in self.recipes.values()
-        )
+        has_models = has_encoder or any(spec.kind in PRETRAINED for spec in self.specs.values())
         refuse_unused(self.settings, {"cache precision": ("pretrained models", has_models)})
         return self
 
     def for_weights(self, names: Iterable[str]) -> "Annotator":
         """For the added features among a model's, and no others."""
-        recipes = {label: recipe_of(label) for label in added_labels(names)}
-        return replace(
-            self, recipes={label: self._moved(recipe) for label, recipe in recipes.items()}
-        )
+        specs = {label: spec_of(label) for label in added_labels(names)}
+        return replace(self, specs={label: self._moved(spec) for label, spec in specs.items()})
 
-    def _moved(self, recipe: Recipe) -> Recipe:
+    def _moved(self, spec: FeatureSpec) -> FeatureSpec:
         """A pretrained model whose folder is gone may be named again, in its new place."""
-        place = Path(recipe.argument)
-        if recipe.kind not in PRETRAINED or not place.is_absolute() or place.exists():
-            return recipe
-        alike = [r for r in self.recipes.values() if replace(r, argument=recipe.argument) == recipe]
+        place = Path(spec.argument)
+        if spec.kind not in PRETRAINED or not place.is_absolute() or place.exists():
+            return spec
+        alike = [r for r in self.specs.values() if replace(r, argument=spec.argument) == spec]
         named = [r for r in alike if Path(r.argument).name == place.name] or alike
-        return named[0] if len(named) == 1 else recipe
+        return named[0] if len(named) == 1 else spec
 
     def including(self, names: Iterable[str]) -> "Annotator":
-        needed = self.for_weights(names).recipes
-        others = {label: r for label, r in self.recipes.items() if r not in needed.values()}
-        return replace(self, recipes=needed | others)
+        needed = self.for_weights(names).specs
+        others = {label: r for label, r in self.specs.items() if r not in needed.values()}
+        return replace(self, specs=needed | others)
 
     def __bool__(self) -> bool:
-        return bool(self.recipes)
+        return bool(self.specs)
 
     @property
     def needs_main_thread(self) -> bool:
         """A user's function may not be safe in threads, and a model must stop at Ctrl-C."""
-        kinds = {recipe.kind for recipe in self.recipes.values()}
+        kinds = {spec.kind for spec in self.specs.values()}
         return bool(self.utilities or kinds & {*PRETRAINED, "python"})
 
     @property
     def files(self) -> list[str]:
         """The user's scripts that features come from."""
-        return [r.argument.rpartition(":")[0] for r in self.recipes.values() if r.kind == "python"]
+        return [r.argument.rpartition(":")[0] for r in self.specs.values() if r.kind == "python"]
 
     def __call__(self, lists: Lists) -> Lists:
         """The lists with all the features."""
@@ -108,25 +104,23 @@ class Annotator:
     def missing(self, lists: Lists) -> Lists:
         """The lists with only the features that they lack."""
         present = added_labels([*lists.layout, *lists.sparse.names]) if self else []
-        wanted = {label: r for label, r in self.recipes.items() if label not in present}
+        wanted = {label: r for label, r in self.specs.items() if label not in present}
         if lists.inputs.source is None and (
-            needy := [recipe for recipe in wanted.values() if recipe.kind in NEED_SOURCE]
+            needy := [spec for spec in wanted.values() if spec.kind in NEED_SOURCE]
         ):
             raise RerankError(f"{option('source')} is needed for {listed(needy)}")
         wanted = {label: r for label, r in wanted.items() if not r.top}  # A cascade adds those.
         columns, sparse = {}, Sparse.empty(lists.rows)
-        repeated = [
-            label for label in self.makers if label in lists.layout and label in self.recipes
-        ]
+        repeated = [label for label in self.makers if label in lists.layout and label in self.specs]
         clean = self._clean(lists) if wanted or repeated else lists
         for label in repeated:
             self._require_same(label, clean)
         of_voices = {
             label: wanted.pop(label) for label, r in [*wanted.items()] if r.kind in OF_VOICES
         }
-        for label, recipe in wanted.items():
+        for label, spec in wanted.items():
             if label not in self.makers:
-                self.makers[label] = self._maker(recipe)
+                self.makers[label] = self._maker(spec)
             values = self.makers[label](clean)
             if isinstance(values, Sparse):
                 sparse = sparse.beside(values)
@@ -147,26 +141,26 @@ class Annotator:
 
     def _require_same(self, label: str, lists: Lists) -> None:
         """A function must not pass for another one of its name, whose column the lists have."""
-        if self.recipes[label].kind == "python":
+        if self.specs[label].kind == "python":
             some = lists.select(np.arange(min(len(lists), _CHECKED_LISTS)))
             held = some.dense[:, label_spans(some.layout)[label].start]
             if not np.allclose(held, np.asarray(self.makers[label](some))):
-                cause = f"the lists already have other values for {self.recipes[label]}"
+                cause = f"the lists already have other values for {self.specs[label]}"
                 raise RerankError(f"{cause}; each function needs its own name")
 
-    def _maker(self, recipe: Recipe) -> Callable[[Lists], np.ndarray | Sparse]:
-        if recipe.kind in PRETRAINED:
-            if Path(recipe.argument).is_absolute() and not Path(recipe.argument).exists():
-                advice = f"name its new place, as in {option('feature', recipe.kind + ':FOLDER')}"
-                raise RerankError(f"the folder {recipe.argument} is not there; {advice}")
+    def _maker(self, spec: FeatureSpec) -> Callable[[Lists], np.ndarray | Sparse]:
+        if spec.kind in PRETRAINED:
+            if Path(spec.argument).is_absolute() and not Path(spec.argument).exists():
+                advice = f"name its new place, as in {option('feature', spec.kind + ':FOLDER')}"
+                raise RerankError(f"the folder {spec.argument} is not there; {advice}")
             from rerank.features.pretrained.column import PretrainedColumn
 
-            return PretrainedColumn(recipe, self.settings)
-        if (recipe.kind, recipe.argument) == ("ngrams", "punctuation"):
-            return lambda lists: punctuation(lists.text, recipe.label)
-        if recipe.kind == "ngrams":
-            return lambda lists: target_ngrams(lists.text, int(recipe.argument), recipe.label)
-        if recipe.kind == "python":
-            advice = f"name it, as in {option('feature', 'python:FILE.py:' + recipe.argument)}"
+            return PretrainedColumn(spec, self.settings)
+        if (spec.kind, spec.argument) == ("ngrams", "punctuation"):
+            return lambda lists: punctuation(lists.text, spec.label)
+        if spec.kind == "ngrams":
+            return lambda lists: target_ngrams(lists.text, int(spec.argument), spec.label)
+        if spec.kind == "python":
+            advice = f"name it, as in {option('feature', 'python:FILE.py:' + spec.argument)}"
             raise RerankError(f"the model needs a function of yours, and runs no code; {advice}")
-        return COLUMNS[recipe.kind]
+        return COLUMNS[spec.kind]

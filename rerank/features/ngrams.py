@@ -5,7 +5,7 @@ from unicodedata import category
 import numpy as np
 
 from rerank.data import Sparse, Texts, paste, positions
-from rerank.features.recipe import escaped
+from rerank.features.spec import escaped
 from rerank.metrics.words import find_words
 from rerank.runtime.hashing import number_keys
 

@@ -7,7 +7,7 @@ import numpy as np
 from rerank.data import Lists, first_equal, offsets_of, positions
 from rerank.errors import RerankError
 from rerank.features.consensus import consensus_bleu, consensus_chrf
-from rerank.features.recipe import PREFIX
+from rerank.features.spec import PREFIX
 from rerank.metrics.ngrams import count_ngrams
 from rerank.metrics.pairs import Pairs
 from rerank.metrics.words import WORDS, find_words

@@ -53,7 +53,7 @@ class BaseMetric(ABC):
         """With any option settled that depends on the references."""
         return self
 
-    def outcomes(
+    def list_statistics(
         self, statistics: np.ndarray, scores: np.ndarray, offsets: np.ndarray
     ) -> np.ndarray:
         """[lists, width]: what each list adds to the corpus when ranked by `scores`."""
@@ -90,7 +90,7 @@ class BaseMetric(ABC):
         """[..., width] to [...]."""
         return self.smooth_score(np.moveaxis(np.asarray(statistics, np.float64), -1, 0), 0.0)
 
-    def compare_outcomes(self, ours: np.ndarray, theirs: np.ndarray) -> tuple[float, float]:
+    def compare_statistics(self, ours: np.ndarray, theirs: np.ndarray) -> tuple[float, float]:
         """How much more `ours` score than `theirs`; and that in standard errors, from how it varies
         when each list in turn is left out (the jackknife)."""
         without = self.score(ours.sum(axis=0) - ours) - self.score(theirs.sum(axis=0) - theirs)

@@ -41,11 +41,13 @@ class Mix(BaseMetric):
         count = max(map(len, blocks))
         return np.hstack([np.pad(block, ((0, count - len(block)), (0, 0))) for block in blocks])
 
-    def outcomes(
+    def list_statistics(
         self, statistics: np.ndarray, scores: np.ndarray, offsets: np.ndarray
     ) -> np.ndarray:
         columns = ((part, statistics[:, i : i + part.width]) for _, part, i in self.terms())
-        return np.hstack([part.outcomes(values, scores, offsets) for part, values in columns])
+        return np.hstack(
+            [part.list_statistics(values, scores, offsets) for part, values in columns]
+        )
 
     def background(self, typical: np.ndarray) -> np.ndarray:
         return np.concatenate(

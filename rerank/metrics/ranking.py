@@ -69,7 +69,7 @@ class Ranked(Gain):
         values = self.gains(grades) / np.where(ideal > 0, ideal, 1).repeat(lists.sizes)
         return np.column_stack([values, counts.repeat(lists.sizes)])
 
-    def outcomes(
+    def list_statistics(
         self, statistics: np.ndarray, scores: np.ndarray, offsets: np.ndarray
     ) -> np.ndarray:
         return np.column_stack(

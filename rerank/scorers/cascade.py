@@ -11,12 +11,12 @@ from msgspec import structs
 from rerank.data import Lists, Sparse, Weights, descending, first_equal, offsets_of, positions
 from rerank.errors import RerankError, listed
 from rerank.features.annotator import Annotator
-from rerank.features.recipe import PRETRAINED, Recipe, added_labels, recipe_of
+from rerank.features.spec import PRETRAINED, FeatureSpec, added_labels, spec_of
 from rerank.scorers.linear import Scorer, weighted
 from rerank.settings import FeatureSettings
 
 FIRST_STAGE = "first-stage"  # The column that holds its score
-LENGTH = Recipe("length")
+LENGTH = FeatureSpec("length")
 
 
 @dataclass(frozen=True)
@@ -28,11 +28,11 @@ class Shortlister:
 
     @classmethod
     def of(cls, annotator: Annotator) -> "Shortlister":
-        late = {label: recipe for label, recipe in annotator.recipes.items() if recipe.top}
-        if len(tops := {recipe.top for recipe in late.values()}) != 1:
+        late = {label: spec for label, spec in annotator.specs.items() if spec.top}
+        if len(tops := {spec.top for spec in late.values()}) != 1:
             raise RerankError(f"a cascade has one value of top=, not {listed(sorted(tops))}")
-        recipes = {label: recipe.for_every_row() for label, recipe in late.items()}
-        return cls(tops.pop(), replace(annotator, recipes=recipes | {LENGTH.label: LENGTH}))
+        specs = {label: spec.for_every_row() for label, spec in late.items()}
+        return cls(tops.pop(), replace(annotator, specs=specs | {LENGTH.label: LENGTH}))
 
     def __call__(self, lists: Lists, scores: np.ndarray) -> tuple[np.ndarray, Lists]:
         """The rows that are kept, and their lists. A few rows support few weights, so the first
@@ -59,7 +59,7 @@ class Cascade(Scorer):
     @cached_property
     def late(self) -> list[str]:
         """The labels of the features that only the second stage sees."""
-        return [label for label in added_labels(self.second.names) if recipe_of(label).top]
+        return [label for label in added_labels(self.second.names) if spec_of(label).top]
 
     @property
     def is_whole(self) -> bool:
@@ -88,7 +88,7 @@ class Cascade(Scorer):
 
 
 def pretrained_labels(names: Iterable[str]) -> list[str]:
-    return [label for label in added_labels(names) if recipe_of(label).kind in PRETRAINED]
+    return [label for label in added_labels(names) if spec_of(label).kind in PRETRAINED]
 
 
 def top_texts(lists: Lists, scores: np.ndarray, count: int) -> np.ndarray:

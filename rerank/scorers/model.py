@@ -11,8 +11,8 @@ from msgspec import structs
 from rerank.data import UNLABELLED, Lists, Weights, first_equal
 from rerank.errors import RerankError, listed, option
 from rerank.features.corpus_weights.recompute import CorpusWeights, Recomputer
-from rerank.features.recipe import NGRAM_PREFIX, added_labels, recipe_of, refuse_top
 from rerank.features.simple import TOTAL, with_total
+from rerank.features.spec import NGRAM_PREFIX, added_labels, refuse_top, spec_of
 from rerank.formats.outputs import FilePath
 from rerank.scorers.domains import GLOBAL, Domains
 from rerank.scorers.linear import Linear, Scorer
@@ -42,7 +42,7 @@ class Model:
         """A model that ranks these lists by the sum of some added features."""
         if any(label.startswith(NGRAM_PREFIX) for label in labels):
             raise RerankError("ngrams rank nothing until they are trained")
-        refuse_top(map(recipe_of, labels))
+        refuse_top(map(spec_of, labels))
         zeros = {label: [0.0] * width for label, width in lists.layout.items()}
         return cls.of(Weights(zeros | {label: [1.0] for label in labels}))
 

@@ -29,7 +29,7 @@ _RUNS_PER_FOLD = 4
 
 def shortlister_of(annotator: Annotator, settings: Settings, by_domain: bool) -> Shortlister | None:
     """If the features ask for a cascade."""
-    if not any(recipe.top for recipe in annotator.recipes.values()):
+    if not any(spec.top for spec in annotator.specs.values()):
         return None
     if by_domain or settings.scorer != "linear":
         raise RerankError(f"top= needs {option('scorer', 'linear')}, without domains or clusters")

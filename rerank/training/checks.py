@@ -6,7 +6,7 @@ import numpy as np
 
 from rerank.data import MAX_COLUMNS, Dataset, Weights, require_same_features
 from rerank.errors import NoSignal, RerankError, listed
-from rerank.features.recipe import NGRAM_PREFIX, PREFIX
+from rerank.features.spec import NGRAM_PREFIX, PREFIX
 from rerank.training.method import has_module
 from rerank.training.trainer import Trainer
 
@@ -44,7 +44,7 @@ def with_start(dataset: Dataset, given: Weights | None) -> tuple[Dataset, Weight
 
 
 def require_trainable(trainer: Trainer, oracle: np.ndarray) -> None:
-    """`oracle` holds the outcomes of the best rows."""
+    """`oracle` holds the list statistics of the best rows."""
     dataset, scaling, settings = trainer.dataset, trainer.scaling, trainer.settings
     metric = dataset.metric
     if np.diff(dataset.offsets).max() == 1:

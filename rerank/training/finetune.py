@@ -28,7 +28,7 @@ from rerank.training.checkpoint import Checkpoint, Progress
 from rerank.training.gradient import Trainable, targets, with_loss
 from rerank.training.gradient_sums import GradientSums
 from rerank.training.job import Job
-from rerank.training.state import State, softened
+from rerank.training.state import State, at_unit_variance
 from rerank.training.trainer import Trainer
 
 log = logging.getLogger("rerank")
@@ -52,7 +52,7 @@ def fit_encoder(trainer: Trainer, linear: State, options: Any, job: Job) -> Neur
         torch.manual_seed(settings.seed)
         reads_source = dataset.head.inputs.source is not None
         encoder = Encoder.named(settings.scorer, reads_source).place(settings)
-        start = State(softened(linear.weights, dataset), encoder.train())
+        start = State(at_unit_variance(linear.weights, dataset), encoder.train())
         with failing(encoder.subject, "cannot train", encoder.reduced):
             state, score = (run := _Run(trainer, start, options, job.group)).finish()
     if job.group.rank == 0:
@@ -129,8 +129,8 @@ class _Run:
         torch.manual_seed(np.random.default_rng([seed, step, group.rank]).integers(1 << 62))
         loss = self.sums.cleared_loss()
         if (position := place * group.size + group.rank) < len(order):
-            batch, gains, stakes = self.batches[order[position]]
-            own = self.objective.loss(self.scorer(batch), gains, mask=batch.padding) @ stakes
+            batch, gains, list_weights = self.batches[order[position]]
+            own = self.objective.loss(self.scorer(batch), gains, mask=batch.padding) @ list_weights
             own.backward()
             loss += own.detach()
         self.sums.exchange()

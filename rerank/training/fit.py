@@ -6,7 +6,7 @@ from dataclasses import replace
 import numpy as np
 
 from rerank.data import Dataset, Lists, Shard, Weights, argmax, concatenate
-from rerank.data.sentinels import tamed
+from rerank.data.sentinels import with_clipped_outliers
 from rerank.errors import RerankError
 from rerank.evaluation.scores import Evaluation
 from rerank.features.simple import TOTAL, with_total
@@ -24,7 +24,7 @@ from rerank.training.result import TrainResult
 from rerank.training.scaling import Scaling
 from rerank.training.state import State
 from rerank.training.trainer import Trainer
-from rerank.training.verdict import CLEAR_GAIN, Verdict, outcomes_of
+from rerank.training.verdict import CLEAR_GAIN, Verdict, statistics_of
 from rerank.training.voices import from_rule, near_rule, steadied
 
 _SAMPLES = 1000
@@ -61,8 +61,8 @@ def fit(
         start = Weights(start.dense | {TOTAL: [0.0]}, start.sparse)
         verdict = _verdict(sets, oracles, start, ordered, settings)
         wider = verdict.on(fit_model(verdict.trainer), given)
-    outcomes = outcomes_of(verdict.selector, wider.model, result.model)
-    if result.improved and dataset.metric.compare_outcomes(*outcomes)[1] < CLEAR_GAIN:
+    list_statistics = statistics_of(verdict.selector, wider.model, result.model)
+    if result.improved and dataset.metric.compare_statistics(*list_statistics)[1] < CLEAR_GAIN:
         return result
     return replace(wider, model=replace(wider.model, plain=result.model.plain or result.model))
 
@@ -71,33 +71,33 @@ def cross_validated(
     dataset: Dataset, start: Weights, fit_fold: Callable[..., TrainResult], settings: Settings
 ) -> Evaluation:
     """Rank each list by a model that never saw it."""
-    count, outcomes = settings.cross_validate or 0, []
+    count, list_statistics = settings.cross_validate or 0, []
     if len(dataset) < 2 * count:
         raise RerankError(f"cross_validate: {len(dataset)} lists are too few for {count} folds")
     for kept, held, _ in folds(dataset, settings, "estimating", count):
         model, lists = fit_fold(kept).model, held.whole.load()
         routed = replace(lists, inputs=lists.inputs.known_to(model.domains.names))
         scores = Model.of(start).row_scores(lists.without_labels()), model.row_scores(routed)
-        outcomes.append(np.stack(list(map(lists.outcomes, scores))))
-    systems = dict(zip(("start", "trained"), np.concatenate(outcomes, axis=1), strict=True))
+        list_statistics.append(np.stack(list(map(lists.list_statistics, scores))))
+    systems = dict(zip(("start", "trained"), np.concatenate(list_statistics, axis=1), strict=True))
     return Evaluation.of(dataset.head, systems, samples=_SAMPLES, seed=settings.seed)
 
 
 def _oracle(dataset: Dataset, checks_references: bool) -> np.ndarray:
-    """The outcomes of the best ranking, whose top rows also show if the references are wrong."""
+    """The best ranking, whose top rows also show if the references are wrong."""
 
     def best(shard: Shard) -> tuple[Lists, np.ndarray]:
         scores = oracle_scores(lists := shard.load())
         top = lists.text.take(argmax(scores, lists.offsets))
-        return Lists.from_rows(lists.ids.copy(), top), lists.outcomes(scores)
+        return Lists.from_rows(lists.ids.copy(), top), lists.list_statistics(scores)
 
-    tops, outcomes = zip(*dataset.over_shards(best), strict=True)
+    tops, list_statistics = zip(*dataset.over_shards(best), strict=True)
     if checks_references:
         head = dataset.head
         require_matching_references(
             replace(concatenate(tops), inputs=head.inputs, metric=head.metric)
         )
-    return np.concatenate(outcomes)
+    return np.concatenate(list_statistics)
 
 
 def _verdict(
@@ -108,7 +108,7 @@ def _verdict(
     settings: Settings,
 ) -> Verdict:
     """A trainer, and what its result is to be judged against."""
-    tame = {name: tamed(lists) for name, lists in sets.items()}
+    tame = {name: with_clipped_outliers(lists) for name, lists in sets.items()}
     scaling = near_rule(Scaling.of(tame["training"], start), sets["training"], settings)
     scaled = {name: scaling.applied(lists) for name, lists in tame.items()}
     trainer = Trainer(
@@ -119,8 +119,10 @@ def _verdict(
     of_order = weights_of_order(tame["training"], scaling) if ordered and settings.shrink else None
     prefers_start = bool(first.any())
     if prefers_start and of_order is not None:  # Unless the decoder's weights are clearly better
-        outcomes = (State(weights).outcomes(trainer.dataset) for weights in (of_order, first))
-        prefers_start = trainer.dataset.metric.compare_outcomes(*outcomes)[1] < CLEAR_GAIN
+        list_statistics = (
+            State(weights).list_statistics(trainer.dataset) for weights in (of_order, first)
+        )
+        prefers_start = trainer.dataset.metric.compare_statistics(*list_statistics)[1] < CLEAR_GAIN
     if settings.shrink:
         trainer.baseline = first if prefers_start else of_order
     return Verdict(trainer, sets, oracles, ordered, of_order, prefers_start)

@@ -23,22 +23,22 @@ def folds(
         yield *split(dataset, numbers == fold), numbers == fold
 
 
-def blended(penalties: Sequence[float], outcomes: np.ndarray, metric: Any) -> float:
+def blended(penalties: Sequence[float], list_statistics: np.ndarray, metric: Any) -> float:
     """The penalties' geometric mean, with weights of e^−z for one that is z standard errors behind
     the best. Where two nearly tie, rounding could flip a choice, but hardly moves this."""
-    mean = np.exp(np.average(np.log(penalties), weights=np.exp(-_behind(outcomes, metric))))
+    mean = np.exp(np.average(np.log(penalties), weights=np.exp(-_behind(list_statistics, metric))))
     return float(f"{mean:.2g}")
 
 
-def simplest(outcomes: Sequence[np.ndarray] | np.ndarray, metric: Any) -> int:
+def simplest(list_statistics: Sequence[np.ndarray] | np.ndarray, metric: Any) -> int:
     """The first candidate that is within a standard error of the best."""
-    return int(np.argmax(_behind(outcomes, metric) < 1))
+    return int(np.argmax(_behind(list_statistics, metric) < 1))
 
 
-def _behind(outcomes: Sequence[np.ndarray] | np.ndarray, metric: Any) -> np.ndarray:
+def _behind(list_statistics: Sequence[np.ndarray] | np.ndarray, metric: Any) -> np.ndarray:
     """How many standard errors each candidate's [lists, statistics] are from the best's."""
-    best = outcomes[int(metric.score(np.sum(outcomes, axis=1)).argmax())]
-    return np.array([metric.compare_outcomes(best, own)[1] for own in outcomes])
+    best = list_statistics[int(metric.score(np.sum(list_statistics, axis=1)).argmax())]
+    return np.array([metric.compare_statistics(best, own)[1] for own in list_statistics])
 
 
 def can_fold(dataset: Dataset, settings: Settings) -> bool:

@@ -101,9 +101,12 @@ def with_loss(objective: Objective, loss: Callable[..., Tensor] | None) -> Objec
 def targets(
     objective: Objective, dataset: Dataset, shard: Shard, batches: Sequence[Batch]
 ) -> list[tuple[Batch, Tensor, Tensor]]:
-    """Each batch with its gains and its stakes."""
-    gains, stakes = objective.gains(dataset, shard), objective.stakes(dataset, shard)
-    return [(b, b.padded(gains), b.tensor(stakes[b.positions].astype(np.float32))) for b in batches]
+    """Each batch with its gains and its list weights."""
+    gains, list_weights = objective.gains(dataset, shard), objective.list_weights(dataset, shard)
+    return [
+        (b, b.padded(gains), b.tensor(list_weights[b.positions].astype(np.float32)))
+        for b in batches
+    ]
 
 
 def lbfgs_steps(
@@ -117,8 +120,8 @@ def lbfgs_steps(
         flat.move_to(point)
         batches, losses = batches_in(shard, scorer.device), []
         make = partial(targets, objective, dataset, shard, batches)
-        for batch, gains, stakes in shard.derived((*objective[1:], scorer.device), make):
-            losses.append(objective.loss(scorer(batch), gains, mask=batch.padding) * stakes)
+        for batch, gains, list_weights in shard.derived((*objective[1:], scorer.device), make):
+            losses.append(objective.loss(scorer(batch), gains, mask=batch.padding) * list_weights)
         total = torch.cat(losses).sum(dtype=torch.float64)
         return total.detach()[None], lambda _: flat.gradient([total])
 

@@ -16,14 +16,19 @@ _FIRST_DECAY, _SECOND_DECAY, _EPSILON = 0.9, 0.999, 1e-8
 
 
 def lambda_steps(
-    dataset: Dataset, start: State, options: Any, gains: np.ndarray, stakes: np.ndarray, rate: float
+    dataset: Dataset,
+    start: State,
+    options: Any,
+    gains: np.ndarray,
+    list_weights: np.ndarray,
+    rate: float,
 ) -> Iterator[State]:
     """As `adam_steps`. Only sparse weights are penalised."""
     lists, random = dataset.whole.load(), np.random.default_rng(options.seed)
     features, step = (lists.dense, lists.sparse.arrays), lists_per_step(len(lists))
     tables = rank_tables(int(lists.sizes.max()), options.cutoff)
     ideals = _ideals(gains := gains.astype(np.float32), lists.offsets, tables[0])
-    targets = gains, stakes / (np.log(2) * np.where(ideals > 0, ideals, np.inf)), tables
+    targets = gains, list_weights / (np.log(2) * np.where(ideals > 0, ideals, np.inf)), tables
     memory, done = np.stack([start.weights, 0 * start.weights, 0 * start.weights]), 0
     for _ in range(options.epochs):
         order, rule = random.permutation(len(lists)), (rate, options.penalty / len(lists))
@@ -62,11 +67,11 @@ def _epoch(
     done: int,
 ) -> tuple[float, int]:
     """`memory` holds the weights and Adam's two moments. Returns the loss and the steps so far."""
-    (gains, stakes, tables), (rate, penalty) = targets, rule
+    (gains, list_weights, tables), (rate, penalty) = targets, rule
     weights, gradient, loss = memory[0], np.zeros(memory.shape[1]), 0.0
     for first in range(0, len(order), step):
         for index in order[first : first + step]:
-            if stakes[index] == 0:
+            if list_weights[index] == 0:
                 continue
             start, size = offsets[index], offsets[index + 1] - offsets[index]
             negated, work = np.empty(size, np.float32), np.zeros((3, size), np.float32)
@@ -75,9 +80,11 @@ def _epoch(
             ranking = np.argsort(negated, kind="mergesort")
             for rank in range(size):
                 work[0, rank], work[1, rank] = -negated[ranking[rank]], gains[start + ranking[rank]]
-            loss += stakes[index] * _pairs(work[0], work[1], tables, work[2])
+            loss += list_weights[index] * _pairs(work[0], work[1], tables, work[2])
             for rank in range(size):
-                add_row(features, start + ranking[rank], stakes[index] * work[2, rank], gradient)
+                add_row(
+                    features, start + ranking[rank], list_weights[index] * work[2, rank], gradient
+                )
         decay, done = penalty * min(step, len(order) - first), done + 1
         for column in range(features[0].shape[1], len(weights)):
             gradient[column] += decay * weights[column]

@@ -20,7 +20,7 @@ def length_bonus(lists: Lists, scores: np.ndarray) -> np.ndarray:
     lengths = lists.dense @ vector
 
     def is_short(bonus: float) -> bool:
-        return metric.length_ratio(lists.outcomes(scores + bonus * lengths).sum(axis=0)) < 1
+        return metric.length_ratio(lists.list_statistics(scores + bonus * lengths).sum(axis=0)) < 1
 
     if not (spread := lists.centred(lengths).std()) or not is_short(0):
         return 0 * vector
@@ -28,5 +28,5 @@ def length_bonus(lists: Lists, scores: np.ndarray) -> np.ndarray:
     for _ in range(_HALVINGS):
         middle = (low + high) / 2
         low, high = (middle, high) if is_short(middle) else (low, middle)
-    outcomes = lists.outcomes(scores + high * lengths), lists.outcomes(scores)
-    return high * vector * (metric.compare_outcomes(*outcomes)[1] > _CLEAR_LOSS)
+    list_statistics = lists.list_statistics(scores + high * lengths), lists.list_statistics(scores)
+    return high * vector * (metric.compare_statistics(*list_statistics)[1] > _CLEAR_LOSS)

@@ -40,11 +40,11 @@ class MethodOptions(Struct, kw_only=True, frozen=True):
 
 
 class Objective(NamedTuple):
-    """Σ over lists of stakes · loss(scores, gains, mask=mask)."""
+    """Σ over lists of list weights · loss(scores, gains, mask=mask)."""
 
     loss: Callable[..., Any]
     gains: Callable[[Dataset, Shard], np.ndarray] = Dataset.gains  # [rows]
-    stakes: Callable[[Dataset, Shard], np.ndarray] = lambda _, shard: np.ones(shard.count)
+    list_weights: Callable[[Dataset, Shard], np.ndarray] = lambda _, shard: np.ones(shard.count)
 
 
 class Learner(Protocol):

@@ -52,8 +52,10 @@ def adam_steps(
     groups = {rates[0]: slice(1), rates[1]: slice(int(rates[0] != rates[1]), None)}
     for _ in range(options.epochs):
         losses = []
-        for batch, gains, stakes in map(batches.__getitem__, random.permutation(len(batches))):
-            loss = objective.loss(scorer(batch), gains, mask=batch.padding) @ stakes
+        for batch, gains, list_weights in map(
+            batches.__getitem__, random.permutation(len(batches))
+        ):
+            loss = objective.loss(scorer(batch), gains, mask=batch.padding) @ list_weights
             if penalty:
                 loss = loss + penalty * len(batch) / len(dataset) * squared_norm(parameters[1:]) / 2
             gradients = list(torch.autograd.grad(loss, parameters, materialize_grads=True))

@@ -16,7 +16,7 @@ from rerank.training.folds import hold_out
 from rerank.training.job import Job
 from rerank.training.length import length_corrector
 from rerank.training.method import Epochs, MethodOptions, Objective, Rate, has_module
-from rerank.training.state import State, softened
+from rerank.training.state import State, at_unit_variance
 from rerank.training.trainer import Choice, Trainer
 
 _HELD_OUT, _FEWEST_HELD = 0.15, 10
@@ -77,7 +77,7 @@ def _fit_module(trainer: Trainer, linear: State, job: Job) -> Neural:
             raise RerankError("the scorer has no parameter to train")
         # From 0.01 for a tiny module, to the usual 5e-5 for a pretrained encoder
         rates = _DENSE_RATE, options.learning_rate or min(0.01, 0.25 / size**0.5)
-        start = State(softened(linear.weights, dataset), module.train())
+        start = State(at_unit_variance(linear.weights, dataset), module.train())
         objective = trainer.method.objective(dataset, trainer.options)
         states = adam_steps(dataset, start, options, objective, rates, 0)
         state = trainer.run("module", trainer.at_best_length(dataset, states), options)
@@ -107,8 +107,8 @@ def _fit_mlp(trainer: Trainer, linear: State) -> State:
     if trainer.chooses_penalty:  # Each fold starts from linear weights that have not seen it.
         starts, totals = [], []
         for kept, held, _ in trainer.short_folds("cross-validating"):
-            starts.append(softened(whole.refit(kept, whole.start), kept))
-            totals.append(State(starts[-1]).outcomes(held).sum(axis=0))
+            starts.append(at_unit_variance(whole.refit(kept, whole.start), kept))
+            totals.append(State(starts[-1]).list_statistics(held).sum(axis=0))
 
         def tried(phase: str, own: Anchors, penalties: Sequence[float]) -> tuple[Choice, Anchors]:
             def start(fold: int) -> State:
@@ -129,7 +129,8 @@ def _fit_mlp(trainer: Trainer, linear: State) -> State:
     trainer, states = replace(trainer, dataset=short), []
     for options in trainer.seeded(choice or trainer.choice):
         start = State(
-            softened(linear.weights, short), Mlp.random(anchors, settings.hidden, options.seed)
+            at_unit_variance(linear.weights, short),
+            Mlp.random(anchors, settings.hidden, options.seed),
         )
         states.append(trainer.run("mlp", trainer.steps(short, start, options), options, choice))
     state = trainer.averaged(states)

@@ -27,18 +27,20 @@ class State:
             scores += module_scores(self.network, batches, lists.rows)
         return scores
 
-    def outcomes(self, dataset: Dataset) -> np.ndarray:
-        return np.concatenate(dataset.over_shards(lambda s: s.load().outcomes(self.scores(s))))
+    def list_statistics(self, dataset: Dataset) -> np.ndarray:
+        return np.concatenate(
+            dataset.over_shards(lambda s: s.load().list_statistics(self.scores(s)))
+        )
 
     def score(self, dataset: Dataset) -> float:
-        return float(dataset.metric.score(self.outcomes(dataset).sum(axis=0)))
+        return float(dataset.metric.score(self.list_statistics(dataset).sum(axis=0)))
 
     def spread(self, dataset: Dataset) -> float:
         """The deviation of scores within lists."""
         return dataset.deviation(self.scores)
 
 
-def softened(weights: np.ndarray, dataset: Dataset) -> np.ndarray:
+def at_unit_variance(weights: np.ndarray, dataset: Dataset) -> np.ndarray:
     """Scaled so that scores deviate by 1 within lists. A decoder's scale means nothing."""
     return weights / (State(weights).spread(dataset) or 1)
 
@@ -54,7 +56,7 @@ def work_of(dataset: Dataset, state: State) -> float:
 
 def partway(baseline: np.ndarray, weights: np.ndarray, share: Any, dataset: Dataset) -> np.ndarray:
     """`share` of the way to `weights`, from `baseline` brought to their scale."""
-    near = softened(baseline, dataset) * State(weights).spread(dataset)
+    near = at_unit_variance(baseline, dataset) * State(weights).spread(dataset)
     return near + share * (weights - near)
 
 

@@ -22,7 +22,7 @@ from rerank.training.method import Method
 from rerank.training.methods import mert
 from rerank.training.scaling import Scaling
 from rerank.training.shortlist import is_deep, shortlisted, without_sparse
-from rerank.training.state import State, partway, softened, work_of
+from rerank.training.state import State, at_unit_variance, partway, work_of
 
 # With more lists than these for each weight, the penalty makes no measurable difference; and a gain
 # on the training lists can be trusted.
@@ -57,7 +57,7 @@ class Trainer:
 
     @property
     def start(self) -> np.ndarray:
-        return softened(self.scaling.scaled(self.scaling.start_vector), self.dataset)
+        return at_unit_variance(self.scaling.scaled(self.scaling.start_vector), self.dataset)
 
     @property
     def chooses_penalty(self) -> bool:
@@ -90,7 +90,7 @@ class Trainer:
         """Linear weights for some of the lists, trained as for all, but from a good start."""
         options = self.seeded(self.choice)[0]
         options = replace(options, restarts=0) if hasattr(options, "restarts") else options
-        states = self.steps(dataset, State(softened(start, dataset)), options)
+        states = self.steps(dataset, State(at_unit_variance(start, dataset)), options)
         return deque(islice(states, self.choice and self.choice.steps), maxlen=1)[0].weights
 
     def shortlist(self, weights: np.ndarray | None = None) -> Dataset:
@@ -102,7 +102,7 @@ class Trainer:
         if not self._shortlist or self._shortlist[0] is not dataset:
             if weights is None or self.scaling.names:
                 plain = dataset.map(without_sparse)
-                start = State(softened(self.start[: plain.width], plain))
+                start = State(at_unit_variance(self.start[: plain.width], plain))
                 weights = deque(self.steps(plain, start, self.options), maxlen=1)[0].weights
             self._shortlist = dataset, shortlisted(dataset, weights)
         return self._shortlist[1]
@@ -153,20 +153,22 @@ class Trainer:
 
         def curve(kept: Dataset, held: Dataset, first: State, penalty: float) -> list[np.ndarray]:
             states = self.steps(kept, first, replace(self.options, penalty=penalty))
-            return [state.outcomes(held) for state in states]
+            return [state.list_statistics(held) for state in states]
 
         for fold, (kept, held, _) in enumerate(self.short_folds("cross-validating")):
             fits = [partial(curve, kept, held, start(fold), penalty) for penalty in penalties]
             parts.append(self.together(fits, kept, held))
-        outcomes = np.concatenate(parts, axis=2)  # [penalties, epochs, lists, statistics]
-        scores = metric.score(outcomes.sum(axis=2))
+        list_statistics = np.concatenate(parts, axis=2)  # [penalties, epochs, lists, statistics]
+        scores = metric.score(list_statistics.sum(axis=2))
         best, epoch = np.unravel_index(scores.argmax(), scores.shape)
         penalty = penalties[best]
         if self.method.blends_penalties and self.scaling.names and phase == "linear":
             # Each domain refits the sparse weights on far fewer lists, so ties go to the strongest.
             by_domain = self.settings.clusters or self.dataset.head.inputs.labels
-            strongest = penalties[simplest(outcomes[:, epoch], metric)]
-            penalty = strongest if by_domain else blended(penalties, outcomes[:, epoch], metric)
+            strongest = penalties[simplest(list_statistics[:, epoch], metric)]
+            penalty = (
+                strongest if by_domain else blended(penalties, list_statistics[:, epoch], metric)
+            )
         held_out = f"held-out {metric.name} {metric.text(scores.max())}"
         self.remarks.append(f"Cross-validation ({phase}) chose penalty {penalty:g}; {held_out}.")
         return Choice(penalty, int(epoch) + 1, float(scores.max()))
@@ -231,8 +233,11 @@ class Trainer:
             return False
         if self.choice:
             return self.choice.score <= self.score(State(baseline))
-        outcomes = state.outcomes(self.dataset), State(baseline).outcomes(self.dataset)
-        return self.dataset.metric.compare_outcomes(*outcomes)[1] < _CLEAR_GAIN
+        list_statistics = (
+            state.list_statistics(self.dataset),
+            State(baseline).list_statistics(self.dataset),
+        )
+        return self.dataset.metric.compare_statistics(*list_statistics)[1] < _CLEAR_GAIN
 
     def _shrunk(self, state: State, baseline: np.ndarray) -> State:
         """Go from `baseline` towards `state` as far as held-out folds gain by it."""
@@ -243,11 +248,14 @@ class Trainer:
         metric, start, parts = self.dataset.metric, self.start, []
         for kept, held, _ in folds(self.dataset, self.settings, "cross-validating"):
             points = between(kept, self.refit(kept, start))
-            parts.append([State(weights).outcomes(held) for weights in points])
-        outcomes = np.concatenate(parts, axis=1)
-        top = best = int(metric.score(outcomes.sum(axis=1)).argmax())
+            parts.append([State(weights).list_statistics(held) for weights in points])
+        list_statistics = np.concatenate(parts, axis=1)
+        top = best = int(metric.score(list_statistics.sum(axis=1)).argmax())
         for further in range(top + 1, len(_SHARES)):
-            if metric.compare_outcomes(outcomes[top], outcomes[further])[1] < self.leeway:
+            if (
+                metric.compare_statistics(list_statistics[top], list_statistics[further])[1]
+                < self.leeway
+            ):
                 best = further
         self.share = float(_SHARES[best])
         if 0 < self.share < 1:

@@ -19,14 +19,14 @@ from rerank.training.trainer import Trainer
 CLEAR_GAIN = 2  # Standard errors
 
 
-def outcomes_of(dataset: Dataset, *models: Model | None) -> np.ndarray:
+def statistics_of(dataset: Dataset, *models: Model | None) -> np.ndarray:
     """[models, lists, statistics], as `apply` would rank. No model keeps the lists' order."""
 
-    def outcomes(lists: Lists) -> np.ndarray:
+    def list_statistics(lists: Lists) -> np.ndarray:
         scores = (model.row_scores(lists) if model else np.zeros(lists.rows) for model in models)
-        return np.stack(list(map(lists.outcomes, scores)), axis=1)
+        return np.stack(list(map(lists.list_statistics, scores)), axis=1)
 
-    return dataset.joined(outcomes).swapaxes(0, 1)
+    return dataset.joined(list_statistics).swapaxes(0, 1)
 
 
 @dataclass(frozen=True)
@@ -46,7 +46,7 @@ class Verdict:
         if self.of_order is None:
             return False
         states = State(self.of_order), State(0 * self.of_order)
-        weighted, first = (state.outcomes(self.trainer.dataset) for state in states)
+        weighted, first = (state.list_statistics(self.trainer.dataset) for state in states)
         return (weighted != first).any(axis=1).mean() <= 0.01
 
     def on(self, model: Model, given: Model | None) -> TrainResult:
@@ -61,9 +61,11 @@ class Verdict:
         }
         scores = {}
         for name, dataset in self.sets.items():
-            outcomes = dict(zip(systems, outcomes_of(dataset, *systems.values()), strict=True))
+            list_statistics = dict(
+                zip(systems, statistics_of(dataset, *systems.values()), strict=True)
+            )
             scores[name] = shown = Evaluation.of(
-                dataset.head, outcomes | {ORACLE: self.oracles[name]}
+                dataset.head, list_statistics | {ORACLE: self.oracles[name]}
             )
         worth = {system: metric.sign * shown[system].score for system in systems}
         rival = max(("start", *systems.keys() & {FIRST_BEST}), key=worth.__getitem__)
@@ -138,7 +140,7 @@ class Verdict:
             stand_in = replace(
                 model, scorer=replace(model.domains, weights=weights, by_name=by_name)
             )
-        score = float(metric.score(outcomes_of(self.selector, stand_in)[0].sum(axis=0)))
+        score = float(metric.score(statistics_of(self.selector, stand_in)[0].sum(axis=0)))
         shown, trained = metric.shown(score), metric.shown(worth["trained"])
         if distilled:
             return {"distilled": {"score": shown, "mlp_score": trained, "signature": signature}}

@@ -12,7 +12,7 @@ from msgspec import structs
 from rerank.data import Dataset, Layout, Lists, Weights, column_names
 from rerank.features.agreement import are_runs, column_of, has_systems, rule_for
 from rerank.features.annotator import Annotator
-from rerank.features.recipe import PREFIX, added_labels, recipe_of, recipes_named
+from rerank.features.spec import PREFIX, added_labels, spec_of, specs_named
 from rerank.settings import Settings
 from rerank.training.folds import can_fold
 from rerank.training.scaling import Scaling
@@ -32,7 +32,7 @@ def with_voices(
 ) -> tuple[Dataset, Annotator]:
     """For each rule among the features, or else the usual one, a column for every voice."""
     lists = dataset.head
-    names = [str(recipe_of(label)) for label in _rules(lists.layout)]
+    names = [str(spec_of(label)) for label in _rules(lists.layout)]
     if not (names or has_systems(lists)):
         return dataset, annotator
     names = names or [rule_for(lists)]
@@ -45,7 +45,7 @@ def with_voices(
             # Shards would each number the marks in their own way.
             has_marks = trains_sparse and dataset.is_whole and rule_for(lists) == "mbr"
             names += ["length", *(f"system:{name}" for name in systems), *[_MARKS] * has_marks]
-    annotator = annotator.including(recipe.label for recipe in recipes_named(names))
+    annotator = annotator.including(spec.label for spec in specs_named(names))
     if dataset.is_whole:
         return Dataset.of(annotator(dataset.whole.load())), annotator
     return dataset.map(annotator), annotator
@@ -91,8 +91,8 @@ def _learns_voices(lists: Lists) -> bool:
 
 
 def _rules(layout: Layout) -> list[str]:
-    recipes = {label: recipe_of(label) for label in added_labels(layout)}
-    return [n for n, r in recipes.items() if r.kind in ("mbr", "fusion", "rrf") and not r.options]
+    specs = {label: spec_of(label) for label in added_labels(layout)}
+    return [n for n, r in specs.items() if r.kind in ("mbr", "fusion", "rrf") and not r.options]
 
 
 def _scores(lists: Lists) -> list[str]:

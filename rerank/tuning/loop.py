@@ -61,9 +61,10 @@ def tune_in_rounds(
         new, step = within_reach(model.weights, trained, lists, settings.trust)
         # Judge by the global weights: domains are refitted every round, and always seem to gain.
         after, before = (
-            judged.outcomes(each.of_domain(GLOBAL).row_scores(lists)) for each in (new, model)
+            judged.list_statistics(each.of_domain(GLOBAL).row_scores(lists))
+            for each in (new, model)
         )
-        evidence = task.metric.compare_outcomes(after, before)[1]
+        evidence = task.metric.compare_statistics(after, before)[1]
         settled = step < settings.trust and (evidence < _CLEAR_GAIN or step < _SLIGHT_TURN)
         # Under poor weights, even the right references share little with the lists.
         if settings.check_references and (settled or _is_last(rounds, settings)):

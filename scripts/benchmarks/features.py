@@ -16,7 +16,7 @@ import yaml
 import rerank
 from benchmarks.harness import RERANK, Bench, execute, print_table
 from rerank.data.ragged import argmax, owners
-from rerank.features.recipe import Recipe
+from rerank.features.spec import FeatureSpec
 from rerank.formats.files import read_lines
 from rerank.settings import validated
 
@@ -124,7 +124,7 @@ def _speeds(bench: Bench) -> Iterator[tuple]:
     texts = natural(lists.text.strings(), "en")
     sources = natural(lists.source().take(owners(lists.offsets)).strings(), "und")
     for name in _TIMED:
-        recipe, exact = Recipe.parse(name), None
+        recipe, exact = FeatureSpec.parse(name), None
         for precision in ("float32", "bfloat16"):
             options = {"device": bench.device, "precision": precision, "quiet": True}
             with TemporaryDirectory() as cache:
@@ -146,7 +146,7 @@ def _timed(function: Callable[..., np.ndarray], *arguments: Any) -> tuple[float,
     return time.perf_counter() - start, result
 
 
-def _padded(recipe: Recipe, dtype: Any, device: Any) -> Callable[..., np.ndarray]:
+def _padded(recipe: FeatureSpec, dtype: Any, device: Any) -> Callable[..., np.ndarray]:
     """The usual way: transformers on padded batches of rows of similar length."""
     import torch
     from torch.nn.utils.rnn import pad_sequence

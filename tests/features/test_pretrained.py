@@ -22,7 +22,7 @@ from rerank.features.pretrained import decoder, estimate, language_model, seq2se
 from rerank.features.pretrained.loading import load
 from rerank.features.pretrained.natural import natural
 from rerank.features.pretrained.torch_state import torch_defaults
-from rerank.features.recipe import Recipe, recipe_of
+from rerank.features.spec import FeatureSpec, spec_of
 from tiny_models import CAUSAL, CHAT, SEQ2SEQ, causal_score, loaded, save_model, seq2seq_score
 
 DEVICES = [
@@ -89,7 +89,7 @@ def column(feature, lists=None, precision="float32", **options):
 
 
 def prepared(feature, reduced=False):
-    return load(Recipe.parse(feature), torch.device("cpu"), reduced)
+    return load(FeatureSpec.parse(feature), torch.device("cpu"), reduced)
 
 
 def close(expected):
@@ -375,7 +375,7 @@ def test_a_model_in_a_folder_goes_through_files_and_training(tiny, cli, write, t
     cli("train", "--nbest", annotated, "--ref", references, "--out", tmp_path / "model")
     best = cli("apply", "--model", tmp_path / "model", "--nbest", raw, *source)
     assert best == references.read_text()
-    assert recipe_of(Recipe.parse(features[1]).label).options == {"prompt": "A, b: {input}\nC:"}
+    assert spec_of(FeatureSpec.parse(features[1]).label).options == {"prompt": "A, b: {input}\nC:"}
 
 
 def test_natural_text_is_what_sacremoses_gives(lists):

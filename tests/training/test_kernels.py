@@ -75,14 +75,16 @@ def test_the_lambda_kernel_takes_the_steps_of_torch(monkeypatch):
     lists, random = dataset.whole.load(), np.random.default_rng(0)
     matrix, sizes = as_matrix(lists), lists.sizes.tolist()
     start, gains = random.normal(size=matrix.shape[1]), random.integers(0, 4, lists.rows)
-    stakes, options = random.random(12), ndcg.Options(epochs=4, cutoff=5, penalty=0.5)
+    list_weights, options = random.random(12), ndcg.Options(epochs=4, cutoff=5, penalty=0.5)
     weights = torch.tensor(start, requires_grad=True)
     adam = torch.optim.Adam([weights], lr=0.1)
-    for state in lambda_steps(dataset, State(start), options, gains, stakes, 0.1):
+    for state in lambda_steps(dataset, State(start), options, gains, list_weights, 0.1):
         pairs = zip(
             (matrix @ weights).split(sizes), torch.tensor(1.0 * gains).split(sizes), strict=True
         )
-        loss = torch.stack([lambda_loss(*pair, cutoff=5) for pair in pairs]) @ torch.tensor(stakes)
+        loss = torch.stack([lambda_loss(*pair, cutoff=5) for pair in pairs]) @ torch.tensor(
+            list_weights
+        )
         loss = loss + 0.5 * weights[3:].square().sum() / 2
         adam.zero_grad()
         loss.backward()
@@ -138,12 +140,12 @@ def test_a_near_tie_between_penalties_does_not_flip():
     gains = np.random.default_rng(0).normal(size=(3, 400))
     gains -= gains.mean(axis=1, keepdims=True)
 
-    def outcomes(*means):
+    def list_statistics(*means):
         return np.stack([gains + np.array(means)[:, None], np.ones_like(gains)], axis=-1)
 
     def chosen(*means):
-        return blended((100, 4, 1), outcomes(*means), Gain())
+        return blended((100, 4, 1), list_statistics(*means), Gain())
 
-    assert [simplest(outcomes(0, 1, last), Gain()) for last in (0.99, 1.01, 2)] == [1, 1, 2]
+    assert [simplest(list_statistics(0, 1, last), Gain()) for last in (0.99, 1.01, 2)] == [1, 1, 2]
     assert chosen(0, 1, 1.0001) == chosen(0, 1.0001, 1) == 2
     assert chosen(0, 1, 0) == 4

@@ -21,7 +21,7 @@ from rerank.features.pretrained.distinct import DistinctRows
 from rerank.features.pretrained.estimate import Estimate
 from rerank.features.pretrained.hub import cache_folder, failing, is_reduced, revision
 from rerank.features.pretrained.torch_state import torch_defaults
-from rerank.features.recipe import NEED_SOURCE, Recipe
+from rerank.features.spec import NEED_SOURCE, FeatureSpec
 from rerank.runtime.devices import device_for
 from rerank.runtime.hashing import number_keys
 from rerank.runtime.processes import Group
@@ -34,19 +34,19 @@ _ROWS_PER_SAVE = 2000
 
 
 class PretrainedColumn:
-    def __init__(self, recipe: Recipe, settings: FeatureSettings) -> None:
-        self.recipe, self.settings, self.device = recipe, settings, device_for(settings)
+    def __init__(self, spec: FeatureSpec, settings: FeatureSettings) -> None:
+        self.spec, self.settings, self.device = spec, settings, device_for(settings)
         self.reduced = is_reduced(settings.precision, self.device)
         self.scored, self.estimate = 0, Estimate()
-        usual = "raw" if recipe.kind == "cross-encoder" else "natural"
-        self.raw = recipe.options.get("text", usual) == "raw"
-        if self.raw and recipe.kind == "cross-encoder" and "language" in recipe.options:
-            raise RerankError(f"feature {recipe}: language= needs text=natural")
+        usual = "raw" if spec.kind == "cross-encoder" else "natural"
+        self.raw = spec.options.get("text", usual) == "raw"
+        if self.raw and spec.kind == "cross-encoder" and "language" in spec.options:
+            raise RerankError(f"feature {spec}: language= needs text=natural")
 
     def __call__(self, lists: Lists) -> np.ndarray:
         if not lists.rows:
             return np.empty(0)
-        with_source, in_order = self.recipe.kind in NEED_SOURCE, "merge" in self.recipe.options
+        with_source, in_order = self.spec.kind in NEED_SOURCE, "merge" in self.spec.options
         rows = DistinctRows.of(lists, with_source=with_source, in_order=in_order)
         numbers, firsts = number_keys(rows.keys)
         group, owner = _group(rows), owners(rows.offsets)
@@ -80,7 +80,7 @@ class PretrainedColumn:
             self._failing("cannot score the rows"),
             torch_defaults(1),
             closing(results),
-            progress(self.settings, str(self.recipe), **counts) as bar,
+            progress(self.settings, str(self.spec), **counts) as bar,
         ):
             for count, (span, values) in enumerate(zip(spans, results, strict=True), 1):
                 if not np.isfinite(values).all():
@@ -93,14 +93,14 @@ class PretrainedColumn:
                 bar.update(len(span))
                 remark = self.estimate.after(len(span), letters[count - 1] / letters[-1])
                 if remark and not self.settings.quiet:
-                    bar.write(f"{self.recipe}: {remark}", sys.stderr)
+                    bar.write(f"{self.spec}: {remark}", sys.stderr)
 
     def _sides(self, rows: DistinctRows, index: int) -> tuple[list[str], list[str]]:
         """What is given, and what is scored."""
-        language = self.recipe.options.get("language", "en")
+        language = self.spec.options.get("language", "en")
         texts = self._readable(rows.text.take(rows.span(index)).strings(), language)
         source = [] if rows.source is None else self._readable([rows.source[index]], "und")
-        return (texts, source) if self.recipe.kind == "reverse" else (source, texts)
+        return (texts, source) if self.spec.kind == "reverse" else (source, texts)
 
     def _readable(self, lines: list[str], language: str) -> list[str]:
         from rerank.features.pretrained.natural import natural
@@ -112,17 +112,17 @@ class PretrainedColumn:
         with self._failing("cannot load the model"), torch_defaults(thread_count()):
             from rerank.features.pretrained.loading import load
 
-            return load(self.recipe, self.device, self.reduced)
+            return load(self.spec, self.device, self.reduced)
 
     @cached_property
     def _cache(self) -> Cache:
         with self._failing("cannot load the model"):
-            version, folder = revision(self.recipe.argument), cache_folder(self.settings.cache)
-        identity = f"{_VERSION} {self.recipe} {version} {self.reduced} {self.device.type}"
+            version, folder = revision(self.spec.argument), cache_folder(self.settings.cache)
+        identity = f"{_VERSION} {self.spec} {version} {self.reduced} {self.device.type}"
         return Cache(folder / f"{sha256(identity.encode()).hexdigest()[:24]}.sqlite")
 
     def _failing(self, what: str) -> AbstractContextManager[None]:
-        return failing(f"feature {self.recipe}", what, self.reduced)
+        return failing(f"feature {self.spec}", what, self.reduced)
 
 
 def _group(rows: DistinctRows) -> Group:

@@ -8,19 +8,19 @@ from rerank.features.pretrained.hub import silently
 from rerank.features.pretrained.language_model import LanguageModel, PromptedLanguageModel
 from rerank.features.pretrained.model import Pretrained
 from rerank.features.pretrained.seq2seq import Seq2Seq
-from rerank.features.recipe import Recipe
+from rerank.features.spec import FeatureSpec
 
 
 @silently()
-def load(recipe: Recipe, device: torch.device, reduced: bool) -> Pretrained:
-    name, options = recipe.argument, recipe.options
+def load(spec: FeatureSpec, device: torch.device, reduced: bool) -> Pretrained:
+    name, options = spec.argument, spec.options
     model: Pretrained
-    if recipe.kind == "lm":
+    if spec.kind == "lm":
         model = LanguageModel(name, options)
-    elif recipe.kind == "cross-encoder":
+    elif spec.kind == "cross-encoder":
         model = CrossEncoder(name, options)
     elif AutoConfig.from_pretrained(name, trust_remote_code=False).is_encoder_decoder:
-        model = Seq2Seq(name, options, reverse=recipe.kind == "reverse")
+        model = Seq2Seq(name, options, reverse=spec.kind == "reverse")
     else:
         model = PromptedLanguageModel(name, options)
     model.prepare(device, reduced)

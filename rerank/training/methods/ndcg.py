@@ -34,8 +34,8 @@ def steps(dataset: Dataset, start: State, options: Options) -> Iterator[State]:
     rate = options.learning_rate or rate * _FEW_COLUMNS / max(dataset.width, _FEW_COLUMNS)
     is_plain = start.network is None and options.ndcg_loss == "lambda" and not options.loss
     if is_plain and not uses_gpu(options, work_of(dataset, start)):
-        gains, stakes = (make(dataset, dataset.whole) for make in _targets(dataset))
-        return lambda_steps(dataset, start, options, gains, stakes, rate)
+        gains, list_weights = (make(dataset, dataset.whole) for make in _targets(dataset))
+        return lambda_steps(dataset, start, options, gains, list_weights, rate)
     from rerank.training.minibatch import adam_steps
 
     goal = objective(dataset, options)
@@ -52,7 +52,7 @@ def objective(dataset: Dataset, options: Options) -> Objective:
 
 
 def _targets(dataset: Dataset) -> tuple[Callable[[Dataset, Shard], np.ndarray], ...]:
-    """The gains and the stakes."""
+    """The gains and the list weights."""
     if isinstance(dataset.metric, Ranked):  # The lists come with the very gains to rank by.
         return (
             lambda _, shard: shard.load().statistics[:, 0].astype(np.float32),

@@ -1,4 +1,4 @@
-"""Names of added features. A column's label is its recipe, so any model that weighs the column
+"""Names of added features. A column's label is its spec, so any model that weighs the column
 says how to compute it, whether training added it or found it in the lists."""
 
 import re
@@ -50,7 +50,7 @@ _FORMS = (*SIMPLE, "consensus", "ngrams:N", *(f"{k}:MODEL" for k in PRETRAINED),
 
 
 @dataclass(frozen=True)
-class Recipe:
+class FeatureSpec:
     """`KIND[:ARGUMENT[,KEY=VALUE…]]`."""
 
     kind: str
@@ -58,7 +58,7 @@ class Recipe:
     options: dict[str, str] = field(default_factory=dict)
 
     @classmethod
-    def parse(cls, name: str) -> "Recipe":
+    def parse(cls, name: str) -> "FeatureSpec":
         kind, _, rest = name.partition(":")
         if kind in PRETRAINED and rest:
             model, *pairs = re.split(r",(?=[\w-]+=)", rest)
@@ -83,7 +83,7 @@ class Recipe:
         """How many of a list's best rows a cascade computes it for; 0 if it is for all."""
         return int(self.options.get("top", 0))
 
-    def for_every_row(self) -> "Recipe":
+    def for_every_row(self) -> "FeatureSpec":
         return replace(self, options={k: v for k, v in self.options.items() if k != "top"})
 
     @property
@@ -115,12 +115,12 @@ def escaped(text: str) -> str:
     return re.sub(r"[\s%|~]", lambda found: quote(found[0]).replace("~", "%7E"), text)
 
 
-def recipes_named(names: Iterable[str]) -> list[Recipe]:
-    return [Recipe.parse(own) for name in names for own in _ALIASES.get(name, (name,))]
+def specs_named(names: Iterable[str]) -> list[FeatureSpec]:
+    return [FeatureSpec.parse(own) for name in names for own in _ALIASES.get(name, (name,))]
 
 
-def refuse_top(recipes: Iterable[Recipe]) -> None:
-    if late := [recipe for recipe in recipes if recipe.top]:
+def refuse_top(specs: Iterable[FeatureSpec]) -> None:
+    if late := [spec for spec in specs if spec.top]:
         raise RerankError(f"feature {quoted(str(late[0]))}: top= needs a model; train with it")
 
 
@@ -132,5 +132,5 @@ def added_labels(names: Iterable[str]) -> list[str]:
     )
 
 
-def recipe_of(label: str) -> Recipe:
-    return Recipe.parse(unquote(label.removeprefix(PREFIX)))
+def spec_of(label: str) -> FeatureSpec:
+    return FeatureSpec.parse(unquote(label.removeprefix(PREFIX)))

@@ -1,0 +1,38 @@
+"""How to rank lists with a model, and how to evaluate it."""
+
+from typing import Annotated, Literal
+
+from msgspec import Meta
+
+from rerank.settings.fields import Count, Decode, Name, Whole, doc
+from rerank.settings.judging import FeatureSettings, MetricSettings
+
+ModelModule = Annotated[Name | None, doc("the module that the model was trained with")]
+
+
+class ApplySettings(FeatureSettings, kw_only=True, frozen=True):
+    scorer: ModelModule = None
+    output: Annotated[
+        Literal["best", "keyed", "records", "nbest", "jsonl", "scores", "trec"],
+        doc("what to write"),
+    ] = "best"
+    top: Annotated[
+        Count | None, doc("records, nbest, jsonl, trec: write only this many rows of each list")
+    ] = None
+    decode: Annotated[Decode, doc("rank rows, or texts by their rows' summed probability")] = (
+        "max-derivation"
+    )
+
+
+class EvaluateSettings(MetricSettings, kw_only=True, frozen=True):
+    scorer: ModelModule = None
+    decode: Annotated[Decode, doc("pick the best row, or the most probable text")] = (
+        "max-derivation"
+    )
+    baseline: Annotated[
+        str | None, doc("what the others are tested against; the first-best, or the plain rule")
+    ] = None
+    samples: Annotated[
+        Annotated[int, Meta(ge=0, le=10**6)], doc("bootstrap samples; 0 for none")
+    ] = 1000
+    seed: Annotated[Whole, doc("for the bootstrap")] = 0
