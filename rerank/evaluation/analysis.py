@@ -10,7 +10,7 @@ from rerank.data import Lists, argmax, column_names, list_moments, owners, posit
 from rerank.data.sentinels import without_sentinels
 from rerank.evaluation.scores import FIRST_BEST
 from rerank.evaluation.significance import sentence_gaps
-from rerank.evaluation.voices import rule_scores
+from rerank.evaluation.systems import rule_scores
 from rerank.features.agreement import has_systems
 from rerank.metrics import oracle_scores
 from rerank.scorers import Model

@@ -9,7 +9,7 @@ import numpy as np
 from rerank.data import Inputs, Lists, argmax
 from rerank.errors import RerankError, listed
 from rerank.evaluation.scores import FIRST_BEST, ORACLE, Evaluation
-from rerank.evaluation.voices import rule_scores, statistics_with_gaps, system_scores, voice_worth
+from rerank.evaluation.systems import rule_scores, statistics_with_gaps, system_scores, system_worth
 from rerank.features.agreement import has_systems
 from rerank.features.annotator import Annotator
 from rerank.formats.references import ReferencesLike
@@ -98,7 +98,7 @@ def compare(
     if voices and (trained := next((m for m in models.values() if m.about), None)):
         lists, systems = judged[0].without_labels(), evaluations[0].systems
         for name, worth in zip(
-            voices, voice_worth(lists, trained, Annotator.of(settings)).values(), strict=True
+            voices, system_worth(lists, trained, Annotator.of(settings)).values(), strict=True
         ):
             systems[name] = replace(systems[name], worth=worth)
     return replace(evaluations[0], other_metrics=evaluations[1:])

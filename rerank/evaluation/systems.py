@@ -47,7 +47,7 @@ def statistics_with_gaps(lists: Lists, scores: np.ndarray) -> np.ndarray:
     return list_statistics
 
 
-def voice_worth(lists: Lists, model: Model, annotator: Annotator) -> dict[str, float]:
+def system_worth(lists: Lists, model: Model, annotator: Annotator) -> dict[str, float]:
     """The score that the model loses without each voice, if its weights stay as they are."""
     specs = annotator.for_weights(model.added).specs
     specs = {label: spec for label, spec in specs.items() if spec.kind in OF_VOICES}
