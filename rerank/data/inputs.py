@@ -23,6 +23,7 @@ class Inputs:
     targets: Sequence[Sequence[str]] = ()  # Each input's references, if they came with the lists
     systems: Sequence[str] = ()  # What the rows' "system" numbers stand for; or the runs, if none
     has_numeric_keys: bool = False
+    has_text: bool = True  # False where the rows' texts only name documents, as in a TREC run
     has_spare_features: bool = False  # Whether they were merely found, so a model may ignore some
 
     @property

@@ -41,14 +41,16 @@ class Lists:
     # If the reader was asked to keep it, each row's line: before its total, the total, and after.
     verbatim: tuple[Texts, ...] = ()
     inputs: Inputs = field(default_factory=Inputs)
-    # Numbers for each row: a "gain", "rank", "total" or "system" that came with it, its "place" in
-    # the input, its "worth" by a metric, and in training its "row" among the lists as read.
+    # Numbers for each row: a "gain", "rank", "total", "system" or "cut_off" (1 if it reached a limit
+    # on length) that came with it, its "place" in the input, its "worth" by a metric, and in
+    # training its "row" among the lists as read.
     extras: Mapping[str, np.ndarray] = field(default_factory=dict)
     # Whether the format leaves out any feature that is zero, so that all read as sparse.
     absent_is_zero: bool = False
     # Once the lists are judged: a `BaseMetric`, and its [rows, statistics].
     metric: Any = None
     statistics: np.ndarray = field(default_factory=lambda: np.empty((0, 0)))
+    names: Texts | None = None  # [rows]: each one's document, if it has a name besides its text
 
     @classmethod
     def from_rows(
@@ -158,6 +160,15 @@ class Lists:
     @property
     def texts(self) -> list[str]:
         return self.text.strings()
+
+    @property
+    def has_text(self) -> bool:
+        """False where the rows only name documents, so that a model has nothing to read."""
+        return self.inputs.has_text
+
+    def documents(self) -> Texts:
+        """What qrels and TREC runs call each row: its name, or else its text."""
+        return self.text if self.names is None else self.names
 
     def keys(self) -> Texts:
         """Each list's name in its file."""
@@ -370,6 +381,7 @@ def _gather(
     selection = Selection([part.rows for part in parts], rows)
     shared = [name for name in first.extras if all(name in part.extras for part in parts)]
     fields = [vars(part) | {**part.extras} for part in parts]
+    are_named = all(part.names is not None for part in parts)
     parts.clear()
 
     def taken(name: str) -> list[Any]:
@@ -385,7 +397,8 @@ def _gather(
     lists = Lists(ids, offsets, text, first.layout, joined("dense"), sparse, lines, first.inputs)
     judged = {"metric": first.metric, "statistics": joined("statistics")} if first.metric else {}
     extras = dict(zip(shared, map(joined, shared), strict=True))
-    return replace(lists, extras=extras, absent_is_zero=first.absent_is_zero, **judged)
+    names = Texts.gather(taken("names"), selection) if are_named else None
+    return replace(lists, extras=extras, absent_is_zero=first.absent_is_zero, names=names, **judged)
 
 
 @kernel

@@ -56,7 +56,7 @@ def read_svmlight(lines: Column, settings: ReadSettings) -> Lists:
         ids = _ids_from_sizes(lines.file, groups, len(grades))
     documents, gains = _documents(comments.take(filled)), grades.numbers()
     lists = Lists.from_rows(ids, documents, {}, _entries(entries), keys=keys, gain=gains)
-    return replace(lists, absent_is_zero=True)
+    return replace(lists, absent_is_zero=True, inputs=replace(lists.inputs, has_text=False))
 
 
 def _entries(entries: Column) -> Sparse:

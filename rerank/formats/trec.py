@@ -96,7 +96,7 @@ def read_runs(files: Iterator[Chunk]) -> Lists:
     lists = Lists.from_rows(
         ids[firsts], documents.take(firsts), columns, rank=places.astype(np.int64)
     )
-    return replace(lists, inputs=Inputs(keys=keys, systems=names))
+    return replace(lists, inputs=Inputs(keys=keys, systems=names, has_text=False))
 
 
 def _standing(run: Entries, ids: np.ndarray) -> tuple[np.ndarray, np.ndarray]:

@@ -28,10 +28,13 @@ def doc(description: str) -> Meta:
 
 
 class InMemory(NamedTuple):
-    """Numbers in place of a file of them: for each input, one for each candidate."""
+    """An object in place of a file: qrels, or for each input a number for each candidate."""
 
     name: str
     values: Any
+
+    def __hash__(self) -> int:
+        return id(self.values)
 
 
 class Common(Struct, kw_only=True, frozen=True):

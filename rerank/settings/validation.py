@@ -74,6 +74,9 @@ def validated(kind: type[Options], values: Mapping[str, Any]) -> Options:
         if key in ("scores", "gains") and (numbers := _in_memory(value)):
             objects[key] = numbers if key == "scores" else numbers[0]
             continue
+        if key == "qrels" and not isinstance(value, str | os.PathLike | None):
+            objects[key] = value if isinstance(value, InMemory) else InMemory(key, value)
+            continue
         if key == "columns" and isinstance(value, Mapping):
             value = [
                 f"{role}={k if isinstance(k, str) else ','.join(k)}" for role, k in value.items()

@@ -16,7 +16,7 @@ from rerank.formats.files import read_text
 from rerank.formats.outputs import FilePath, note_input
 from rerank.metrics import BaseMetric
 from rerank.runtime.processes import Group
-from rerank.storage.arrays import ARRAY_NAMES, EXTRAS, lists_of
+from rerank.storage.arrays import ARRAY_NAMES, OPTIONAL_ARRAYS, lists_of
 from rerank.storage.sources import Source
 
 FORMAT_VERSION = 1
@@ -40,6 +40,7 @@ class Manifest(msgspec.Struct):
     keys: list[str] | None
     shards: list[tuple[int, int, int]]  # Each one's lists, rows and sparse entries
     systems: list[str] = []
+    has_text: bool = True
 
 
 @dataclass(frozen=True)
@@ -55,7 +56,12 @@ class Store:
         manifest = _manifest(folder)
         places = (reference_folder(Path(folder), number) for number in range(manifest.references))
         references = [Texts(*_mapped(place, TEXT_ARRAYS).values()) for place in places]
-        inputs = Inputs(keys=manifest.keys, references=references, systems=manifest.systems)
+        inputs = Inputs(
+            keys=manifest.keys,
+            references=references,
+            systems=manifest.systems,
+            has_text=manifest.has_text,
+        )
         return cls(Path(folder), manifest, inputs)
 
     def __repr__(self) -> str:
@@ -73,7 +79,7 @@ class Store:
 
     def shard(self, number: int) -> Lists:
         place, manifest = shard_folder(self.folder, number), self.manifest
-        extras = (name for name in EXTRAS if (place / f"{name}.npy").exists())
+        extras = (name for name in OPTIONAL_ARRAYS if (place / f"{name}.npy").exists())
         arrays = _mapped(place, [*SHARD_ARRAYS, *extras])
         arrays["sparse-columns"] = arrays["sparse-names"][arrays["sparse-columns"]]
         lists = lists_of(arrays, manifest.layout, manifest.names, manifest.absent_is_zero)
@@ -137,7 +143,7 @@ def store_files(folder: Path) -> list[Path]:
 
 
 def _files(folder: Path, manifest: Manifest) -> list[Path]:
-    shards = product(range(len(manifest.shards)), (*SHARD_ARRAYS, *EXTRAS))
+    shards = product(range(len(manifest.shards)), (*SHARD_ARRAYS, *OPTIONAL_ARRAYS))
     references = product(range(manifest.references), TEXT_ARRAYS)
     return [
         folder / MANIFEST_FILE,

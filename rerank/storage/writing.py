@@ -98,7 +98,7 @@ def _write_shards(
     metric = without_version(signature_of(lists)), len(lists.inputs.references)
     features: Any = dict(lists.layout), list(names), lists.absent_is_zero, keys and [*keys], sizes
     manifest = Manifest(FORMAT_VERSION, *metric, sources, *features)
-    manifest.systems = list(lists.inputs.systems)
+    manifest.systems, manifest.has_text = list(lists.inputs.systems), lists.has_text
     return manifest, lists
 
 
