@@ -1,0 +1,62 @@
+# Written by `rerank train`.
+nbest:
+- /srv/example/pieces
+ref:
+- /srv/example/ref32
+out: /srv/example/models/remove
+init: null
+valid_nbest: []
+valid_ref: []
+valid_scores: []
+valid_gains: null
+valid_source: null
+valid_domains: null
+source: null
+domains: null
+corpora: []
+counts: null
+alignment: null
+overwrite: false
+method: expected-gain
+loss: null
+scorer: linear
+hidden: 16
+memory: null
+seed: 0
+seeds: 1
+held_out: 0.0
+cross_validate: null
+check_references: true
+patience: 5
+folds: 3
+fit_length: true
+shrink: true
+voices: true
+polish: false
+clusters: null
+mixture: false
+extend: false
+corpus_weights: perplexity
+metric: null
+run: null
+qrels: null
+ndcg_gain: null
+tokenize: null
+normalise: false
+lowercase: null
+feature:
+- length
+- ngrams
+cache: null
+precision: auto
+device: auto
+format: null
+columns: []
+candidates: null
+groups: null
+scores: []
+gains: null
+remove:
+- bpe
+threads: null
+quiet: true
