@@ -1,0 +1,82 @@
+"""One spelling for what LaTeX, Markdown, Unicode and plain text each write in several ways."""
+
+import re
+import unicodedata
+
+_SYMBOLS = str.maketrans(
+    {
+        **dict.fromkeys("−\u2010\u2011\u2013\u2014", "-"),
+        **dict.fromkeys("×·⋅", "*"),
+        **dict.fromkeys("÷\u2044", "/"),
+        **dict.fromkeys("\u2018\u2019", "'"),
+        **dict.fromkeys("“”", '"'),
+        **dict.fromkeys("°`", ""),
+        "~": " ",
+        "π": r"\pi ",
+        "√": r"\surd ",
+        "∞": r"\infty ",
+        "±": r"\pm ",
+        "≤": "<=",
+        "≥": ">=",
+        "≈": r"\approx ",
+        "∈": r"\in ",
+        "\u222a": r"\cup ",
+        "∅": r"\{\}",
+        "θ": r"\theta ",
+    }
+)
+_COMMANDS = {
+    **dict.fromkeys(["dfrac", "tfrac", "cfrac"], r"\frac"),
+    **dict.fromkeys(["dbinom", "tbinom"], r"\binom"),
+    **dict.fromkeys(["cdot", "times", "ast"], "*"),
+    **dict.fromkeys(["le", "leq", "leqslant"], "<="),
+    **dict.fromkeys(["ge", "geq", "geqslant"], ">="),
+    **dict.fromkeys(["lvert", "rvert", "vert"], "|"),
+    **dict.fromkeys(["emptyset", "varnothing"], r"\{\}"),
+    **dict.fromkeys(["quad", "qquad", "displaystyle", "textstyle"], " "),
+    **dict.fromkeys(["left", "right", "degree", "textdollar"], ""),
+    **{size + side: "" for size in ("big", "Big", "bigg", "Bigg") for side in ("", "l", "r")},
+    **{"div": "/", "lt": "<", "gt": ">", "langle": "(", "rangle": ")"},
+    **{"lbrace": r"\{", "rbrace": r"\}"},
+}
+_FONT = r"\\(?:text(?:bf|it|rm|normal|tt)?|math(?:bf|rm|it|sf)|mbox|operatorname|boldsymbol|boxed)"
+_MATRIX = re.compile(r"\\begin\{([pb]?matrix|array)\}(?:\{[lcr]+\})?(.*?)\\end\{\1\}", re.DOTALL)
+_REWRITES = [
+    (re.compile(pattern), replacement)
+    for pattern, replacement in (
+        (r"\\\\", r"\\"),  # As JSON doubles it
+        (r"(?<=\d)(?:\{,\}|,\\!|\\,) ?(?=\d{3}(?!\d))", ""),
+        (
+            r"\^ ?(?:\\circ|\{ ?\\circ ?\})|\\!|\\?[$€£¥₹%]|\\[()\[\]]"
+            r"|(?<![\w)])\*\*|\*\*(?![\w(-])",
+            "",
+        ),
+        (r"\\[,;: ]|\\$", " "),
+        (rf"{_FONT} ?\{{((?:[^{{}}]|\{{[^{{}}]*\}})*)\}}", r" \1 "),
+        (rf"{_FONT}\b ?", " "),
+        (r"\*\*", "^"),
+        (r"(?<![\\A-Za-z])(sqrt|pi|(?:arc)?(?:sin|cos|tan)|ln|log|exp)(?![A-Za-z])", r"\\\1"),
+        (r"(?i)(?<![\\a-z])inf(?:inity)?\b", r"\\infty"),
+        (r"\+/-", r"\\pm "),
+    )
+]
+_SUPERSCRIPT = re.compile("[⁻⁰¹²³⁴-⁹]+")
+_VULGAR = re.compile("(?=[¼-¾⅐-⅞])")
+_COMMAND = re.compile(r"\\([A-Za-z]+)")
+
+
+def respelt(answer: str) -> str:
+    """Without fonts, spacing, delimiters, or signs of money, percent and degrees."""
+    if not answer.isascii():
+        answer = _SUPERSCRIPT.sub(r"^{\g<0>}", _VULGAR.sub(" ", answer))
+        answer = unicodedata.normalize("NFKC", answer).translate(_SYMBOLS)
+    answer = _MATRIX.sub(_as_tuples, answer.replace("`", ""))
+    for pattern, replacement in _REWRITES:
+        answer = pattern.sub(replacement, answer)
+    answer = _COMMAND.sub(lambda command: _COMMANDS.get(command[1], command[0]), answer)
+    return " ".join(answer.split()).rstrip(".,;。 ")
+
+
+def _as_tuples(matrix: re.Match[str]) -> str:
+    rows = [row.replace("&", ", ") for row in matrix[2].split("\\\\") if row.strip()]
+    return "(" + ", ".join(f"({row})" for row in rows) + ")"

@@ -1,0 +1,113 @@
+"""Canonical forms: worked examples, SymPy on random formulas, and random texts."""
+
+import random
+from concurrent.futures import ThreadPoolExecutor
+from itertools import combinations
+
+import pytest
+
+from rerank.answers.canonical import canonical
+
+# The answers in a group are equal, and differ from those of every other.
+GROUPS = [
+    ["0.5", r"\frac{1}{2}", "1/2", r"\dfrac12", ".5", "0.50", "½", "$\\tfrac{2}{4}$", "2^{-1}"],
+    ["-0.5", r"-\frac{1}{2}", r"\frac{-1}{2}", "−1/2", r"\cos(2\pi/3)"],
+    ["1000", "1,000", "1000.0", "1{,}000", r"1,\!000", "1 000", "$1,000.00", "1e3", "10^3", "10³"],
+    ["18", "18 dollars", r"\$18", r"18\text{ cm}^2", "18cm", "18°", r"18^\circ", "18%", "**18**"],
+    ["19", "x = 19", "19.", "019", "nineteen", "10 + 9 = 19", "19 (in total)", r"\{19\}", "19 m/s"],
+    ["2500000", "2.5 million", r"2.5 \times 10^6", "2,500,000 people"],
+    ["2.5", r"2\frac{1}{2}", "2 1/2", "2½", "5/2", r"\frac52 \text{ hours}", "about 2.5"],
+    ["1/3", r"0.\overline{3}", "0.333333", "0.3333333333333333", r"\frac13 \approx 0.33"],
+    ["0.33"],
+    ["2/3", "0.666667"],
+    ["0", "-0", "0.0", r"\sin\pi", r"\sqrt{2}^2 - 2", r"e^{i\pi} + 1", "x - x"],
+    ["-2", r"\sqrt[3]{-8}", r"\lfloor -1.5 \rfloor", "-|-2|"],
+    ["120", "5!", r"\binom{10}{3}", r"\log_2 2^{120}", "2**3*15"],
+    [r"2\sqrt{2}", r"\sqrt8", "2√2", "2*sqrt(2)", r"\frac{4}{\sqrt 2}", "8^{1/2}", "√8 cm"],
+    ["2.83"],
+    [r"\frac{\pi}{2}", "π/2", "pi/2", r"0.5\pi", r"\arcsin 1", r"\frac\pi2"],
+    ["1+2i", "2i + 1", r"\frac{5}{1-2i}"],
+    ["2^{2005}", r"4 \cdot 2^{2003}"],
+    ["2^{2005} - 1"],
+    ["(x+1)^2", "x^2 + 2x + 1", "y = x^{2}+2x+1", "f(x) = (1+x)(x+1)", "x² + 2x + 1"],
+    ["(y+1)^2"],
+    ["x", "X", "(x)"],
+    ["|x|", r"\sqrt{x^2}"],
+    [r"\sin 2x", r"2\sin x\cos x", "2 sin(x) cos(x)"],
+    ["x + 2y = 3", "2x + 4y - 6 = 0"],
+    ["x - 2y = 3"],
+    ["3"],
+    ["(1, 2)", r"\left(1,2\right)", "x = 1, y = 2", "y=2 and x=1", "1 < x < 2", "(x,y)=(1,2)"],
+    ["(2, 1)", r"\begin{pmatrix} 2 \\ 1 \end{pmatrix}"],
+    ["[1, 2)", r"1 \le x < 2", r"x \in [1,2)", "2 > t ≥ 1"],
+    ["1, 2", "2,1", r"\{1, 2\}", "{2, 1}", r"1 \text{ or } 2", "x = 1 or x = 2", r"1.5 \pm 0.5"],
+    ["12"],
+    ["(1,200)", "(1, 200)"],
+    [r"(-\infty, 0) \cup (1, \infty)", "(1,∞) U (-∞,0)", "x < 0 or x > 1"],
+    [r"\infty", "infinity", "+∞"],
+    [r"\begin{bmatrix} 1 & 2 \\ 3 & 4 \end{bmatrix}", "[[1, 2], [3, 4]]"],
+    ["(1, 2, 3)", "[1,2,3]", r"\begin{pmatrix} 1 & 2 & 3 \end{pmatrix}"],
+    ["B", "b", "(B)", "B)", "B.", r"\textbf{(B)}\ 12", "B. Paris", "Option B", r"\text{B}"],
+    ["E", "(E) none of these", "e"],
+    ["yes", "Yes", "YES.", r"\text{Yes}", "**yes**"],
+    ["the Eiffel Tower", "Eiffel  tower", '"Eiffel Tower"'],
+    ["Straße", "STRASSE"],
+    # Letters are not factors, nor dates sums, nor names units.
+    *(["listen"], ["silent"], ["no"], ["on"], ["2020-01-02"], ["2020-02-01"], ["1/2/2020"]),
+    *(["2/4/2020"], ["12 Monkeys"], ["12 Angry Men"], ["3 pm"], ["3 am"], ["3:30"], ["3 or more"]),
+    *(["H2O"], ["O2H"], ["3x"], ["3 4"], ["pear, b, c"], ["b, c, pear"]),
+    *([">"], ["<"], ["C++"], ["C#"], ["C"], ["9^9^9^9"], ["9^9^9^8"], ["1/0"], ["2/0"]),
+]
+
+
+@pytest.mark.parametrize("group", GROUPS, ids=lambda group: group[0])
+def test_spellings_of_one_answer_are_equal(group):
+    assert {answer: canonical(answer) for answer in group} == dict.fromkeys(
+        group, canonical(group[0]) or "no answer"
+    )
+
+
+def test_other_answers_differ():
+    firsts = [group[0] for group in GROUPS]
+    assert [(a, b) for a, b in combinations(firsts, 2) if canonical(a) == canonical(b)] == []
+
+
+@pytest.mark.parametrize("blank", ["", " ", "...", "___", r"\text{}", "$$", "?"])
+def test_a_blank_is_no_answer(blank):
+    assert canonical(blank) == ""
+
+
+def test_formulas_are_equal_just_where_sympy_says_so():
+    sympy, rng = pytest.importorskip("sympy"), random.Random(0)
+    leaves = [*sympy.symbols("x y"), sympy.pi, sympy.sqrt(2), sympy.sqrt(12), sympy.Rational(3, 4)]
+
+    def formula(depth):
+        if not depth:
+            return rng.choice([*leaves, sympy.Integer(rng.randint(1, 9))])
+        first, second = formula(depth - 1), formula(depth - 1)
+        return rng.choice([first + second, first - second, first * second, first**2, first / 7])
+
+    for _ in range(60):
+        ours, other = formula(3), formula(3)
+        form = canonical(sympy.latex(ours))
+        assert form == canonical(sympy.latex(sympy.expand(ours))) == canonical(str(ours)), ours
+        assert (form == canonical(sympy.latex(other))) == (sympy.expand(ours - other) == 0)
+
+
+def test_no_text_raises_or_differs_in_a_thread():
+    pieces = r"""\frac \sqrt \binom \log_ \sin \tan \exp \pm \infty \cup \{ \} \overline{3} \text{
+        \lfloor \rfloor \begin{pmatrix} \end{pmatrix} \\ \approx { } ( ) [ ] | ^ _ ! = < >= , . - +
+        * / & 0 1 9 99999 1e999 .5 x y e i \pi ² ½ ٣ ① √ and""".split()  # noqa: SIM905
+    rng = random.Random(0)
+    texts = [
+        rng.choice(["", " "]).join(rng.choices([*pieces, "\ud83d"], k=rng.randint(1, 7)))
+        for _ in range(6000)
+    ]
+    with ThreadPoolExecutor(4) as pool:
+        forms = list(pool.map(canonical, texts))
+    assert forms == [canonical(f" {text}") for text in texts]  # The space avoids the cache.
+
+
+def test_code_is_not_run(tmp_path):
+    canonical(f"__import__('pathlib').Path('{tmp_path}/made').touch()")
+    assert not list(tmp_path.iterdir())
