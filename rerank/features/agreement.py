@@ -1,8 +1,9 @@
-"""Columns from the voices in a list: the systems, samples or search runs that proposed its rows."""
+"""Columns from the voters in a list: the systems, samples or search runs that proposed its rows."""
 
 import logging
 from collections import defaultdict
 from collections.abc import Iterable, Mapping
+from dataclasses import replace
 from functools import cache
 
 import numpy as np
@@ -10,35 +11,47 @@ import numpy as np
 from rerank.data import Lists, label_spans
 from rerank.errors import RerankError, listed, option
 from rerank.features.spec import FeatureSpec
+from rerank.features.transforms import own_columns
 from rerank.features.utilities import UTILITIES, Utility
 from rerank.formats.trec import RANK
-from rerank.metrics.judging import are_answers
 
 log = logging.getLogger("rerank")
 
 
-def voice_columns(
+def voter_columns(
     lists: Lists, specs: Mapping[str, FeatureSpec], own: Mapping[str, Utility]
 ) -> dict[str, np.ndarray]:
-    """By label. Each utility is computed once for all its voices; `own` are the user's."""
+    """By label. Each utility is computed once for all its voters; `own` are the user's."""
     _require_systems(lists, specs.values())
-    columns, voices = {}, defaultdict[str, dict[str, np.ndarray]](dict)
+    columns, groups = {}, defaultdict[tuple, dict[str, FeatureSpec]](dict)
     for label, spec in specs.items():
         if spec.kind == "mbr":
-            voices[spec.utility][label] = _shares(lists, spec.options)
+            groups[spec.utility, spec.normalisation][label] = spec
         elif spec.kind == "system":
             columns[label] = rows_of(lists, spec.argument)
         else:
-            columns[label] = _fused(lists, RANK * (spec.kind == "rrf"))
-    for name, shares in voices.items():
+            columns[label] = _fused(lists, RANK if spec.kind == "rrf" else "")
+    for (name, _), group in groups.items():
         if not (utility := own.get(name) or UTILITIES.get(name)):
             again = option("feature", f"mbr:python:FILE.py:{name.removeprefix('python:')}")
             raise RerankError(
                 f"the model needs a utility of yours, and runs no code; name it, as in {again}"
             )
-        sums = utility(lists, np.column_stack(list(shares.values())))
-        columns |= dict(zip(shares, sums.T, strict=True))
+        shares = np.column_stack([_shares(lists, spec.options) for spec in group.values()])
+        sums = utility(as_compared(lists, next(iter(group.values()))), shares)
+        columns |= dict(zip(group, sums.T, strict=True))
     return {label: columns[label] for label in specs}
+
+
+voice_columns = voter_columns
+
+
+def as_compared(lists: Lists, spec: FeatureSpec) -> Lists:
+    """With the texts that a feature sees."""
+    normalisation = spec.whole_normalisation
+    if spec.follows_script and spec.normalisation.tokenize is None:
+        return replace(lists, text=normalisation.by_script(lists.text, lists.offsets))
+    return replace(lists, text=normalisation(lists.text))
 
 
 def has_systems(lists: Lists) -> bool:
@@ -47,11 +60,10 @@ def has_systems(lists: Lists) -> bool:
 
 def rule_for(lists: Lists) -> str:
     """The feature that ranks these judged lists without training."""
-    if are_runs(lists):
-        return "fusion"
-    if lists.metric.needs_references:
-        return "vote" if lists.metric.name == "accuracy" else "mbr"
-    return "vote" if are_answers(lists[0].texts) else "mbr"
+    from rerank.features.rules import rules_for
+
+    rule = next(iter(rules_for(lists)), FeatureSpec("mbr", "exact"))
+    return rule.name + "".join(f",{k}={v}" for k, v in rule.normalisation.options.items())
 
 
 def are_runs(lists: Lists) -> bool:
@@ -67,18 +79,32 @@ def rows_of(lists: Lists, system: str) -> np.ndarray:
     return 1.0 * (lists.extras["system"] == lists.inputs.systems.index(system))
 
 
+def run_ranking(lists: Lists, run: str | None = None) -> np.ndarray:
+    """Scores that rank judged lists as one of their runs does; without a `run`, as they were given.
+    Documents that the run lacks have −∞."""
+    if run is not None:
+        ranking = np.where(rows_of(lists, run), column_of(lists, run + RANK), -np.inf)
+        return lists.metric.run_ranking(lists, ranking, column_of(lists, run))
+    given = np.zeros(lists.rows)
+    if lists.layout.get("score") != 1:
+        return given
+    scores = column_of(lists, "score")
+    # trec_eval's order, in which a run is read, is by single precision.
+    rises = np.diff(scores.clip(-1e38, 1e38).astype(np.float32)) > 0
+    is_by_score = not np.delete(rises, lists.offsets[1:-1] - 1).any()
+    return lists.metric.run_ranking(lists, given, scores) if is_by_score else given
+
+
 def column_of(lists: Lists, name: str) -> np.ndarray:
     if name == "total" and name in lists.extras:
         return lists.extras[name]
-    lists = lists.with_dense([name])
-    if lists.layout.get(name) != 1:
-        names = [label for label, width in lists.layout.items() if width == 1]
-        raise RerankError(f"the lists have no score {name!r}, only {listed(names) or 'text'}")
-    return lists.dense[:, label_spans(lists.layout)[name].start]
+    if lists.layout.get(name) == 1:  # Without a copy
+        return lists.dense[:, label_spans(lists.layout)[name].start]
+    return own_columns(lists, [name])[:, 0]
 
 
 def _shares(lists: Lists, options: Mapping[str, str]) -> np.ndarray:
-    """How much each row's voice counts. A list's shares sum to 1, before any `weight`."""
+    """How much each row's vote counts. A list's shares sum to 1, before any `weight`."""
     shares = rows_of(lists, options["system"]) if "system" in options else np.ones(lists.rows)
     if "softmax" in options:
         scores = column_of(lists, options["softmax"]) / float(options.get("temperature", 1))
@@ -106,7 +132,7 @@ def _require_systems(lists: Lists, specs: Iterable[FeatureSpec]) -> None:
             raise RerankError(
                 f"the features need the systems {listed(missing)}; the lists name {given}"
             )
-        _warn_once(f"some lists have no rows from {listed(missing)}, whose voice then counts 0")
+        _warn_once(f"some lists have no rows from {listed(missing)}, whose vote then counts 0")
 
 
 @cache

@@ -9,23 +9,27 @@ import numpy as np
 
 from rerank.data import Lists, Sparse, Texts, label_spans
 from rerank.errors import RerankError, listed, option
-from rerank.features.agreement import voice_columns
+from rerank.features.agreement import as_compared, voter_columns
+from rerank.features.checks import Turnout, require_positive_weights
 from rerank.features.custom import custom_column
 from rerank.features.ngrams import punctuation, target_ngrams
 from rerank.features.simple import COLUMNS
 from rerank.features.spec import (
     NEED_SOURCE,
-    OF_VOICES,
+    OF_VOTERS,
     PRETRAINED,
+    TRANSFORMS,
     FeatureSpec,
     added_labels,
     spec_of,
     specs_named,
 )
+from rerank.features.transforms import transformed_columns
 from rerank.features.utilities import Utility, custom
+from rerank.metrics.normalisation import Normalisation
 from rerank.metrics.tokenize import without_markup
 from rerank.runtime.registry import load_python, python_name
-from rerank.settings import FeatureSettings, refuse_unused
+from rerank.settings import FeatureSettings, MetricSettings, refuse_unused
 
 _CHECKED_LISTS = 20
 
@@ -36,10 +40,14 @@ class Annotator:
     specs: dict[str, FeatureSpec]  # By label
     makers: dict[str, Callable[[Lists], np.ndarray | Sparse]]  # Each is set up when first needed.
     utilities: dict[str, Utility] = field(default_factory=dict)  # The user's
+    named: frozenset[str] = frozenset()  # The labels of the agreements that the user asked for
+    turnout: Turnout = field(default_factory=Turnout)
 
     @classmethod
     def of(cls, settings: FeatureSettings) -> "Annotator":
         specs = specs_named(name for name in settings.feature if isinstance(name, str))
+        normalisation = Normalisation.of(settings)
+        specs = [spec.under(normalisation) if spec.kind == "mbr" else spec for spec in specs]
         functions = [(r, load_python(r.argument)) for r in specs if r.kind == "python"]
         functions += [
             (FeatureSpec("python", python_name(f)), f) for f in filter(callable, settings.feature)
@@ -53,12 +61,21 @@ class Annotator:
             for r in specs
             if r.kind == "mbr" and r.argument.startswith("python:")
         }
-        return cls(settings, {r.label: r for r in [*specs, *named]}, makers, utilities)
+        agreements = frozenset(spec.label for spec in specs if spec.kind == "mbr")
+        return cls(settings, {r.label: r for r in [*specs, *named]}, makers, utilities, agreements)
 
     def checked(self, has_encoder: bool = False) -> "Annotator":
         has_models = has_encoder or any(spec.kind in PRETRAINED for spec in self.specs.values())
         refuse_unused(self.settings, {"cache precision": ("pretrained models", has_models)})
+        if not isinstance(self.settings, MetricSettings):  # Otherwise the metric may use them.
+            idle = " ".join(self.settings.idle_text_options())
+            purpose = f"a vote or MBR that can use it, named by {option('feature')}"
+            refuse_unused(self.settings, {idle: (purpose, False)})
         return self
+
+    def finish(self) -> None:
+        """Refuse what only the whole input shows, once all its blocks have been annotated."""
+        self.turnout.require_agreement(self.settings)
 
     def for_weights(self, names: Iterable[str]) -> "Annotator":
         """For the added features among a model's, and no others."""
@@ -109,16 +126,19 @@ class Annotator:
             needy := [spec for spec in wanted.values() if spec.kind in NEED_SOURCE]
         ):
             raise RerankError(f"{option('source')} is needed for {listed(needy)}")
+        readers = [spec for spec in wanted.values() if spec.kind in PRETRAINED]
+        if readers and not lists.has_text:
+            advice = f"give a table with {option('columns', 'document=KEY text=KEY')}"
+            raise RerankError(f"{listed(readers)} reads text, and these rows have none; {advice}")
         wanted = {label: r for label, r in wanted.items() if not r.top}  # A cascade adds those.
         columns, sparse = {}, Sparse.empty(lists.rows)
         repeated = [label for label in self.makers if label in lists.layout and label in self.specs]
         clean = self._clean(lists) if wanted or repeated else lists
         for label in repeated:
             self._require_same(label, clean)
-        of_voices = {
-            label: wanted.pop(label) for label, r in [*wanted.items()] if r.kind in OF_VOICES
-        }
         for label, spec in wanted.items():
+            if spec.kind in (*OF_VOTERS, *TRANSFORMS):
+                continue
             if label not in self.makers:
                 self.makers[label] = self._maker(spec)
             values = self.makers[label](clean)
@@ -126,10 +146,19 @@ class Annotator:
                 sparse = sparse.beside(values)
             else:
                 columns[label] = values
-        if of_voices:  # Last, since another added feature may weigh the voices
-            columns |= voice_columns(clean.with_columns(columns), of_voices, self.utilities)
+        columns |= transformed_columns(clean, wanted)
+        # Last, since another added feature may weigh the voters
+        if of_voters := {label: r for label, r in wanted.items() if r.kind in OF_VOTERS}:
+            columns |= self._voter_columns(clean.with_columns(columns), of_voters)
         dense = np.column_stack([np.empty((lists.rows, 0)), *columns.values()])
         return replace(lists, layout=dict.fromkeys(columns, 1), dense=dense, sparse=sparse)
+
+    def _voter_columns(self, lists: Lists, specs: dict[str, FeatureSpec]) -> dict[str, np.ndarray]:
+        for spec in (specs[label] for label in specs if label in self.named):
+            require_positive_weights(lists, spec)
+            if spec.utility == "exact":
+                self.turnout.add(lists, spec)
+        return voter_columns(lists, specs, self.utilities)
 
     def _clean(self, lists: Lists) -> Lists:
         remove, inputs = self.settings.remove, lists.inputs
@@ -163,4 +192,4 @@ class Annotator:
         if spec.kind == "python":
             advice = f"name it, as in {option('feature', 'python:FILE.py:' + spec.argument)}"
             raise RerankError(f"the model needs a function of yours, and runs no code; {advice}")
-        return COLUMNS[spec.kind]
+        return lambda lists: COLUMNS[spec.kind](as_compared(lists, spec))

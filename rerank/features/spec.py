@@ -2,12 +2,13 @@
 says how to compute it, whether training added it or found it in the lists."""
 
 import re
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 from urllib.parse import quote, unquote
 
 from rerank.errors import RerankError, listed, quoted
+from rerank.metrics.normalisation import Normalisation
 
 PREFIX = "rerank:"
 NGRAM_PREFIX = PREFIX + "ngrams:"
@@ -23,15 +24,23 @@ SIMPLE = (
 )
 PRETRAINED = ("lm", "forward", "reverse", "cross-encoder")
 NEED_SOURCE = ("ratio", "copied", "forward", "reverse", "cross-encoder")
-
-OF_VOICES = ("mbr", "system", "fusion", "rrf")
+TRANSFORMS = ("log", "quantile")
+OF_VOTERS = ("mbr", "system", "fusion", "rrf")
+OF_VOICES = OF_VOTERS
 
 _ALIASES = {"consensus": ("consensus-bleu", "consensus-chrf"), "ngrams": ("ngrams:2",)}
-_AGREEMENT = (
-    r"(vote|mbr)(?:(?<=mbr):(chrf|bleu|wer|exact|python:[^,]+))?(?:,system=(?P<system>.+?))?"
-    r"(?:,softmax=(?P<softmax>[^,]+)(?:,temperature=(?P<temperature>(?=[0.]*[1-9])\d*\.?\d+))?)?"
-    r"(?:,weight=(?P<weight>[^,]+))?"
-)
+_UTILITY_TITLES = {
+    "chrf": "chrF",
+    "bleu": "BLEU",
+    "wer": "WER",
+    "cer": "CER",
+    "rouge1": "ROUGE-1",
+    "rouge2": "ROUGE-2",
+    "rougeL": "ROUGE-L",
+    "exact": "exact",
+}
+_OF_TEXT = ("mbr", "length", "repeats", "consensus-bleu", "consensus-chrf")
+_BY_SCRIPT = ("bleu", "wer", "consensus-bleu")
 _LANGUAGE, _COUNT = "[a-z]{2,3}(_[A-Za-z]+)?", "[1-9][0-9]{0,8}"
 # For each option: how its value is shown, the value's pattern, and the features that take it.
 _OPTIONS = {
@@ -45,17 +54,34 @@ _OPTIONS = {
     "vocabulary": ("N", _COUNT, ("lm", "forward")),
     "top": ("K", "[2-9]|[1-9][0-9]{1,8}", PRETRAINED),
     "label": ("CLASS", ".+", ("cross-encoder",)),
+    # The fields of `Normalisation`
+    "lowercase": ("yes|no", "yes|no", _OF_TEXT),
+    "normalise": ("yes|no", "yes|no", _OF_TEXT),
+    "tokenize": ("NAME", r"[\w+-]+", _OF_TEXT),
+    "stem": ("yes|no", "yes|no", ("mbr",)),
+    # Whose agreement counts, in the order of a label
+    "system": ("NAME", ".+", ("mbr",)),
+    "softmax": ("SCORE", "[^,]+", ("mbr",)),
+    "temperature": ("T", r"(?=[0.]*[1-9])\d*\.?\d+", ("mbr",)),
+    "weight": ("SCORE", "[^,]+", ("mbr",)),
 }
-_FORMS = (*SIMPLE, "consensus", "ngrams:N", *(f"{k}:MODEL" for k in PRETRAINED), "python:FILE:NAME")
+_FORMS = (
+    *SIMPLE,
+    *("consensus", "ngrams:N", "mbr:UTILITY", "vote", "fusion", "rrf", "system:NAME"),
+    *(f"{kind}:COLUMN" for kind in TRANSFORMS),
+    *(f"{kind}:MODEL" for kind in PRETRAINED),
+    "python:FILE:NAME",
+)
 
 
 @dataclass(frozen=True)
 class FeatureSpec:
-    """`KIND[:ARGUMENT[,KEY=VALUE…]]`."""
+    """`KIND[:ARGUMENT][,KEY=VALUE…]`. Options may come in any order; the label has just one."""
 
     kind: str
     argument: str = ""
-    options: dict[str, str] = field(default_factory=dict)
+    options: dict[str, str] = field(default_factory=dict)  # But for those of the normalisation
+    normalisation: Normalisation = field(default_factory=Normalisation)  # Where it is not the usual
 
     @classmethod
     def parse(cls, name: str) -> "FeatureSpec":
@@ -65,18 +91,116 @@ class FeatureSpec:
             options = _options(name, kind, pairs)
             return cls(kind, str(Path(model).resolve()) if Path(model).is_dir() else model, options)
         if name in SIMPLE or re.fullmatch(
-            r"ngrams:([1-4]|punctuation)|(python|system):.+|fusion|rrf", name
+            r"ngrams:([1-4]|punctuation)|(python|system|log|quantile):.+|fusion|rrf", name
         ):
             return cls(kind, rest)
-        if found := re.fullmatch(_AGREEMENT, name):
-            options = {key: value for key, value in found.groupdict().items() if value}
-            return cls("mbr", found[2] or ("exact" if found[1] == "vote" else "chrf"), options)
-        forms = *_FORMS, "mbr:UTILITY", "vote", "fusion", "rrf", "system:NAME"
-        raise RerankError(f"unknown feature {quoted(name)}; choose from {listed(forms, 30)}")
+        # A system's name may hold commas, so after it only a known key starts an option.
+        start, system, rest = name.partition(",system=")
+        head, *pairs = re.split(r",(?=[\w-]+=)", start)
+        if system:
+            keys = "|".join(key for key, option in _OPTIONS.items() if "mbr" in option[2])
+            pairs += re.split(f",(?=(?:{keys})=)", f"system={rest}")
+        return cls._of_text(name, head)._with(name, pairs)
+
+    @classmethod
+    def _of_text(cls, name: str, head: str) -> "FeatureSpec":
+        head = {"vote": "mbr:exact", "mbr": "mbr:chrf", "mbr:rougel": "mbr:rougeL"}.get(head, head)
+        kind, _, utility = head.partition(":")
+        if head in _OF_TEXT or re.fullmatch("mbr:python:[^,]+", head):
+            return cls(kind, utility)
+        if kind != "mbr":
+            raise RerankError(f"unknown feature {quoted(name)}; choose from {listed(_FORMS, 30)}")
+        if utility not in _UTILITY_TITLES:
+            choices = listed([*_UTILITY_TITLES, "python:FILE:NAME"], 30)
+            raise RerankError(f"unknown feature {quoted(name)}; the utilities are {choices}")
+        return cls(kind, utility)
+
+    def _with(self, name: str, pairs: list[str]) -> "FeatureSpec":
+        given = _options(name, self.kind, pairs)
+        text = Normalisation.parse(given)
+        if idle := [key for key in text.given if key in self._idle_options()]:
+            raise RerankError(f"feature {quoted(name)}: {idle[0]}= would change nothing there")
+        if "temperature" in given and "softmax" not in given:
+            raise RerankError(f"feature {quoted(name)}: temperature= needs softmax=")
+        options = {key: given[key] for key in _OPTIONS if key in given and key not in text.given}
+        return replace(self, options=options).under(text)
+
+    def with_options(self, **options: str) -> "FeatureSpec":
+        """An agreement with more options, or other values, such as `system="a"`."""
+        given = self.normalisation.options | self.options | options
+        bare = FeatureSpec(self.kind, self.argument)
+        return bare._with(str(self), [f"{key}={value}" for key, value in given.items()])
+
+    def under(self, normalisation: Normalisation) -> "FeatureSpec":
+        """With `normalisation` for what its own options leave open. What would change nothing is
+        left out, so that equal columns have equal labels."""
+        wanted = self.normalisation.over(normalisation)
+        usual, idle = usual_normalisation(self._measure, wanted), self._idle_options()
+        if wanted.normalise:
+            idle.append("lowercase")
+        if self.follows_script:  # To name the usual tokeniser is to have it for every script.
+            usual = replace(usual, tokenize=None)
+        differences = {k: v for k, v in wanted.given.items() if v != getattr(usual, k)}
+        kept = {key: value for key, value in differences.items() if key not in idle}
+        return replace(self, normalisation=Normalisation(**kept))
+
+    def _idle_options(self) -> list[str]:
+        if self._measure.startswith("rouge"):
+            return []
+        return ["stem", "tokenize"] if self._measure.endswith("chrf") else ["stem"]
+
+    @property
+    def _measure(self) -> str:
+        return self.argument if self.kind == "mbr" else self.kind
+
+    @property
+    def follows_script(self) -> bool:
+        """Whether it counts words, and so needs a tokeniser for scripts without spaces."""
+        return self._measure in _BY_SCRIPT
+
+    @property
+    def whole_normalisation(self) -> Normalisation:
+        return self.normalisation.over(usual_normalisation(self._measure, self.normalisation))
 
     def __str__(self) -> str:
-        options = "".join(f",{key}={value}" for key, value in self.options.items())
-        return self.kind + f":{self.argument}" * bool(self.argument) + options
+        head = f"{self.kind}:{self.argument}" if self.argument else self.kind
+        return head + _spelt(self.normalisation.options | self.options)
+
+    @property
+    def name(self) -> str:
+        """The shortest way to ask for it, given its normalisation: "vote", "mbr" or "mbr:bleu"."""
+        head = str(FeatureSpec(self.kind, self.argument))
+        return {"mbr:exact": "vote", "mbr:chrf": "mbr"}.get(head, head) + _spelt(self.options)
+
+    @property
+    def title(self) -> str:
+        """What people see in a summary or a report."""
+        if self.kind == "mbr":
+            return self._agreement_title()
+        titles = {
+            "system": f"bonus for {self.argument}",
+            "log": f"logarithm of {self.argument}",
+            "quantile": f"quantile of {self.argument}",
+            "python": self.argument.rpartition(":")[2],
+        }
+        return titles.get(self.kind, self.name)
+
+    def _agreement_title(self) -> str:
+        options, is_vote = self.options, self.argument == "exact"
+        utility = _UTILITY_TITLES.get(self.argument, self.argument.rpartition(":")[2])
+        title = "vote" if is_vote else f"{utility} agreement"
+        if "system" in options:
+            title += f" {'of' if is_vote else 'with'} {options['system']}"
+        weights = [options["weight"]] if "weight" in options else []
+        if "softmax" in options:
+            scale = f" / {options['temperature']}" if "temperature" in options else ""
+            weights.append(f"softmax({options['softmax']}{scale})")
+        return f"{title} weighted by {' and '.join(weights)}" if weights else title
+
+    @property
+    def is_rule(self) -> bool:
+        """Whether it ranks rows with every voter counting alike."""
+        return self.kind in ("mbr", "fusion", "rrf") and not self.options
 
     @property
     def top(self) -> int:
@@ -96,6 +220,17 @@ class FeatureSpec:
     @property
     def utility(self) -> str:
         return re.sub(r"^python:.*:", "python:", self.argument)
+
+
+def usual_normalisation(utility: str, given: Normalisation) -> Normalisation:
+    """That of the metric of the same name, on raw text with spaces."""
+    is_rouge = utility.startswith("rouge")
+    tokenize = "13a" if utility == "bleu" and not given.normalise else "none"
+    return Normalisation(is_rouge, False, "rouge" if is_rouge else tokenize, False)
+
+
+def _spelt(options: Mapping[str, str]) -> str:
+    return "".join(f",{key}={value}" for key, value in options.items())
 
 
 def _options(name: str, kind: str, pairs: list[str]) -> dict[str, str]:
@@ -134,3 +269,11 @@ def added_labels(names: Iterable[str]) -> list[str]:
 
 def spec_of(label: str) -> FeatureSpec:
     return FeatureSpec.parse(unquote(label.removeprefix(PREFIX)))
+
+
+def title_of(label: str) -> str:
+    """How people see a dense or sparse feature. One that came with the lists keeps its label."""
+    if label.startswith(NGRAM_PREFIX):
+        ngram = label.partition("_")[2]
+        return f"count of “{unquote(ngram.replace('~', ' '))}”" if ngram else spec_of(label).title
+    return spec_of(label).title if label.startswith(PREFIX) else label

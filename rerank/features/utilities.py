@@ -1,25 +1,26 @@
 """Every row of a list scored against every other, as minimum Bayes risk needs.
 
-A utility takes lists and `voices` [rows, V], and returns [rows, V]: for each row i and voice v, the
-sum over the rows j of its list of u(row i, against row j) · voices[j, v]. No matrix of pairs is
-kept.
+A utility takes lists and `voters` [rows, V], and returns [rows, V]: for each row i and voter v, the
+sum over the rows j of its list of u(row i, against row j) · voters[j, v]. No matrix of pairs is
+kept. The texts have already been normalised.
 """
 
 from collections.abc import Callable, Sequence
+from functools import partial
 from itertools import pairwise
 from typing import Any
 
 import numpy as np
 from numba.extending import intrinsic
 
-from rerank.data import MAX_MAGNITUDE, Lists, Texts, first_equal
+from rerank.data import MAX_MAGNITUDE, Lists, first_equal
 from rerank.errors import RerankError
 from rerank.features.holders import count_holders, new_table, units_of
 from rerank.metrics.bleu import ORDERS, sentence_bleu
 from rerank.metrics.chrf import CHARACTER_ORDERS, f_score
-from rerank.metrics.edits import levenshtein
-from rerank.metrics.tokenize import tokenized
-from rerank.metrics.words import LETTERS, WORDS, hash_sentences
+from rerank.metrics.edits import INDELS, SUBSTITUTIONS, levenshtein
+from rerank.metrics.rouge import ngram_f_measure
+from rerank.metrics.words import CHARACTERS, LETTERS, WORDS, hash_sentences
 from rerank.runtime.kernels import callback, helper, kernel
 from rerank.runtime.threads import over_shares
 
@@ -27,32 +28,39 @@ Utility = Callable[[Lists, np.ndarray], np.ndarray]
 Function = Callable[[list[str]], Sequence[Sequence[float]]]
 
 
-def chrf(lists: Lists, voices: np.ndarray) -> np.ndarray:
-    how = LETTERS, CHARACTER_ORDERS, callback(f_score)
-    return _in_threads(_by_ngrams, lists.text, lists.offsets, voices, *how)
+def of_ngrams(
+    unit: int, orders: int, formula: Callable, lists: Lists, voters: np.ndarray
+) -> np.ndarray:
+    return _in_threads(_by_ngrams, lists, voters, unit, orders, callback(formula))
 
 
-def bleu(lists: Lists, voices: np.ndarray) -> np.ndarray:
-    text, how = tokenized(lists.text, "13a", False), (WORDS, ORDERS, callback(sentence_bleu))
-    return _in_threads(_by_ngrams, text, lists.offsets, voices, *how)
+def fewest_edits(unit: int, lists: Lists, voters: np.ndarray) -> np.ndarray:
+    """−100 · edits / the mean length of the list's rows.
+
+    A corpus's error rate sums edits. Over each other row's own length, one very short row would
+    outweigh all the rest.
+    """
+    # With equal shares as exactly 1, the sums are whole numbers, so that ties stay ties.
+    scales = np.maximum.reduceat(np.abs(voters), lists.offsets[:-1]).repeat(lists.sizes, axis=0)
+    shares = voters / np.where(scales > 0, scales, 1)
+    return scales * _in_threads(_by_edits, lists, shares, unit, SUBSTITUTIONS)
 
 
-def wer(lists: Lists, voices: np.ndarray) -> np.ndarray:
-    """Negated, so that higher is better."""
-    return _in_threads(_by_edits, lists.text, lists.offsets, voices)
+def rouge_l(lists: Lists, voters: np.ndarray) -> np.ndarray:
+    return _in_threads(_by_edits, lists, voters, WORDS, INDELS)
 
 
-def exact(lists: Lists, voices: np.ndarray) -> np.ndarray:
+def exact(lists: Lists, voters: np.ndarray) -> np.ndarray:
     """100 for the same words. An empty row is a failure to answer, and agrees with nothing."""
     hashes = hash_sentences(lists.text.data, lists.text.offsets)
     answers = first_equal(hashes, lists.offsets)
-    votes = np.column_stack([np.bincount(answers, voice, lists.rows) for voice in voices.T])
+    votes = np.column_stack([np.bincount(answers, voter, lists.rows) for voter in voters.T])
     return 100 * votes[answers] * (hashes != 0)[:, None]
 
 
-def custom(function: Function, name: str, lists: Lists, voices: np.ndarray) -> np.ndarray:
+def custom(function: Function, name: str, lists: Lists, voters: np.ndarray) -> np.ndarray:
     """`function(texts)` gives one list's matrix: [i][j] scores text i against text j."""
-    texts, sums = lists.texts, np.empty(voices.shape)
+    texts, sums = lists.texts, np.empty(voters.shape)
     for id_, (start, stop) in zip(lists.ids.tolist(), pairwise(lists.offsets), strict=True):
         where, size = f"the utility {name}, on input {id_}", stop - start
         try:
@@ -61,20 +69,28 @@ def custom(function: Function, name: str, lists: Lists, voices: np.ndarray) -> n
             raise RerankError(f"{where}, failed: {error!r}") from error
         if matrix.shape != (size, size) or not (np.abs(matrix) <= MAX_MAGNITUDE).all():
             raise RerankError(f"{where}, must give {size} by {size} finite numbers")
-        sums[start:stop] = matrix @ voices[start:stop]
+        sums[start:stop] = matrix @ voters[start:stop]
     return sums
 
 
-UTILITIES: dict[str, Utility] = {"chrf": chrf, "bleu": bleu, "wer": wer, "exact": exact}
+UTILITIES: dict[str, Utility] = {
+    "chrf": partial(of_ngrams, LETTERS, CHARACTER_ORDERS, f_score),
+    "bleu": partial(of_ngrams, WORDS, ORDERS, sentence_bleu),
+    "wer": partial(fewest_edits, WORDS),
+    "cer": partial(fewest_edits, CHARACTERS),
+    "rouge1": partial(of_ngrams, WORDS, 1, ngram_f_measure),
+    "rouge2": partial(of_ngrams, WORDS, 2, ngram_f_measure),
+    "rougeL": rouge_l,
+    "exact": exact,
+}
 
 
-def _in_threads(
-    compiled: Callable, text: Texts, offsets: np.ndarray, voices: np.ndarray, *how: Any
-) -> np.ndarray:
-    voices, sums = np.ascontiguousarray(voices), np.zeros(voices.shape)
+def _in_threads(compiled: Callable, lists: Lists, voters: np.ndarray, *how: Any) -> np.ndarray:
+    text, offsets = lists.text, lists.offsets
+    voters, sums = np.ascontiguousarray(voters), np.zeros(voters.shape)
 
     def work(start: int, stop: int) -> None:
-        compiled(text.data, text.offsets, offsets[start : stop + 1], voices, sums, *how)
+        compiled(text.data, text.offsets, offsets[start : stop + 1], voters, sums, *how)
 
     over_shares(work, text.offsets[offsets], grain=20_000)
     return sums
@@ -85,13 +101,13 @@ def _by_ngrams(
     data: np.ndarray,
     lines: np.ndarray,
     offsets: np.ndarray,
-    voices: np.ndarray,
+    voters: np.ndarray,
     sums: np.ndarray,
     unit: int,
     orders: int,
     formula: Any,
 ) -> None:
-    matches, totals = np.empty(orders), np.empty(3 * orders)
+    matches, totals = np.empty(orders), np.empty(2 * orders + 1 if unit == WORDS else 3 * orders)
     for index in range(len(offsets) - 1):
         first, rows = offsets[index], offsets[index + 1] - offsets[index]
         units, starts = units_of(unit, data, lines[first : first + rows + 1])
@@ -107,7 +123,7 @@ def _by_ngrams(
                 for row, other in ((ours, theirs), (theirs, ours)):
                     _fill(totals, matches, sizes[row], sizes[other], unit)
                     value = formula(totals.ctypes, 0.0, len(totals))
-                    _add(sums, voices, first + row, first + other, value)
+                    _add(sums, voters, first + row, first + other, value)
 
 
 @kernel
@@ -157,24 +173,36 @@ def _fill(totals: np.ndarray, matches: np.ndarray, size: int, wanted: int, unit:
 
 
 @helper
-def _add(sums: np.ndarray, voices: np.ndarray, row: int, other: int, value: float) -> None:
+def _add(sums: np.ndarray, voters: np.ndarray, row: int, other: int, value: float) -> None:
     value *= 0.5 if row == other else 1.0  # A row meets itself in both directions.
-    for voice in range(voices.shape[1]):
-        sums[row, voice] += value * voices[other, voice]
+    for voter in range(voters.shape[1]):
+        sums[row, voter] += value * voters[other, voter]
 
 
 @kernel
 def _by_edits(
-    data: np.ndarray, lines: np.ndarray, offsets: np.ndarray, voices: np.ndarray, sums: np.ndarray
+    data: np.ndarray,
+    lines: np.ndarray,
+    offsets: np.ndarray,
+    voters: np.ndarray,
+    sums: np.ndarray,
+    unit: int,
+    kind: int,
 ) -> None:
+    """ROUGE-L if the edits are only insertions and deletions, and otherwise the error rate."""
     for index in range(len(offsets) - 1):
         first, rows = offsets[index], offsets[index + 1] - offsets[index]
-        words, starts = units_of(WORDS, data, lines[first : first + rows + 1])
-        costs = np.empty(len(words) + 1, np.int64)
+        units, starts = units_of(unit, data, lines[first : first + rows + 1])
+        costs = np.empty(len(units) + 1, np.int64)
         for ours in range(rows):
-            given = words[starts[ours] : starts[ours + 1]]
-            for theirs in range(ours):
-                wanted = words[starts[theirs] : starts[theirs + 1]]
-                loss = -100 * levenshtein(given, wanted, costs)
-                _add(sums, voices, first + ours, first + theirs, loss / max(1, len(wanted)))
-                _add(sums, voices, first + theirs, first + ours, loss / max(1, len(given)))
+            given = units[starts[ours] : starts[ours + 1]]
+            for theirs in range(ours + 1):
+                wanted = units[starts[theirs] : starts[theirs + 1]]
+                edits, both = levenshtein(given, wanted, costs, kind), len(given) + len(wanted)
+                value = 100 * (both - edits) / max(1, both) if kind == INDELS else float(-edits)
+                _add(sums, voters, first + ours, first + theirs, value)
+                _add(sums, voters, first + theirs, first + ours, value)
+        if kind != INDELS:
+            for row in range(first, first + rows):
+                for voter in range(sums.shape[1]):
+                    sums[row, voter] *= 100 * rows / max(1, len(units))

@@ -2,16 +2,17 @@
 
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any, ClassVar, Self
 
 import numpy as np
 
 from rerank import __version__
 from rerank.data import Lists, Selection, Texts, argmax
-from rerank.errors import RerankError
+from rerank.metrics.normalisation import Normalisation
 from rerank.metrics.pairs import Pairs
-from rerank.metrics.tokenize import tokenized, without_markup
+from rerank.metrics.scripts import script_tokenizer
+from rerank.metrics.tokenize import without_markup
 from rerank.runtime.kernels import callback, helper, kernel
 from rerank.runtime.threads import over_ranges
 from rerank.settings import MetricSettings
@@ -20,6 +21,7 @@ from rerank.settings import MetricSettings
 References = Sequence[Texts]
 
 _BACKGROUND_SENTENCES = 3
+_SAMPLE_LINES = 1000
 
 
 class BaseMetric(ABC):
@@ -32,6 +34,7 @@ class BaseMetric(ABC):
     conventions = ""  # For the signature
     needs_references = False
     is_guess = False  # Whether nobody chose it, so that the lists may suggest another
+    is_for_text = False  # Whether a guess was given options that only a metric of text could use
     is_unbounded = False  # Whether its first statistic may be any number, and so a sentinel
     options: ClassVar[tuple[str, ...]] = ()  # The settings that it uses
     # formula(totals, softness, width): the score of summed statistics; higher is better.
@@ -58,6 +61,11 @@ class BaseMetric(ABC):
     ) -> np.ndarray:
         """[lists, width]: what each list adds to the corpus when ranked by `scores`."""
         return statistics[argmax(scores, offsets)].astype(np.float64)
+
+    def run_ranking(self, lists: Lists, ranking: np.ndarray, scores: np.ndarray) -> np.ndarray:
+        """The `ranking` of a search run, with the ties among its `scores` broken as this metric's
+        usual tool breaks them. Runs are read in trec_eval's order."""
+        return ranking
 
     def unanswered(self, lists: Lists) -> np.ndarray:
         """[inputs, width]: what the inputs without a list add."""
@@ -152,34 +160,56 @@ class BaseMetric(ABC):
 class TextMetric(BaseMetric):
     """A metric that compares a row's text with references."""
 
-    tokenize: str = "none"
+    tokenize: str = "none"  # "auto" leaves it to the references.
     lowercase: bool = False
     remove: tuple[str, ...] = ()
+    normalise: bool = False
+    stem: bool = False
 
     needs_references = True
-    options = "tokenize", "lowercase", "normalise"
+    options: ClassVar[tuple[str, ...]] = "tokenize", "lowercase", "normalise"
+    utility = ""  # The one that measures agreement as this metric would
+    least_overlap = 0.25  # Even poor translations share more of their words with the references.
     counts_words = True
     compares_words = True  # Whether good rows share words with their references
 
     @classmethod
     def of(cls, settings: MetricSettings, depth: int, known: Mapping[str, str]) -> Self:
+        given = Normalisation.of(settings)
         lowercase = known["case"] == "lc" if known else cls.lowercase
-        if settings.normalise and (settings.tokenize or settings.lowercase is False):
-            raise RerankError("normalise sets the tokeniser and the case itself")
-        known, lowercase = (
-            ({**known, "tok": "jiwer"}, True) if settings.normalise else (known, lowercase)
-        )
-        return cls(
-            settings.tokenize or known.get("tok") or cls.tokenize,
-            lowercase if settings.lowercase is None else settings.lowercase,
-            tuple(settings.remove or known.get("remove", "").replace(",", " ").split()),
-        )
+        lowercase = lowercase if given.lowercase is None else given.lowercase
+        tokenize, normalise = given.tokenize or known.get("tok") or cls.tokenize, False
+        if lowercase and tokenize.partition("+")[0] == "jiwer":
+            tokenize, normalise = tokenize.partition("+")[2] or "none", True
+        elif given.normalise:
+            tokenize, lowercase, normalise = cls.tokenize, True, True
+        stem = known.get("stem") == "yes" if given.stem is None else given.stem
+        remove = tuple(settings.remove or known.get("remove", "").replace(",", " ").split())
+        return cls(tokenize, lowercase, remove, normalise, stem and "stem" in cls.options)
+
+    @property
+    def normalisation(self) -> Normalisation:
+        return Normalisation(self.lowercase, self.normalise, self.tokenize, self.stem)
+
+    def fitted(self, references: References) -> "TextMetric":
+        if self.tokenize != "auto":
+            return self
+        firsts = (text.take(np.arange(min(len(text), _SAMPLE_LINES))) for text in references)
+        lines = [line for text in firsts for line in without_markup(text, self.remove).strings()]
+        # The script is judged on all lines, since a set may hold one language after another.
+        script = script_tokenizer(without_markup(references[0], self.remove)) if references else ""
+        return replace(self, tokenize=script or self.usual_tokenizer(lines))
+
+    def usual_tokenizer(self, references: list[str]) -> str:
+        """For text with spaces between its words."""
+        return "none"
 
     @abstractmethod
     def compare(self, pairs: Pairs) -> np.ndarray: ...
 
     def statistics(self, lists: Lists, references: References) -> np.ndarray:
-        return self.compare(self._pairs(lists.text, lists.ids, lists.offsets, references))
+        metric = self.fitted(references) if self.tokenize == "auto" else self
+        return metric.compare(metric._pairs(lists.text, lists.ids, lists.offsets, references))
 
     def unanswered(self, lists: Lists) -> np.ndarray:
         ids, references = lists.unanswered_ids(), lists.inputs.references
@@ -187,7 +217,7 @@ class TextMetric(BaseMetric):
         return self.compare(self._pairs(empty, ids, np.arange(len(ids) + 1), references))
 
     def prepared(self, text: Texts) -> Texts:
-        return tokenized(without_markup(text, self.remove), self.tokenize, self.lowercase)
+        return self.normalisation(without_markup(text, self.remove))
 
     def _pairs(
         self, text: Texts, ids: np.ndarray, offsets: np.ndarray, references: References
@@ -201,7 +231,9 @@ class TextMetric(BaseMetric):
     def _options(self, references: int) -> str:
         case = "lc" if self.lowercase else "mixed"
         removed = f"|remove:{','.join(self.remove)}" if self.remove else ""
-        return f"nrefs:{references}|case:{case}|tok:{self.tokenize}{removed}"
+        tokenizers = "+".join(self.normalisation.tokenizers) or "none"
+        stem = f"|stem:{'yes' if self.stem else 'no'}" if "stem" in self.options else ""
+        return f"nrefs:{references}|case:{case}|tok:{tokenizers}{stem}{removed}"
 
 
 @helper

@@ -4,21 +4,19 @@ The statistics are Moses's: matches and total for each n-gram order, then the re
 """
 
 import math
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
 
-from rerank.data import Lists
-from rerank.metrics.base import References, TextMetric
+from rerank.metrics.base import TextMetric
 from rerank.metrics.ngrams import count_ngrams
 from rerank.metrics.pairs import Pairs
-from rerank.metrics.tokenize import is_tokenized, without_markup
+from rerank.metrics.tokenize import is_tokenized
 from rerank.metrics.words import WORDS
 
 ORDERS = 4
 LENGTH, REFERENCE_LENGTH = 1, 2 * ORDERS
-_SAMPLE_LINES = 1000
 _TINY = 1e-30  # Keeps 0 / 0 at 0, and gradients finite.
 
 
@@ -51,22 +49,15 @@ def sentence_bleu(totals: Any, softness: float, width: int) -> float:
 
 @dataclass(frozen=True)
 class Bleu(TextMetric):
-    name = "BLEU"
+    name, utility = "BLEU", "bleu"
     width, length_column, size_column = 2 * ORDERS + 1, LENGTH, REFERENCE_LENGTH
     conventions = "eff:no|smooth:exp"
     formula = staticmethod(bleu)
     tokenize: str = "auto"
 
-    def fitted(self, references: References) -> "Bleu":
+    def usual_tokenizer(self, references: list[str]) -> str:
         """Raw text gets sacreBLEU's default, and tokenised text Moses's."""
-        if self.tokenize != "auto":
-            return self
-        sample = (text.take(np.arange(min(len(text), _SAMPLE_LINES))) for text in references)
-        lines = [line for text in sample for line in without_markup(text, self.remove).strings()]
-        return replace(self, tokenize="none" if is_tokenized(lines) else "13a")
-
-    def statistics(self, lists: Lists, references: References) -> np.ndarray:
-        return TextMetric.statistics(self.fitted(references), lists, references)
+        return "none" if self.normalise or is_tokenized(references) else "13a"
 
     def compare(self, pairs: Pairs) -> np.ndarray:
         return count_ngrams(pairs.filled(), WORDS, ORDERS)

@@ -8,13 +8,17 @@ from rerank.errors import RerankError, listed, option
 from rerank.metrics.base import BaseMetric
 from rerank.metrics.custom import Custom
 from rerank.metrics.mix import Mix
+from rerank.metrics.normalisation import Normalisation
 from rerank.runtime.registry import REGISTRY, lookup
 from rerank.settings import MetricSettings, refuse_unused
 
+_TEXT_OPTIONS = set(vars(Normalisation()))
 _USES = {
-    "tokenize": "metrics of text",
-    "lowercase": "metrics of text",
-    "normalise": "metrics of text",
+    "tokenize": "metrics of text, the vote, and MBR but for chrF's",
+    "lowercase": "metrics of text, the vote and MBR",
+    "normalise": "metrics of text, the vote and MBR",
+    "stem": "ROUGE",
+    "relevance_level": "MAP, MRR, precision and recall",
     "gains": "metrics of gains",
     "qrels": "metrics of a ranking",
     "ndcg_gain": "NDCG",
@@ -29,6 +33,7 @@ def metrics_of(settings: MetricSettings, signatures: Sequence[str] = ("",)) -> l
     names = given if isinstance(given, list) else [given]
     metrics = list(dict.fromkeys(_metric(n, settings, s) for n in names for s in signatures))
     used = {name for metric in metrics for _, part, _ in metric.terms() for name in part.options}
+    used |= _TEXT_OPTIONS.difference(settings.idle_text_options())
     refuse_unused(settings, {name: (use, name in used) for name, use in _USES.items()})
     return metrics
 
@@ -43,19 +48,10 @@ def metric_of(settings: MetricSettings, signature: str = "") -> BaseMetric:
 def _metric(given: Any, settings: MetricSettings, signature: str) -> BaseMetric:
     known = _options_in(signature)
     if given is None:
-        usual = (
-            "ndcg"
-            if settings.qrels
-            else "gain"
-            if settings.gains
-            else "wer"
-            if settings.normalise
-            else None
-        )
+        usual = "ndcg" if settings.qrels else "gain" if settings.gains else None
         given = signature.partition(": ")[0] if ": " in signature else next(iter(known), usual)
         if given is None:
-            vars(metric := _single("bleu", settings, known))["is_guess"] = True
-            return metric
+            return _guess(settings)
         if "python" in known.get(given, ()):
             raise RerankError(f"the metric {given} is yours, so give it as {option('metric')}")
     if not isinstance(given, str) or given.startswith("python:") or given in REGISTRY["metric"]:
@@ -78,6 +74,14 @@ def _metric(given: Any, settings: MetricSettings, signature: str) -> BaseMetric:
     return Mix(text, tuple(parts))
 
 
+def _guess(settings: MetricSettings) -> BaseMetric:
+    """What holds unless the lists suggest another."""
+    metric = _single("wer" if settings.normalise else "bleu", settings, {})
+    is_for_text = any(getattr(settings, name) for name in settings.idle_text_options())
+    vars(metric).update(is_guess=True, is_for_text=is_for_text)
+    return metric
+
+
 def _single(given: Any, settings: MetricSettings, known: dict[str, dict[str, str]]) -> BaseMetric:
     name, _, depth = given.partition("@") if isinstance(given, str) else (given, "", "")
     kind = lookup("metric", name)
@@ -93,7 +97,8 @@ def _single(given: Any, settings: MetricSettings, known: dict[str, dict[str, str
 def _options_in(signature: str) -> dict[str, dict[str, str]]:
     """The options of each metric in a signature, by the name that chooses it."""
     parts = (part.split("|") for part in signature.rpartition(": ")[2].split("; ") if part)
-    return {
-        name.lower().replace("retrieved ndcg", "retrieval"): dict(o.split(":", 1) for o in options)
-        for name, *options in parts
-    }
+    return {_chosen_by(name): dict(o.split(":", 1) for o in options) for name, *options in parts}
+
+
+def _chosen_by(shown: str) -> str:
+    return shown.lower().replace("retrieved ndcg", "retrieval").replace("rouge-", "rouge")

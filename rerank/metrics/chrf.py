@@ -29,7 +29,7 @@ def f_score(totals: Any, softness: float, width: int) -> Any:
 
 
 class Chrf(TextMetric):
-    name = "chrF"
+    name, utility = "chrF", "chrf"
     width, length_column, size_column = 3 * CHARACTER_ORDERS, 0, 1
     conventions = "eff:yes|nc:6|nw:0|space:no"
     counts_words = False

@@ -11,7 +11,7 @@ import numpy as np
 
 from rerank.data import first_equal, owners
 from rerank.errors import RerankError, quoted
-from rerank.metrics.base import BaseMetric, References, TextMetric
+from rerank.metrics.base import References, TextMetric
 from rerank.metrics.graded import mean
 from rerank.metrics.pairs import Pairs
 from rerank.runtime.kernels import callback
@@ -58,7 +58,7 @@ class Custom(TextMetric):
     def size_column(self) -> int:  # type: ignore[override]
         return self.width - 1
 
-    def fitted(self, references: References) -> BaseMetric:
+    def fitted(self, references: References) -> TextMetric:
         lines = [reference[0] for reference in references]
         return replace(self, width=len(self._count(lines[0], lines))) if lines else self
 

@@ -15,6 +15,8 @@ from rerank.metrics.shifts import edits_with_shifts
 from rerank.metrics.words import CHARACTERS, WORDS, hash_units
 from rerank.runtime.kernels import helper, kernel
 
+# Which edits there are: insertions and deletions; substitutions too; and shifts as well.
+INDELS, SUBSTITUTIONS, SHIFTS = range(3)
 _MAX_TER_BYTES = 10_000  # Its tables grow with the square of the length.
 
 
@@ -28,27 +30,29 @@ def capped_error_rate(totals: Any, softness: float, width: int) -> Any:
     return -100 * totals[0] / (totals[1] + (totals[1] == 0) * (totals[0] + (totals[0] == 0)))
 
 
+@dataclass(frozen=True)
 class Wer(TextMetric):
-    name, sign = "WER", -1
+    tokenize: str = "auto"
+
+    name, sign, utility = "WER", -1, "wer"
     width, length_column, size_column = 3, 2, 1
     formula = staticmethod(error_rate)
-    unit = WORDS
+    unit, edits = WORDS, SUBSTITUTIONS
 
     def compare(self, pairs: Pairs) -> np.ndarray:
-        statistics = np.empty((len(pairs.text), self.width), np.float32)
-        for_lists(
-            _count_edits, pairs, pairs.present(), self.unit, isinstance(self, Ter), statistics
-        )
-        return statistics
+        return count_edits(pairs, self.unit, self.edits)
 
 
+@dataclass(frozen=True)
 class Cer(Wer):
-    name, unit, counts_words = "CER", CHARACTERS, False
+    tokenize: str = "none"
+
+    name, utility, unit, counts_words = "CER", "cer", CHARACTERS, False
 
 
 @dataclass(frozen=True)
 class Ter(Wer):
-    name = "TER"
+    name, edits = "TER", SHIFTS
     conventions = "norm:no|punct:yes"
     formula = staticmethod(capped_error_rate)
     lowercase: bool = True
@@ -62,6 +66,13 @@ class Ter(Wer):
         return super().compare(pairs)
 
 
+def count_edits(pairs: Pairs, unit: int, edits: int) -> np.ndarray:
+    """[rows, 3]: the statistics."""
+    statistics = np.empty((len(pairs.text), 3), np.float32)
+    for_lists(_count_edits, pairs, pairs.present(), unit, edits, statistics)
+    return statistics
+
+
 @kernel
 def _count_edits(
     arrays: tuple,
@@ -69,7 +80,7 @@ def _count_edits(
     stop_list: int,
     present: np.ndarray,
     unit: int,
-    shifts: bool,
+    kind: int,
     statistics: np.ndarray,
 ) -> None:
     text, text_offsets, offsets, references, _, _ = arrays
@@ -81,11 +92,10 @@ def _count_edits(
             costs, total = np.empty(len(wanted) + 1, np.int64), total + len(wanted)
             for row in range(first, stop):
                 given = _units(unit, text, text_offsets[row], text_offsets[row + 1])
-                edits = (
-                    edits_with_shifts(given, wanted)
-                    if shifts
-                    else levenshtein(given, wanted, costs)
-                )
+                if kind == SHIFTS:
+                    edits = edits_with_shifts(given, wanted)
+                else:
+                    edits = levenshtein(given, wanted, costs, kind)
                 statistics[row, 0], statistics[row, 2] = min(statistics[row, 0], edits), len(given)
         statistics[first:stop, 1] = total / present[index].sum()
 
@@ -97,7 +107,8 @@ def _units(unit: int, data: np.ndarray, start: int, stop: int) -> np.ndarray:
 
 
 @helper
-def levenshtein(given: np.ndarray, wanted: np.ndarray, costs: np.ndarray) -> int:
+def levenshtein(given: np.ndarray, wanted: np.ndarray, costs: np.ndarray, kind: int) -> int:
+    substitution = 2 if kind == INDELS else 1  # A deletion and an insertion
     # What the two share at either end costs nothing, and is most of a good row.
     start, rows, columns = 0, len(given), len(wanted)
     while start < min(rows, columns) and given[start] == wanted[start]:
@@ -112,6 +123,8 @@ def levenshtein(given: np.ndarray, wanted: np.ndarray, costs: np.ndarray) -> int
         costs[0] = left
         for column in range(len(wanted)):
             above = costs[column + 1]
-            left = min(diagonal + (given[row] != wanted[column]), above + 1, left + 1)
+            left = min(
+                diagonal + substitution * (given[row] != wanted[column]), above + 1, left + 1
+            )
             diagonal, costs[column + 1] = above, left
     return costs[len(wanted)]

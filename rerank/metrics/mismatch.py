@@ -10,12 +10,9 @@ from rerank.metrics.base import TextMetric
 from rerank.metrics.chrf import Chrf
 from rerank.metrics.ngrams import count_ngrams
 from rerank.metrics.pairs import Pairs
-from rerank.metrics.words import LETTERS, WORDS
+from rerank.metrics.words import LETTERS, WORDS, hash_sentences
 
 _FEWEST_LISTS = 10
-_LEAST_OVERLAP = (
-    0.25  # Even poor translations share more with their references; other languages less.
-)
 _LEAST_OVER_CHANCE = 1.1
 _CHANCE_LINES, _LEAD = 4, 0.04
 _CLEAR_LEAD, _SHIFTED_RUN = 0.2, 6
@@ -44,17 +41,21 @@ def reference_mismatch(lists: Lists) -> str | None:
         return None
     best, references = metric.prepared(lists.text), lists.inputs.references
     for number, given in enumerate(references, start=1):
-        name = "the references" + f" of file {number}" * (len(references) > 1)
+        name = f"the references of file {number}" if len(references) > 1 else "the references"
         if (
             lists.inputs.source is not None
             and list(lists.inputs.source[: len(given)]) == given.strings()
         ):
             return f"{name} are the same as the source"
         reference = metric.prepared(given)
-        rows, lines = best.strings(), reference.take(lists.ids).strings()
-        if cause := _other_style(rows, lines, name, metric) or _other_lines(
-            best, reference, lists.ids, name
-        ):
+        # Only some inputs may have this many references.
+        lines = reference.take(lists.ids)
+        present = np.flatnonzero(hash_sentences(lines.data, lines.offsets))
+        if len(present) < _FEWEST_LISTS:
+            continue
+        rows, wanted = best.take(present).strings(), lines.take(present).strings()
+        cause = _other_style(rows, wanted, name, metric)
+        if cause := cause or _other_lines(best, reference, lists.ids, name, metric.least_overlap):
             return cause
     return None
 
@@ -90,21 +91,24 @@ def _other_style(
     return None
 
 
-def _other_lines(best: Texts, reference: Texts, ids: np.ndarray, name: str) -> str | None:
+def _other_lines(
+    best: Texts, reference: Texts, ids: np.ndarray, name: str, least_overlap: float
+) -> str | None:
+    filled = np.flatnonzero(hash_sentences(reference.data, reference.offsets))
     # Text without spaces, such as Chinese, is compared by its letters.
-    unit = WORDS if np.count_nonzero(reference.data == ord(" ")) >= 2 * len(reference) else LETTERS
+    unit = WORDS if np.count_nonzero(reference.data == ord(" ")) >= 2 * len(filled) else LETTERS
 
-    def overlap(offset: int) -> np.ndarray:
+    def overlap(numbers: np.ndarray) -> np.ndarray:
         """The share of words that each list's best row has in common with a reference line."""
-        lines = reference.take((ids + offset) % len(reference))
+        lines = reference.take(numbers % len(reference))
         matches, ours, theirs = count_ngrams(
             Pairs(best, np.arange(len(ids) + 1), lines, 1), unit, 1
         ).T
         return np.where(theirs > 0, 2 * matches / (ours + theirs).clip(min=1), np.nan)
 
-    aligned = overlap(0)
+    aligned = overlap(ids)
     for offset in (1, -1, 2, -2):
-        lead = overlap(offset) - aligned
+        lead = overlap(ids + offset) - aligned
         # The longest stretch where the neighbour keeps winning, as the best sum of a subarray.
         votes = np.cumsum(np.append(0, (lead > _CLEAR_LEAD) - 3.0 * (lead < -_CLEAR_LEAD)))
         end = int((votes - np.minimum.accumulate(votes)).argmax())
@@ -114,13 +118,12 @@ def _other_lines(best: Texts, reference: Texts, ids: np.ndarray, name: str) -> s
             lines = f"from about line {ids[start] + 1} to {ids[end - 1] + 1}"
             return f"{name} seem shifted: {lines}, {fit}"
     known = ~np.isnan(aligned)
-    if not known.any():
-        return None
-    others = np.linspace(0, len(reference), _CHANCE_LINES + 2)[1:-1].astype(int)
-    chance = np.nanmean([overlap(offset)[known] for offset in others[others > 0].tolist()])
+    steps = np.linspace(0, len(filled), _CHANCE_LINES + 2)[1:-1].astype(int)
+    others = (filled.take(filled.searchsorted(ids) + step, mode="wrap") for step in steps)
+    chance = np.mean([overlap(lines)[known] for lines in others])
     mean, error = aligned[known].mean(), aligned[known].std() / np.sqrt(known.sum())
     # A few lines may just be hard ones, but those still fit their own references best.
-    is_poor = mean < _LEAST_OVERLAP and (mean + 2 * error < _LEAST_OVERLAP or mean < chance + _LEAD)
+    is_poor = mean < least_overlap and (mean + 2 * error < least_overlap or mean < chance + _LEAD)
     if is_poor or (mean < 0.5 and mean < _LEAST_OVER_CHANCE * chance):
         cause = f"even the best rows share only {mean:.0%} of their words with {name}"
         return f"{cause}; is that the source, or another set?"

@@ -1,6 +1,6 @@
 """Metrics of a whole ranking, with trec_eval's definitions. A list with no relevant row scores 0.
 
-With qrels, the rows' texts are documents, and the ideal takes in all that are judged. As in
+With qrels, rows are documents, by name, and the ideal takes in all that are judged. As in
 ir-measures, a list without judgements then does not count, and a query without a list does. A row
 whose score is −∞ is not retrieved.
 """
@@ -8,7 +8,7 @@ whose score is −∞ is not retrieved.
 from collections.abc import Mapping
 from dataclasses import dataclass
 from functools import cached_property
-from typing import ClassVar, Self
+from typing import Any, ClassVar, Self
 
 import numpy as np
 
@@ -27,26 +27,32 @@ class Ranked(Gain):
     """A row's value is its gain over its list's ideal, so a ranking adds up weighted rows."""
 
     depth: int = 0  # 0 for all
-    qrels: str | None = None
+    qrels: Any = None  # A file, or judgements in memory
+    level: int = 1  # The lowest grade that is relevant
 
     label: ClassVar[str]
     usual_depth: ClassVar[int] = 0
+    own_option: ClassVar[str] = "relevance_level"
     is_unbounded = False
 
     @classmethod
     def of(cls, settings: MetricSettings, depth: int, known: Mapping[str, str]) -> Self:
-        return cls(depth or cls.usual_depth, settings.qrels)
+        level = settings.relevance_level or int(known.get("rel", 1))
+        return cls(depth or cls.usual_depth, settings.qrels, level)
 
     def __post_init__(self) -> None:
-        options = ("qrels" if self.qrels else "gains", *["ndcg_gain"] * isinstance(self, Ndcg))
-        vars(self).update(name=self.label + f"@{self.depth}" * bool(self.depth), options=options)
+        name = f"{self.label}@{self.depth}" if self.depth else self.label
+        vars(self).update(name=name, options=("qrels" if self.qrels else "gains", self.own_option))
+
+    def _options(self, references: int) -> str:
+        return "" if self.level == 1 else f"rel:{self.level}"
 
     @cached_property
     def judgements(self) -> Qrels:
         return Qrels.read(self.qrels or "")
 
     def gains(self, grades: np.ndarray) -> np.ndarray:
-        return 1.0 * (grades >= 1)
+        return 1.0 * (grades >= self.level)
 
     def ideal(self, grades: np.ndarray, offsets: np.ndarray) -> np.ndarray:
         """For each list, from all its grades: by default, how many are relevant."""
@@ -60,7 +66,7 @@ class Ranked(Gain):
         if self.qrels:
             queries = lists.keys().take(owners(lists.offsets))
             grades, judged = (
-                self.judgements.grades_of(queries, lists.text),
+                self.judgements.grades_of(queries, lists.documents()),
                 self.judgements.of_lists(lists),
             )
         else:
@@ -94,11 +100,12 @@ class Ndcg(Ranked):
     gain: str = "exp"
 
     label, usual_depth = "NDCG", 10
+    own_option = "ndcg_gain"  # As in trec_eval, every grade counts, whatever the level.
 
     @classmethod
     def of(cls, settings: MetricSettings, depth: int, known: Mapping[str, str]) -> Self:
         gain = settings.ndcg_gain or known.get("gain") or ("linear" if settings.qrels else "exp")
-        return cls(depth or cls.usual_depth, settings.qrels, gain)
+        return cls(depth or cls.usual_depth, settings.qrels, gain=gain)
 
     def _options(self, references: int) -> str:
         return f"gain:{self.gain}|empty:0"
@@ -126,6 +133,14 @@ class AveragePrecision(Ranked):
 
 class ReciprocalRank(Ranked):
     label = "MRR"
+
+    def run_ranking(self, lists: Lists, ranking: np.ndarray, scores: np.ndarray) -> np.ndarray:
+        """trec_eval has no MRR@K. ir-measures takes MS MARCO's, and puts the earlier name first."""
+        if not (self.depth and self.qrels):
+            return ranking
+        names = np.array(lists.documents().strings())
+        order = np.lexsort((names, -scores, owners(lists.offsets)))
+        return np.where(ranking > -np.inf, -np.argsort(order), -np.inf)
 
     def ideal(self, grades: np.ndarray, offsets: np.ndarray) -> np.ndarray:
         return np.ones(len(offsets) - 1)

@@ -1,19 +1,27 @@
-"""sacreBLEU's tokenisers, called once for each distinct word where that gives the same result."""
+"""Tokenisers, called once for each distinct word where that gives the same result.
+
+They are sacreBLEU's; `jiwer`, which drops punctuation; `rouge`; and `stem`. `a+b` runs both.
+"""
 
 import re
+import unicodedata
 from collections.abc import Callable, Sequence
-from functools import cache
+from functools import cache, lru_cache
 
 import numpy as np
 
 from rerank.data import NEWLINE, Texts, copy_runs, offsets_of
 from rerank.errors import RerankError
+from rerank.metrics.scripts import UNSPACED
 from rerank.metrics.words import find_words
 from rerank.runtime.hashing import number_keys
 from rerank.runtime.threads import threaded_map
 
-# These see of a word's surroundings only whether it starts or ends the line.
-_WORD_BY_WORD = ("13a", "intl", "char", "zh", "jiwer")
+# These see nothing of a word's surroundings,
+_CONTEXT_FREE = {"rouge", "stem"}
+# and these only whether it starts or ends the line.
+_WORD_BY_WORD = {"13a", "intl", "char", "zh", "jiwer", *_CONTEXT_FREE}
+_LONGEST_UNSTEMMED = 3  # As in rouge-score
 _BLOCK_LINES = 20_000
 # What `--remove` deletes, in this order.
 _MARKUP = {
@@ -47,19 +55,28 @@ def is_tokenized(lines: Sequence[str]) -> bool:
 
 
 def tokenized(text: Texts, name: str, lowercase: bool) -> Texts:
-    if lowercase:
-        text = Texts.of(map(str.lower, text.strings()))
     if name == "none":
-        return text
-    tokenizer = _tokenizer(name)
-    if name not in _WORD_BY_WORD or text.has_line_breaks():
+        return Texts.of(map(str.lower, text.strings())) if lowercase else text
+    names = name.split("+")
+    steps = list(map(_tokenizer, names))
+
+    def tokenizer(line: str) -> str:
+        line = line.lower() if lowercase else line
+        for step in steps:
+            line = step(line)
+        return line
+
+    is_context_free = _CONTEXT_FREE.issuperset(names)
+    if not is_context_free and (not _WORD_BY_WORD.issuperset(names) or text.has_line_breaks()):
         numbers, firsts = number_keys(text.hashes())
         lines = map(str.rstrip, text.take(firsts).strings())
         return Texts.of(map(tokenizer, lines)).take(numbers.astype(np.int64))
 
     @cache
     def in_context(word: str, edges: int) -> str:
-        before, after = "x " * (not edges & 1), " x" * (not edges & 2)
+        if is_context_free:
+            return tokenizer(word)
+        before, after = ("" if edges & 1 else "x "), ("" if edges & 2 else " x")
         result = tokenizer(before + word + after)
         return result[len(before) : len(result) - len(after)]
 
@@ -90,6 +107,10 @@ def _by_word(data: np.ndarray, offsets: np.ndarray, tokenizer: Callable[[str, in
 
 @cache
 def _tokenizer(name: str) -> Callable[[str], str]:
+    if name == "rouge":
+        return _rouge_tokenizer()
+    if name == "stem":
+        return _stemmer()
     if name == "jiwer":
         import jiwer
 
@@ -103,3 +124,28 @@ def _tokenizer(name: str) -> Callable[[str], str]:
         return BLEU(tokenize=name).tokenizer
     except (ImportError, RuntimeError, OSError) as error:  # Some need an extra package or a model.
         raise RerankError(f"tokeniser {name}: {' '.join(str(error).split())}") from error
+
+
+def _rouge_tokenizer() -> Callable[[str], str]:
+    """Runs of letters and digits, which for ASCII are rouge-score's words. In a script without
+    spaces, each letter with its marks is a word."""
+    import regex
+
+    unspaced = "".join(f"{chr(first)}-{chr(last)}" for first, last in UNSPACED)
+    letter = r"\p{L}\p{N}"
+    word = rf"[[{letter}]&&[{unspaced}]]\p{{M}}*|(?:[[{letter}]--[{unspaced}]]\p{{M}}*)+"
+    words = regex.compile(word, regex.VERSION1).findall
+    return lambda text: " ".join(words(unicodedata.normalize("NFC", text)))
+
+
+def _stemmer() -> Callable[[str], str]:
+    """NLTK's variant of Porter's stemmer, which is the one that rouge-score uses."""
+    from nltk.stem.porter import PorterStemmer
+
+    porter = PorterStemmer()
+
+    @lru_cache(1 << 20)
+    def stem(word: str) -> str:
+        return porter.stem(word, to_lowercase=False) if len(word) > _LONGEST_UNSTEMMED else word
+
+    return lambda text: " ".join(map(stem, text.split()))

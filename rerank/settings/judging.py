@@ -1,11 +1,20 @@
 """Which features to add to lists, and which metric judges them."""
 
+import re
 from typing import Annotated, Literal
 
 from msgspec import Meta
 
-from rerank.settings.fields import Feature, File, Folder, Name, doc
+from rerank.settings.fields import Count, Feature, File, Folder, Name, doc
 from rerank.settings.reading import ReadSettings
+
+# For each option that says how texts are compared, how the features that take it begin.
+_TAKEN_BY = {
+    "lowercase": "vote|mbr",
+    "normalise": "vote|mbr",
+    "tokenize": "vote|mbr:(?!chrf)",
+    "stem": "mbr:rouge",
+}
 
 
 class FeatureSettings(ReadSettings, kw_only=True, frozen=True):
@@ -13,7 +22,7 @@ class FeatureSettings(ReadSettings, kw_only=True, frozen=True):
         tuple[Feature, ...],
         doc(
             "features to add: length, ratio, repeats, copied, rank, total, consensus, ngrams, "
-            "mbr:UTILITY, vote, fusion, rrf, "
+            "mbr:UTILITY, vote, fusion, rrf, log:COLUMN, quantile:COLUMN, "
             "lm:MODEL, forward:MODEL, reverse:MODEL, cross-encoder:MODEL, python:FILE:NAME"
         ),
     ] = ()
@@ -24,6 +33,24 @@ class FeatureSettings(ReadSettings, kw_only=True, frozen=True):
         Literal["auto", "float32", "bfloat16"], doc("of pretrained models' arithmetic")
     ] = "auto"
     device: Annotated[Literal["auto", "cpu", "cuda"], doc("where torch computes")] = "auto"
+    tokenize: Annotated[
+        str | None,
+        doc("none, or a sacreBLEU tokeniser such as 13a or zh; by default, one that fits the text"),
+    ] = None
+    normalise: Annotated[
+        bool, doc("ignore case and punctuation in the metric, the vote and MBR")
+    ] = False
+    lowercase: Annotated[
+        bool | None, doc("ignore case in the metric, the vote and MBR; TER and ROUGE do by default")
+    ] = None
+    stem: Annotated[bool | None, doc("ROUGE: compare words by their Porter stems")] = None
+
+    def idle_text_options(self) -> list[str]:
+        """Those of the options for comparing texts that no named feature takes."""
+        names = [name for name in self.feature if isinstance(name, str)]
+        return [
+            key for key, start in _TAKEN_BY.items() if not any(re.match(start, n) for n in names)
+        ]
 
 
 class MetricSettings(FeatureSettings, kw_only=True, frozen=True):
@@ -40,11 +67,6 @@ class MetricSettings(FeatureSettings, kw_only=True, frozen=True):
         Literal["linear", "exp"] | None,
         doc("the grade, by default with qrels, or else 2^grade − 1"),
     ] = None
-    tokenize: Annotated[
-        str | None,
-        doc("none, or a sacreBLEU tokeniser such as 13a or zh; BLEU takes 13a for raw text"),
+    relevance_level: Annotated[
+        Count | None, doc("map, mrr, precision, recall: the lowest relevant grade; 1 by default")
     ] = None
-    normalise: Annotated[bool, doc("ignore case and punctuation, as is usual for WER")] = False
-    lowercase: Annotated[bool | None, doc("ignore case when scoring; only TER does by default")] = (
-        None
-    )

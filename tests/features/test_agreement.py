@@ -1,6 +1,5 @@
 """Agreement between rows, and learning whose agreement counts."""
 
-import jiwer
 import numpy as np
 import pytest
 import sacrebleu
@@ -8,12 +7,13 @@ import sacrebleu
 import rerank
 from helpers import corrupted
 from rerank import Lists, RerankError
+from rerank.features.agreement import as_compared
+from rerank.features.spec import FeatureSpec
 from rerank.features.utilities import UTILITIES
 
 PEERS = {
     "chrf": lambda ours, theirs: sacrebleu.sentence_chrf(ours, [theirs]).score,
     "bleu": lambda ours, theirs: sacrebleu.sentence_bleu(ours, [theirs]).score,
-    "wer": lambda ours, theirs: -100 * jiwer.wer(theirs, ours),
     "exact": lambda ours, theirs: 100 * bool(ours and ours == theirs),
 }
 ANSWERS = [
@@ -30,10 +30,12 @@ def test_every_pair_scores_as_its_library_says(utility, seed):
         [" ".join(random.choice(words, random.integers(most))) for _ in range(rows)]
         for rows, most in ((1, 5), (7, 3), (6, 60))
     ]
-    voices = [random.normal(size=(len(own), 2)) for own in texts]
+    voters = [random.normal(size=(len(own), 2)) for own in texts]
     matrices = ([[PEERS[utility](a, b) for b in own] for a in own] for own in texts)
-    expected = np.vstack(list(map(np.dot, matrices, voices)))
-    actual = UTILITIES[utility](Lists.from_candidates(texts), np.vstack(voices))
+    expected = np.vstack(list(map(np.dot, matrices, voters)))
+    actual = UTILITIES[utility](
+        as_compared(Lists.from_candidates(texts), FeatureSpec("mbr", utility)), np.vstack(voters)
+    )
     assert actual == pytest.approx(expected, abs=1e-9)
 
 

@@ -1,0 +1,61 @@
+"""The lists' own columns on another scale, where a few huge values cannot drown the rest."""
+
+from collections.abc import Mapping
+
+import numpy as np
+
+from rerank.data import Lists, column_names
+from rerank.errors import RerankError, listed
+from rerank.features.spec import FeatureSpec
+from rerank.runtime.kernels import kernel
+from rerank.runtime.threads import over_shares
+
+
+def transformed_columns(lists: Lists, specs: Mapping[str, FeatureSpec]) -> dict[str, np.ndarray]:
+    """By label. All the columns of one kind are computed together."""
+    columns: dict[str, np.ndarray] = {}
+    for kind, transform in (("log", _signed_logarithms), ("quantile", _quantiles)):
+        if names := {label: s.argument for label, s in specs.items() if s.kind == kind}:
+            values = transform(own_columns(lists, list(names.values())), lists.offsets)
+            columns |= dict(zip(names, values.T, strict=True))
+    return columns
+
+
+def own_columns(lists: Lists, names: list[str]) -> np.ndarray:
+    """[rows, names], whether dense or sparse. `LM[1]` is one column of a wider label."""
+    dense = set(column_names(lists.layout))
+    lists = lists.with_dense(name for name in names if name not in dense)
+    places = {name: place for place, name in enumerate(column_names(lists.layout))}
+    if missing := [name for name in names if name not in places]:
+        raise RerankError(
+            f"the lists have no score {missing[0]!r}, only {listed(places) or 'text'}"
+        )
+    return lists.dense.take([places[name] for name in names], axis=1)
+
+
+def _signed_logarithms(values: np.ndarray, offsets: np.ndarray) -> np.ndarray:
+    """sign(x) · log(1 + |x|)."""
+    return np.copysign(np.log1p(np.abs(values)), values)
+
+
+def _quantiles(values: np.ndarray, offsets: np.ndarray) -> np.ndarray:
+    """From 0 for a list's lowest value to 1 for its highest. Ties share their mean rank."""
+    result = np.full(values.shape, 0.5)
+    over_shares(lambda i, j: _rank_lists(values, offsets[i : j + 1], result), offsets, grain=2000)
+    return result
+
+
+@kernel
+def _rank_lists(values: np.ndarray, offsets: np.ndarray, result: np.ndarray) -> None:
+    for index in range(len(offsets) - 1):
+        first, rows = offsets[index], offsets[index + 1] - offsets[index]
+        if rows == 1:
+            continue
+        for column in range(values.shape[1]):
+            own = values[first : first + rows, column].copy()
+            order, start = np.argsort(own, kind="mergesort"), 0
+            for stop in range(1, rows + 1):
+                if stop == rows or own[order[stop]] != own[order[start]]:
+                    for place in range(start, stop):
+                        result[first + order[place], column] = (start + stop - 1) / (2 * rows - 2)
+                    start = stop

@@ -1,0 +1,66 @@
+"""ROUGE-1, -2 and -L (Lin 2004), as rouge-score computes them: the mean of the rows' F-measures.
+
+The statistics are a row's F-measure against its best reference, and a count of 1.
+"""
+
+from abc import abstractmethod
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from rerank.metrics.base import TextMetric
+from rerank.metrics.edits import INDELS, count_edits
+from rerank.metrics.graded import mean
+from rerank.metrics.ngrams import count_ngrams
+from rerank.metrics.pairs import Pairs
+from rerank.metrics.words import WORDS
+
+
+def ngram_f_measure(counts: Any, softness: float, width: int) -> Any:
+    """100 · 2 · matches / (the row's n-grams + the reference's), for the highest order among
+    `counts`, which are laid out as BLEU's statistics."""
+    matches, given, wanted = counts[width - 3], counts[width - 2], counts[width - 1]
+    wanted = wanted - (width // 2 - 1)
+    both = given + wanted * (wanted > 0)
+    return 200 * matches / (both + (both == 0))
+
+
+@dataclass(frozen=True)
+class Rouge(TextMetric):
+    tokenize: str = "rouge"
+    lowercase: bool = True
+
+    width, size_column = 2, 1
+    options = (*TextMetric.options, "stem")
+    formula = staticmethod(mean)
+    least_overlap = 0.0  # A good summary may share few words with its reference.
+
+    @abstractmethod
+    def f_measures(self, pairs: Pairs) -> np.ndarray:
+        """In percent, against one reference for each list."""
+
+    def compare(self, pairs: Pairs) -> np.ndarray:
+        best = np.max([self.f_measures(one) for one in pairs.each_reference()], axis=0)
+        return np.column_stack([best, np.ones(len(best))])
+
+
+class Rouge1(Rouge):
+    name, utility, order = "ROUGE-1", "rouge1", 1
+
+    def f_measures(self, pairs: Pairs) -> np.ndarray:
+        counts = count_ngrams(pairs, WORDS, self.order).T.astype(np.float64)
+        return ngram_f_measure(counts, 0.0, len(counts))
+
+
+class Rouge2(Rouge1):
+    name, utility, order = "ROUGE-2", "rouge2", 2
+
+
+class RougeL(Rouge):
+    name, utility = "ROUGE-L", "rougeL"
+
+    def f_measures(self, pairs: Pairs) -> np.ndarray:
+        """The words outside the longest common subsequence are those to insert or delete."""
+        edits, wanted, given = count_edits(pairs, WORDS, INDELS).T.astype(np.float64)
+        return 100 * (given + wanted - edits) / (given + wanted).clip(min=1)
