@@ -1,19 +1,23 @@
 """`apply` and `rank`: rerank lists with a model."""
 
-from dataclasses import dataclass, replace
+from collections.abc import Callable
+from dataclasses import dataclass, field, replace
+from functools import cached_property
 from io import BytesIO
 from typing import IO, Any
 
 import numpy as np
 
+from rerank.answers import Answers
 from rerank.data import Lists, Texts, argmax, descending, positions
 from rerank.errors import RerankError, listed, option
 from rerank.features.annotator import Annotator
-from rerank.formats.ranked import WRITERS, best_lines
+from rerank.formats.ranked import WRITERS, Scored, best_lines
 from rerank.formats.references import Lines, as_inputs, last_id
 from rerank.metrics.tokenize import without_markup
 from rerank.runtime.threads import limited_to
 from rerank.scorers import Model, ModelLike, as_trained
+from rerank.scorers.confidence import Confidence, answers_of
 from rerank.settings import ApplySettings, refuse_unused, settings_of
 from rerank.storage.loading import ListsLike, Loader, rereadable
 
@@ -22,9 +26,22 @@ _RANKINGS = "records", "nbest", "jsonl", "trec"
 
 @dataclass(frozen=True, repr=False)
 class Ranking:
-    best: list[int]  # For each input, an index into its candidates as given; −1 if it has none
+    """An input has no best candidate if it has none at all, or if the model abstains."""
+
+    best: list[int]  # For each input, an index into its candidates as given, or −1
     scores: np.ndarray  # For every row, in the order given
-    texts: list[str]  # Each input's best; "" if it has none
+    texts: list[str]  # Each input's best, or ""
+    # A caller who never asks for the confidence does not wait for it.
+    _confidence: Callable[[], list[float]] | None = field(default=None, compare=False)
+
+    @cached_property
+    def confidence(self) -> list[float] | None:
+        """For each input, the probability that its top row is right, or that row's expected score;
+        NaN without candidates. None if the model has no confidence."""
+        return self._confidence() if self._confidence else None
+
+    def __getstate__(self) -> dict[str, Any]:
+        return {"confidence": self.confidence, **vars(self), "_confidence": None}
 
     def __repr__(self) -> str:
         return f"<Ranking of {len(self.scores):,} rows; best: {listed(self.best)}>"
@@ -58,8 +75,9 @@ def apply(
 
     `source` gives the number of inputs, in case the last ones have no list. A model with domains
     routes by it, unless `domains` labels each input. `options` are fields of `ApplySettings`; with
-    `output`, the lines are those of that form, and "records" gives a table in memory back as its
-    own kind. Without a model, rows rank by the sum of `feature`.
+    `output`, the lines are those of that form: "answer" gives only the best text's final answer,
+    and "records" gives a table in memory back as its own kind. With `min_confidence`, a pick that
+    is less sure gives "". Without a model, rows rank by the sum of `feature`.
     """
     settings = settings_of(ApplySettings, settings, options)
     ranker, output = _Ranker(model, nbest, source, domains, settings), BytesIO()
@@ -118,55 +136,103 @@ class _Ranker:
         self.has_module = bool(self.model and self.model.has_module)
         uses = {
             "top": ("an output of several rows", settings.output in _RANKINGS),
+            "min_confidence": (
+                "an output that can leave an input out",
+                settings.output != "scores",
+            ),
             "gains": ("metrics", False),
             "scorer": ("a model that was trained with a module", self.has_module),
         }
         refuse_unused(settings, uses)
+        self.confidence: Confidence | None = getattr(self.model, "confidence", None)
+        self.sharpness = self.model.scorer.sharpness if self.model else 1.0
+        _require_confidence(self.confidence, settings.min_confidence)
         verbatim = settings.output == "nbest" or bool(self.model and self.model.corpus)
         annotator.checked(bool(self.model and self.model.has_encoder))
         self.loader = Loader(nbest, settings, as_inputs(source, domains), annotator, verbatim)
 
-    def scored(self, lists: Lists) -> tuple[Lists, np.ndarray]:
+    def scored(self, lists: Lists) -> Scored:
         model = self.model or Model.of_features(lists, list(self.named.specs))
         clean = replace(lists, text=without_markup(lists.text, self.settings.remove))
         # Corpus weights need the text as it was decoded.
-        return clean, model.row_scores(lists if model.corpus else clean, self.settings.decode)
+        scores = model.row_scores(lists if model.corpus else clean, self.settings.decode)
+        scored, least = Scored(clean, scores, self.settings.top), self.settings.min_confidence
+        if least is None or not self.confidence:
+            return scored
+        is_sure = self.confidence.reaches(self.pick_confidences(scored), least)
+        return replace(scored, abstains=~is_sure)
+
+    def answers(self, lists: Lists) -> Answers:
+        signature = self.model.about.get("metric", "") if self.model else ""
+        return answers_of(lists, signature, self.loader.annotator)
+
+    def pick_confidences(self, scored: Scored) -> np.ndarray:
+        assert self.confidence
+        answers = self.answers(scored.lists) if self.confidence.is_probability else None
+        return self.confidence.of_picks(scored.lists, scored.scores * self.sharpness, answers)
+
+    def detailed(self, lists: Lists) -> Scored:
+        """With each row's confidence and answer, where there are any."""
+        scored, fields = self.scored(lists), {}
+        answers = self.answers(scored.lists)
+        if self.confidence:
+            scores = scored.scores * self.sharpness
+            fields["confidence"] = self.confidence.of_rows(scored.lists, scores, answers)
+        if answers.is_extracted:
+            fields["answer"] = np.array(answers.texts.strings(), object)
+            fields["answer"][~answers.given] = None
+        return replace(scored, fields=fields)
 
     def ranking(self) -> Ranking:
         with limited_to(self.settings.threads):
-            lists, scores = self.scored(self.loader.read(distinct=False))
-        rows, count = argmax(scores, lists.offsets), last_id(lists) + 1
+            scored = self.scored(self.loader.read(distinct=False))
+        lists = scored.lists
+        rows, count = argmax(scored.scores, lists.offsets), last_id(lists) + 1
         indices = rows - lists.offsets[:-1]
         if "place" in lists.extras:  # A row's index is how many of its list came before it.
             earlier = lists.extras["place"] < lists.extras["place"][rows].repeat(lists.sizes)
             indices = np.add.reduceat(earlier, lists.offsets[:-1], dtype=np.int64)
+        if scored.abstains is not None:
+            indices[scored.abstains] = -1
         count = count if lists.inputs.keys else max(count, lists.inputs.count or 0)
-        best, texts = np.full(count, -1), np.full(count, "", object)
-        best[lists.ids], texts[lists.ids] = indices, lists.text.take(rows).strings()
-        return Ranking(best.tolist(), lists.in_input_order(scores), texts.tolist())
+
+        def by_input(values: Any, absent: object) -> list:
+            filled = np.full(count, absent, object)
+            filled[lists.ids] = values
+            return filled.tolist()
+
+        def confidence() -> list[float]:
+            return by_input(self.pick_confidences(scored), np.nan)
+
+        return Ranking(
+            by_input(indices, -1),
+            lists.in_input_order(scored.scores),
+            by_input(scored.best(lists.text).strings(), ""),
+            confidence if self.confidence else None,
+        )
 
     def edits(self, lists: Lists) -> Any:
         from rerank.formats.tables.editing import Edits
 
-        scores, ranks = self.scored(lists)[1], np.empty(lists.rows, np.int64)
-        ranks[descending(scores, lists.offsets)] = positions(lists.offsets) + 1
-        return Edits(
-            {"rerank_score": scores, "rerank_rank": ranks},
-            ranks <= (self.settings.top or lists.rows),
-        )
+        scored, ranks = self.detailed(lists), np.empty(lists.rows, np.int64)
+        ranks[descending(scored.scores, lists.offsets)] = positions(lists.offsets)
+        fields = {"score": scored.scores, "rank": ranks + 1, **scored.fields}
+        return Edits({f"rerank_{name}": own for name, own in fields.items()}, scored.keeps(ranks))
 
     def write(self, file: IO[bytes], keeps_breaks: bool = False) -> None:
-        output, top = self.settings.output, self.settings.top
+        output = self.settings.output
 
         def written(lists: Lists) -> np.ndarray:
-            lists, scores = self.scored(lists)
-            if output == "best":
-                return best_lines(lists, argmax(scores, lists.offsets), keeps_breaks)
-            return WRITERS[output](lists, scores, top).data
+            scored = self.detailed(lists) if output == "jsonl" else self.scored(lists)
+            if output in WRITERS:
+                return WRITERS[output](scored).data
+            texts = scored.lists.text if output == "best" else self.answers(scored.lists).texts
+            return best_lines(lists.ids, scored.best(texts), keeps_breaks)
 
         with limited_to(self.settings.threads):
             if output != "records":
-                self.loader.write(written, file, b"\n" * (output == "best"), alone=self.has_module)
+                filler = b"" if output in WRITERS else b"\n"
+                self.loader.write(written, file, filler, alone=self.has_module)
             elif self.loader.paths:
                 with rereadable(self.loader.nbest) as nbest:
                     file.writelines(
@@ -174,3 +240,15 @@ class _Ranker:
                     )
             else:
                 raise RerankError("a table in memory has no file format; apply gives it back")
+
+
+def _require_confidence(confidence: Confidence | None, least: float | None) -> None:
+    if least is None:
+        return
+    if confidence is None:
+        raise RerankError(
+            f"{option('min_confidence')} needs a model that has a confidence; plain weights, "
+            "features and older models have none, so train one"
+        )
+    if confidence.is_probability and not 0 <= least <= 1:
+        raise RerankError(f"{option('min_confidence')} is a probability from 0 to 1, not {least:g}")

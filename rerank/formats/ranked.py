@@ -1,5 +1,8 @@
 """What `apply` can write."""
 
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+
 import numpy as np
 
 from rerank.data import (
@@ -18,58 +21,83 @@ from rerank.data import (
 from rerank.errors import RerankError, option
 
 
-def best_lines(lists: Lists, best: np.ndarray, keeps_breaks: bool) -> np.ndarray:
+@dataclass(frozen=True)
+class Scored:
+    """Lists with their rows' scores, and which of the rows to write."""
+
+    lists: Lists
+    scores: np.ndarray
+    top: int | None = None
+    abstains: np.ndarray | None = None  # For each list, whether to give nothing
+    # More for each row, by name: numbers, or objects that are strings or None
+    fields: Mapping[str, np.ndarray] = field(default_factory=dict)
+
+    def best(self, texts: Texts) -> Texts:
+        """From a text for each row, that of each list's best; empty where it abstains."""
+        picks = argmax(self.scores, self.lists.offsets)
+        if self.abstains is None:
+            return texts.take(picks)
+        starts, stops = texts.offsets[picks], texts.offsets[picks + 1] - 1
+        return Texts.from_spans(texts.data, starts, np.where(self.abstains, starts, stops))
+
+    def ranking(self) -> tuple[np.ndarray, np.ndarray]:
+        """The rows to write, and their new ranks from 0."""
+        ranks = positions(self.lists.offsets)
+        kept = self.keeps(ranks)
+        return descending(self.scores, self.lists.offsets)[kept], ranks[kept]
+
+    def keeps(self, ranks: np.ndarray) -> np.ndarray:
+        kept = ranks < (self.top or self.lists.rows)
+        return kept if self.abstains is None else kept & ~self.abstains.repeat(self.lists.sizes)
+
+
+def best_lines(ids: np.ndarray, text: Texts, keeps_breaks: bool) -> np.ndarray:
     """The bytes of a line for each id from the first to the last, empty where there is no list."""
-    text = lists.text.take(best)
     data = text.hidden() if keeps_breaks else _on_one_line(text).data
-    gaps = np.diff(lists.ids) - 1
-    return np.insert(data, np.repeat(text.offsets[1:-1], gaps), NEWLINE)
+    return np.insert(data, np.repeat(text.offsets[1:-1], np.diff(ids) - 1), NEWLINE)
 
 
-def nbest_lines(lists: Lists, scores: np.ndarray, top: int | None) -> Texts:
+def nbest_lines(scored: Scored) -> Texts:
     """The lines as they were read, best first, with the model's score as the total."""
-    if not lists.verbatim:
+    if not scored.lists.verbatim:
         raise RerankError(
             "only lists from files with a ||| total can be written as n-best lines; try jsonl"
         )
-    rows, _ = _ranking(lists, scores, top)
-    before, after = (column.take(rows) for column in lists.verbatim[::2])
-    return paste(before, numerals(scores[rows]), after)
+    rows, _ = scored.ranking()
+    before, after = (column.take(rows) for column in scored.lists.verbatim[::2])
+    return paste(before, numerals(scored.scores[rows]), after)
 
 
-def json_lines(lists: Lists, scores: np.ndarray, top: int | None) -> Texts:
-    rows, ranks = _ranking(lists, scores, top)
-    numbers = {"rank": ranks + 1, "decoder_rank": positions(lists.offsets)[rows] + 1}
-    numbers["score"] = scores[rows]
-    fields = {"id": lists.json_ids().take(rows)} | {key: numerals(n) for key, n in numbers.items()}
+def json_lines(scored: Scored) -> Texts:
+    lists, (rows, ranks) = scored.lists, scored.ranking()
+    values = {"rank": ranks + 1, "decoder_rank": positions(lists.offsets)[rows] + 1}
+    values |= {name: own[rows] for name, own in {"score": scored.scores, **scored.fields}.items()}
+    fields = {"id": lists.json_ids().take(rows)}
+    fields |= {name: json_values(own.tolist()) for name, own in values.items()}
+    if lists.names is not None:
+        fields["document"] = json_values(lists.names.take(rows).strings())
     return json_objects(fields | {"text": json_values(lists.text.take(rows).strings())})
 
 
-def _ranking(lists: Lists, scores: np.ndarray, top: int | None) -> tuple[np.ndarray, np.ndarray]:
-    """The rows to write, and their new ranks from 0."""
-    ranks = positions(lists.offsets)
-    kept = ranks < (top or lists.rows)
-    return descending(scores, lists.offsets)[kept], ranks[kept]
+def keyed_lines(scored: Scored) -> Texts:
+    return paste(scored.lists.keys(), " ", _on_one_line(scored.best(scored.lists.text)))
 
 
-def keyed_lines(lists: Lists, scores: np.ndarray, top: int | None) -> Texts:
-    return paste(lists.keys(), " ", _on_one_line(lists.text.take(argmax(scores, lists.offsets))))
-
-
-def score_lines(lists: Lists, scores: np.ndarray, top: int | None) -> Texts:
+def score_lines(scored: Scored) -> Texts:
     """Every row's score, in the order of the input."""
-    return numerals(lists.in_input_order(scores))
+    return numerals(scored.lists.in_input_order(scored.scores))
 
 
-def trec_lines(lists: Lists, scores: np.ndarray, top: int | None) -> Texts:
-    """A run whose documents are the rows' texts."""
-    if (lists.text.data <= ord(" ")).sum() > lists.rows or np.diff(lists.text.offsets).min() == 1:
+def trec_lines(scored: Scored) -> Texts:
+    lists, names = scored.lists, scored.lists.documents()
+    if (names.data <= ord(" ")).sum() > lists.rows or np.diff(names.offsets).min() == 1:
         raise RerankError(
-            "a TREC run needs each row's text to be a document's name, without spaces"
+            "a TREC run needs each row's document name, without spaces; "
+            f"give its key with {option('columns', 'document=KEY')}"
         )
-    rows, ranks = _ranking(lists, scores, top)
-    queries, documents = lists.keys().take(owners(lists.offsets)[rows]), lists.text.take(rows)
-    falling = numerals(_strictly_falling(scores[rows], ranks))
+    rows, ranks = scored.ranking()
+    queries, documents = lists.keys().take(owners(lists.offsets)[rows]), names.take(rows)
+    falling = numerals(_strictly_falling(scored.scores[rows], ranks))
     return paste(queries, " Q0 ", documents, " ", numerals(ranks + 1), " ", falling, " rerank")
 
 

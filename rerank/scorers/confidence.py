@@ -12,7 +12,8 @@ from functools import cached_property
 import msgspec
 import numpy as np
 
-from rerank.data import Lists, argmax, first_equal, label_spans, members, owners, spaced_sample
+from rerank.answers import Answers
+from rerank.data import Lists, argmax, label_spans, members, owners, spaced_sample
 from rerank.features.spec import PREFIX
 from rerank.metrics import BaseMetric
 from rerank.metrics.ranking import Ranked
@@ -46,7 +47,7 @@ class Confidence(msgspec.Struct, frozen=True, forbid_unknown_fields=True):
             kept = np.linspace(0, len(lists) - 1, _MOST_LISTS).astype(np.int64)
             lists, scores = lists.select(kept), scores[:, members(lists.offsets, kept)]
         is_probability = is_right_or_wrong(lists)
-        answers = answer_hashes(lists) if is_probability else None
+        answers = answers_of(lists) if is_probability else None
         contests = [_Contest(lists, np.ascontiguousarray(own, float), answers) for own in scores]
         margins = np.concatenate([contest.margins for contest in contests])
         margins = margins[np.isfinite(margins) & (margins > 0)]
@@ -73,15 +74,14 @@ class Confidence(msgspec.Struct, frozen=True, forbid_unknown_fields=True):
         )
 
     def of_picks(
-        self, lists: Lists, scores: np.ndarray, answers: np.ndarray | None = None
+        self, lists: Lists, scores: np.ndarray, answers: Answers | None = None
     ) -> np.ndarray:
-        """A value for each list. `answers` are equal for rows with equal answers, and 0 for a row
-        without one; by default they come from the texts."""
+        """A value for each list. Without `answers`, the lists must tell how to find them."""
         contest = self._contest(lists, scores, answers)
         return self.sign * self._values(contest, self._sums(contest), contest.picks)
 
     def of_rows(
-        self, lists: Lists, scores: np.ndarray, answers: np.ndarray | None = None
+        self, lists: Lists, scores: np.ndarray, answers: Answers | None = None
     ) -> np.ndarray:
         """A value for each row: the same for equal answers, and never better than the pick's."""
         contest = self._contest(lists, scores, answers)
@@ -102,10 +102,10 @@ class Confidence(msgspec.Struct, frozen=True, forbid_unknown_fields=True):
         """Which values are as good as `least`."""
         return self.sign * values >= self.sign * least
 
-    def _contest(self, lists: Lists, scores: np.ndarray, answers: np.ndarray | None) -> "_Contest":
+    def _contest(self, lists: Lists, scores: np.ndarray, answers: Answers | None) -> "_Contest":
         if not self.is_probability:
             return _Contest(lists, scores, None)
-        return _Contest(lists, scores, answer_hashes(lists) if answers is None else answers)
+        return _Contest(lists, scores, answers_of(lists) if answers is None else answers)
 
     def _sums(self, contest: "_Contest") -> np.ndarray:
         trusted, own, added = contest.of_picks(self.margin, self.columns)
@@ -136,8 +136,13 @@ def is_right_or_wrong(lists: Lists) -> bool:
     return bool(np.isin(statistics[:, 0], (0, 1)).all() and (statistics[:, 1] == 1).all())
 
 
-def answer_hashes(lists: Lists) -> np.ndarray:
-    return lists.text.hashes() * (np.diff(lists.text.offsets) > 1)
+def votes_of(answers: Answers, groups: np.ndarray) -> np.ndarray:
+    """For each row, how many of its list give its answer; 0 if it gives none."""
+    return np.bincount(groups, answers.given, len(groups))[groups]
+
+
+def answers_of(lists: Lists, signature: str = "", annotator: object = None) -> Answers:
+    return Answers(lists.text, lists.text.hashes() * (np.diff(lists.text.offsets) > 1))
 
 
 @dataclass(frozen=True)
@@ -146,7 +151,7 @@ class _Contest:
 
     lists: Lists
     scores: np.ndarray
-    answers: np.ndarray | None  # None if every row stands alone
+    answers: Answers | None  # None if every row stands alone
 
     @cached_property
     def picks(self) -> np.ndarray:
@@ -155,15 +160,14 @@ class _Contest:
     @cached_property
     def groups(self) -> np.ndarray:
         """For each row, the first of its group."""
-        rows = np.arange(self.lists.rows)
         if self.answers is None:
-            return rows
-        return np.where(self.answers == 0, rows, first_equal(self.answers, self.lists.offsets))
+            return np.arange(self.lists.rows)
+        return self.answers.groups(self.lists.offsets)
 
     @cached_property
     def votes(self) -> np.ndarray:
-        """For each row, how many of its list give its answer; 0 if it gives none."""
-        return np.bincount(self.groups, self.answers != 0, self.lists.rows)[self.groups]
+        assert self.answers
+        return votes_of(self.answers, self.groups)
 
     @cached_property
     def is_picked(self) -> np.ndarray:

@@ -13,11 +13,15 @@ ModelModule = Annotated[Name | None, doc("the module that the model was trained 
 class ApplySettings(FeatureSettings, kw_only=True, frozen=True):
     scorer: ModelModule = None
     output: Annotated[
-        Literal["best", "keyed", "records", "nbest", "jsonl", "scores", "trec"],
+        Literal["best", "answer", "keyed", "records", "nbest", "jsonl", "scores", "trec"],
         doc("what to write"),
     ] = "best"
     top: Annotated[
         Count | None, doc("records, nbest, jsonl, trec: write only this many rows of each list")
+    ] = None
+    min_confidence: Annotated[
+        Annotated[float, Meta(ge=-1e100, le=1e100)] | None,
+        doc("abstain where the best row's confidence, or expected score, is worse than this"),
     ] = None
     decode: Annotated[Decode, doc("rank rows, or texts by their rows' summed probability")] = (
         "max-derivation"
@@ -32,7 +36,10 @@ class EvaluateSettings(MetricSettings, kw_only=True, frozen=True):
     baseline: Annotated[
         str | None, doc("what the others are tested against; the first-best, or the plain rule")
     ] = None
+    sample_curve: Annotated[
+        bool | None, doc("score against the number of samples; by default, if the rows are samples")
+    ] = None
     samples: Annotated[
         Annotated[int, Meta(ge=0, le=10**6)], doc("bootstrap samples; 0 for none")
     ] = 1000
-    seed: Annotated[Whole, doc("for the bootstrap")] = 0
+    seed: Annotated[Whole, doc("for the bootstrap, and for drawing fewer samples")] = 0
