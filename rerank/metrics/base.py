@@ -8,7 +8,7 @@ from typing import Any, ClassVar, Self
 import numpy as np
 
 from rerank import __version__
-from rerank.data import Lists, Selection, Texts, argmax
+from rerank.data import Lists, Selection, Texts, argmax, spaced_sample
 from rerank.metrics.normalisation import Normalisation
 from rerank.metrics.pairs import Pairs
 from rerank.metrics.scripts import script_tokenizer
@@ -169,9 +169,9 @@ class TextMetric(BaseMetric):
     needs_references = True
     options: ClassVar[tuple[str, ...]] = "tokenize", "lowercase", "normalise"
     utility = ""  # The one that measures agreement as this metric would
-    least_overlap = 0.25  # Even poor translations share more of their words with the references.
     counts_words = True
     compares_words = True  # Whether good rows share words with their references
+    expects_close_rows = True  # Whether they share many, as translations do and summaries need not
 
     @classmethod
     def of(cls, settings: MetricSettings, depth: int, known: Mapping[str, str]) -> Self:
@@ -196,9 +196,13 @@ class TextMetric(BaseMetric):
             return self
         firsts = (text.take(np.arange(min(len(text), _SAMPLE_LINES))) for text in references)
         lines = [line for text in firsts for line in without_markup(text, self.remove).strings()]
-        # The script is judged on all lines, since a set may hold one language after another.
-        script = script_tokenizer(without_markup(references[0], self.remove)) if references else ""
-        return replace(self, tokenize=script or self.usual_tokenizer(lines))
+        tokenize = self._tokenizer_of_script(references[0]) if references else ""
+        return replace(self, tokenize=tokenize or self.usual_tokenizer(lines))
+
+    def _tokenizer_of_script(self, reference: Texts) -> str:
+        """From lines all over the file, since a set may hold one language after another."""
+        lines, _ = spaced_sample(np.array([0, len(reference)]), _SAMPLE_LINES)
+        return script_tokenizer(without_markup(reference.take(lines), self.remove))
 
     def usual_tokenizer(self, references: list[str]) -> str:
         """For text with spaces between its words."""

@@ -13,6 +13,8 @@ from rerank.metrics.pairs import Pairs
 from rerank.metrics.words import LETTERS, WORDS, hash_sentences
 
 _FEWEST_LISTS = 10
+# Even poor translations share more with their references; other languages less.
+_LEAST_OVERLAP = 0.25
 _LEAST_OVER_CHANCE = 1.1
 _CHANCE_LINES, _LEAD = 4, 0.04
 _CLEAR_LEAD, _SHIFTED_RUN = 0.2, 6
@@ -55,7 +57,7 @@ def reference_mismatch(lists: Lists) -> str | None:
             continue
         rows, wanted = best.take(present).strings(), lines.take(present).strings()
         cause = _other_style(rows, wanted, name, metric)
-        if cause := cause or _other_lines(best, reference, lists.ids, name, metric.least_overlap):
+        if cause := cause or _other_lines(best, reference, lists.ids, name, metric):
             return cause
     return None
 
@@ -92,7 +94,7 @@ def _other_style(
 
 
 def _other_lines(
-    best: Texts, reference: Texts, ids: np.ndarray, name: str, least_overlap: float
+    best: Texts, reference: Texts, ids: np.ndarray, name: str, metric: TextMetric
 ) -> str | None:
     filled = np.flatnonzero(hash_sentences(reference.data, reference.offsets))
     # Text without spaces, such as Chinese, is compared by its letters.
@@ -123,7 +125,8 @@ def _other_lines(
     chance = np.mean([overlap(lines)[known] for lines in others])
     mean, error = aligned[known].mean(), aligned[known].std() / np.sqrt(known.sum())
     # A few lines may just be hard ones, but those still fit their own references best.
-    is_poor = mean < least_overlap and (mean + 2 * error < least_overlap or mean < chance + _LEAD)
+    is_far = metric.expects_close_rows and mean + 2 * error < _LEAST_OVERLAP
+    is_poor = is_far or mean < min(_LEAST_OVERLAP, chance + _LEAD)
     if is_poor or (mean < 0.5 and mean < _LEAST_OVER_CHANCE * chance):
         cause = f"even the best rows share only {mean:.0%} of their words with {name}"
         return f"{cause}; is that the source, or another set?"

@@ -34,7 +34,7 @@ class Rouge(TextMetric):
     width, size_column = 2, 1
     options = (*TextMetric.options, "stem")
     formula = staticmethod(mean)
-    least_overlap = 0.0  # A good summary may share few words with its reference.
+    expects_close_rows = False
 
     @abstractmethod
     def f_measures(self, pairs: Pairs) -> np.ndarray:

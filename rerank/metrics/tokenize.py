@@ -10,7 +10,7 @@ from functools import cache, lru_cache
 
 import numpy as np
 
-from rerank.data import NEWLINE, Texts, copy_runs, offsets_of
+from rerank.data import NEWLINE, Selection, Texts, copy_runs, offsets_of
 from rerank.errors import RerankError
 from rerank.metrics.scripts import UNSPACED
 from rerank.metrics.words import find_words
@@ -30,6 +30,8 @@ _MARKUP = {
     "bpe": rb"@@( |(?=\n))",
 }
 _WORD_START = "▁".encode()
+# For `bytes.translate`: ROUGE's rule for ASCII, which keeps only letters and digits, in lower case.
+_ROUGE_BYTES = re.sub(rb"[^a-z0-9\n\x80-\xff]", b" ", bytes(range(256)).lower())
 
 
 def without_markup(text: Texts, kinds: Sequence[str]) -> Texts:
@@ -57,7 +59,25 @@ def is_tokenized(lines: Sequence[str]) -> bool:
 def tokenized(text: Texts, name: str, lowercase: bool) -> Texts:
     if name == "none":
         return Texts.of(map(str.lower, text.strings())) if lowercase else text
-    names = name.split("+")
+    if name == "rouge" and lowercase:
+        return _rouge_words(text)
+    return _through(name.split("+"), text, lowercase)
+
+
+def _rouge_words(text: Texts) -> Texts:
+    """A table of bytes does for ASCII lines what the tokeniser would, several times as fast."""
+    data = np.frombuffer(bytearray(text.data.data).translate(_ROUGE_BYTES), np.uint8)
+    plain = Texts(text.offsets, data)
+    others = np.unique(text.offsets.searchsorted(np.flatnonzero(data >= 0x80), "right") - 1)
+    if not len(others):
+        return plain
+    lines = np.arange(len(text))
+    lines[others] = len(text) + np.arange(len(others))
+    parts = plain, _through(["rouge"], text.take(others), lowercase=True)
+    return Texts.gather(parts, Selection([len(text), len(others)], lines))
+
+
+def _through(names: list[str], text: Texts, lowercase: bool) -> Texts:
     steps = list(map(_tokenizer, names))
 
     def tokenizer(line: str) -> str:
