@@ -14,20 +14,23 @@ MEASURES = {
     "map": "AP",
     "map@5": "AP@5",
     "mrr": "RR",
+    "mrr@10": "RR@10",
+    "mrr@2": "RR@2",
     "precision@5": "P@5",
     "recall@5": "R@5",
 }
 
 
-def expected(qrels, run):
+def expected(qrels, run, level):
     measures = list(map(ir_measures.parse_measure, MEASURES.values()))
+    measures = [measure if measure.NAME == "nDCG" else measure(rel=level) for measure in measures]
     files = ir_measures.read_trec_qrels(str(qrels)), ir_measures.read_trec_run(str(run))
     scores = ir_measures.calc_aggregate(measures, *files)
     return pytest.approx([scores[measure] for measure in measures])
 
 
-@pytest.mark.parametrize("seed", range(4))
-def test_runs_score_as_in_ir_measures(write, seed):
+@pytest.mark.parametrize(("seed", "level"), [(0, 1), (1, 1), (2, 2), (3, 3)])
+def test_runs_score_as_in_ir_measures(write, seed, level):
     """With tied scores, unjudged documents and queries, and queries that a run lacks."""
     random = np.random.default_rng(seed)
 
@@ -45,15 +48,29 @@ def test_runs_score_as_in_ir_measures(write, seed):
     }
 
     def scored(paths, system):
-        scores = rerank.evaluate(paths, qrels=qrels, metric=list(MEASURES), samples=0)
+        options = {"qrels": qrels, "relevance_level": level, "samples": 0}
+        scores = rerank.evaluate(paths, metric=list(MEASURES), **options)
         return [each[system].score for each in (scores, *scores.other_metrics)]
 
-    assert scored(runs["a"], "first-best") == expected(qrels, runs["a"])
+    assert scored(runs["a"], "first-best") == expected(qrels, runs["a"], level)
     for name, run in runs.items():
-        assert scored([*runs.values()], name) == expected(qrels, run)
+        assert scored([*runs.values()], name) == expected(qrels, run, level)
     for rule in ("fusion", "rrf"):
         fused = rerank.apply(None, [*runs.values()], feature=rule, output="trec")
-        assert scored([*runs.values()], rule) == expected(qrels, write(rule, "\n".join(fused)))
+        assert scored([*runs.values()], rule) == expected(
+            qrels, write(rule, "\n".join(fused)), level
+        )
+
+
+def test_a_model_remembers_the_relevance_level():
+    grades = [[1, 2, 0]] * 40
+    lists = rerank.Lists.from_candidates([["a", "b", "c"]] * 40, grades, ["x"], gains=grades)
+    model = rerank.train(lists, metric="mrr", relevance_level=2, quiet=True).model
+    scores = rerank.evaluate(lists, None, model, samples=0)
+    assert scores.signature.startswith("MRR|rel:2|")
+    assert (scores["first-best"].score, scores["model"].score) == (0.5, 1)
+    with pytest.raises(rerank.RerankError, match="relevance_level is only for MAP"):
+        rerank.evaluate(lists, metric="ndcg", relevance_level=2)
 
 
 def random_lines(random, words, most):
