@@ -2,7 +2,8 @@
 
 from typing import Any
 
-from rerank.evaluation.comparison import compare, read_for
+from rerank.evaluation.comparison import Comparison
+from rerank.evaluation.reading import read_for
 from rerank.evaluation.scores import FIRST_BEST, ORACLE, Evaluation
 from rerank.formats.references import Lines, ReferencesLike, as_inputs, name_of
 from rerank.runtime.threads import limited_to
@@ -29,12 +30,11 @@ def evaluate(
     settings, named = settings_of(EvaluateSettings, settings, options), dict[str, Model]()
     for number, given in enumerate(models, start=1):
         name = name_of(given, "model")
-        name += f" {number}" * (name in (*named, FIRST_BEST, ORACLE))
+        if name in (*named, FIRST_BEST, ORACLE):
+            name += f" {number}"
         named[name] = Model.of(given, settings.scorer).using(settings)
     with limited_to(settings.threads):
-        judged, unweighed = read_for(
-            named.values(), nbest, references, as_inputs(source, domains), settings
-        )
-        for label, name in unweighed.items():
-            named[name] = Model.of_features(judged[0], [label])
-        return compare(judged, named, settings)
+        reading = read_for(named.values(), nbest, references, as_inputs(source, domains), settings)
+        for label, name in reading.unweighed.items():
+            named[name] = Model.of_features(reading.judged[0], [label])
+        return Comparison(reading, named, settings).evaluation()

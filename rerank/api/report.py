@@ -6,8 +6,8 @@ from typing import Any
 import msgspec
 
 from rerank.errors import RerankError
-from rerank.evaluation.analysis import Analysis
-from rerank.evaluation.comparison import compare, read_for
+from rerank.evaluation.comparison import Comparison
+from rerank.evaluation.reading import read_for
 from rerank.evaluation.report import render
 from rerank.formats.files import read_text
 from rerank.formats.outputs import FilePath, protecting_inputs, write_text
@@ -38,11 +38,9 @@ def report(
     model = model.using(settings)
     history = run.history if isinstance(run, TrainResult) else _history(run)
     with limited_to(settings.threads):
-        judged, _ = read_for([model], nbest, references, as_inputs(source, domains), settings)
-        evaluation = compare(judged, {"model": model}, settings)
-        first = judged[0] if model.domains.by_name else judged[0].without_labels()
+        reading = read_for([model], nbest, references, as_inputs(source, domains), settings)
         page = render(
-            name_of(run, "Model"), Analysis(model.first_stage(), first), evaluation, history
+            name_of(run, "Model"), Comparison(reading, {"model": model}, settings), history
         )
     if out is not None:
         write_text(out, page)

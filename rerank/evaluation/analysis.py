@@ -8,12 +8,10 @@ import numpy as np
 
 from rerank.data import Lists, argmax, column_names, list_moments, owners, positions
 from rerank.data.sentinels import without_sentinels
-from rerank.evaluation.scores import FIRST_BEST
 from rerank.evaluation.significance import sentence_gaps
-from rerank.evaluation.systems import rule_scores
-from rerank.features.agreement import has_systems
+from rerank.features.spec import NGRAM_PREFIX, title_of
 from rerank.metrics import oracle_scores
-from rerank.scorers import Model
+from rerank.scorers import Domains, Model
 
 _MOST_FEATURES, _MOST_SENTENCES, _DECIDING_FEATURES = 30, 8, 3
 Words = list[tuple[str, bool]]  # Stretches of text, each with whether it differs
@@ -30,26 +28,29 @@ class Change:
 
 
 class Analysis:
-    def __init__(self, model: Model, lists: Lists) -> None:
-        lists = model.recomputed(lists).with_dense(model.weights.layout)
-        self.model, self.lists = replace(model, corpus=None), lists
-        self.scores = self.model.row_scores(lists)
-        rules = rule_scores(lists) if has_systems(lists) else {FIRST_BEST: 0 * self.scores}
-        self.rival, self.rival_scores = next(iter(rules.items()))
-        weights = model.weights.for_lists(lists)
-        self.vector, self.deviations = weights.vector(lists), _deviations(lists)
-        self.without = {name: self.model.row_scores(ablated) for name, ablated in self._ablated()}
+    def __init__(self, model: Model, lists: Lists, scores: np.ndarray) -> None:
+        """`scores` are the model's for the lists."""
+        self.model, self.scores = model, scores
+        studied, lists = _studied(model, lists)
+        self.lists = lists = lists.with_dense(model.weights.layout)
+        self.is_whole = studied.scorer is model.scorer or bool(model.corpus)
+        self.studied_scores = scores if self.is_whole else studied.row_scores(lists)
+        self.vector = model.weights.for_lists(lists).vector(lists)
+        self.deviations = _deviations(lists)
+        self.without = {name: studied.row_scores(ablated) for name, ablated in self._ablated()}
 
     def influences(self) -> list[tuple[str, float, float]]:
         """The strongest features, their weights, and those times their deviations in lists."""
         names = [*column_names(self.lists.layout), *self.lists.sparse.names]
         influence = self.vector * self.deviations
         strongest = np.argsort(-np.abs(influence), kind="stable")[:_MOST_FEATURES].tolist()
-        return [(names[i], self.vector[i], influence[i]) for i in strongest]
+        return [
+            (title_of(names[i]), self.vector[i], influence[i]) for i in strongest if self.vector[i]
+        ]
 
     def losses(self) -> list[tuple[str, float]]:
         """The score lost when each group stops varying, without retraining."""
-        whole = self.lists.score(self.scores)
+        whole = self.lists.score(self.studied_scores)
         return sorted(
             ((name, whole - self.lists.score(ablated)) for name, ablated in self.without.items()),
             key=lambda entry: -entry[1],
@@ -66,20 +67,18 @@ class Analysis:
             curve.append((depth, top.metric.shown(top.score(oracle_scores(top)))))
         return curve
 
-    def changes(self) -> tuple[list[Change], list[Change]]:
-        """The inputs that gained most over the first-best or the rule, and those that lost most."""
-        before = argmax(self.rival_scores, self.lists.offsets)
-        lists, best = self.lists, argmax(self.scores, self.lists.offsets)
+    def changes(self, baseline: np.ndarray) -> tuple[list[Change], list[Change]]:
+        """The inputs that gained most over a baseline's scores, and those that lost most."""
+        lists = self.lists
+        before, best = argmax(baseline, lists.offsets), argmax(self.scores, lists.offsets)
         gaps = sentence_gaps(
-            lists.metric,
-            lists.list_statistics(self.scores),
-            lists.list_statistics(self.rival_scores),
+            lists.metric, lists.list_statistics(self.scores), lists.list_statistics(baseline)
         )
         order, keys = np.argsort(-gaps, kind="stable"), self.lists.keys()
 
         def change(index: int) -> Change:
             old, new = before[index], best[index]
-            lead = self.scores[new] - self.scores[old]
+            lead = self.studied_scores[new] - self.studied_scores[old]
             parts = ((name, lead - rest[new] + rest[old]) for name, rest in self.without.items())
             shares = sorted(parts, key=lambda entry: -entry[1])
             reference = next((text[lists.ids[index]] for text in lists.inputs.references), None)
@@ -95,17 +94,18 @@ class Analysis:
     def _ablated(self) -> Iterator[tuple[str, Lists]]:
         """The lists without each of the strongest groups: a dense label, or a sparse prefix."""
         lists, width = self.lists, self.lists.dense.shape[1]
-        prefixes = [
-            name.partition("_")[0] + "_*" if "_" in name else "other sparse"
-            for name in lists.sparse.names
-        ]
-        labels = [name or "unlabelled" for name, size in lists.layout.items() for _ in range(size)]
-        names, groups = np.unique([*labels, *prefixes], return_inverse=True)
-        strengths, firsts = (
-            np.bincount(groups, np.abs(self.vector * self.deviations)),
-            lists.offsets[owners(lists.offsets)],
+        labels = [name for name, size in lists.layout.items() for _ in range(size)]
+        titles = [title_of(label) or "unlabelled" for label in labels]
+        names, groups = np.unique(
+            [*titles, *map(_group_of, lists.sparse.names)], return_inverse=True
         )
-        for group in np.argsort(-strengths, kind="stable")[:_MOST_FEATURES]:
+        strengths = np.bincount(groups, np.abs(self.vector * self.deviations))
+        is_read = np.append(
+            np.isin(labels, list(self.model.weights.dense)), self.vector[width:] != 0
+        )
+        is_used = np.bincount(groups, is_read | (self.vector != 0)) > 0
+        order, firsts = np.argsort(-strengths, kind="stable"), lists.offsets[owners(lists.offsets)]
+        for group in order[is_used[order]][:_MOST_FEATURES]:
             columns, dense = np.flatnonzero(groups[:width] == group), lists.dense.copy()
             dense[:, columns] = lists.dense[:, columns][firsts]
             values = lists.sparse.values * (groups[width:] != group)[lists.sparse.columns]
@@ -113,6 +113,22 @@ class Analysis:
                 str(names[group]),
                 replace(lists, dense=dense, sparse=replace(lists.sparse, values=values)),
             )
+
+
+def _studied(model: Model, lists: Lists) -> tuple[Model, Lists]:
+    """What can score the lists dozens of times: the model, or its part that weighs features."""
+    if model.corpus:  # Its features are recomputed once.
+        own = model.domains
+        plain = Domains(own.weights, own.sharpness, own.by_name, own.router)
+        return Model(plain), (getattr(model, "recomputed", None) or model.scorer.prepared)(lists)
+    return Model.of(model.weights) if model.has_encoder else model.first_stage(), lists
+
+
+def _group_of(sparse_name: str) -> str:
+    prefix, underscore, _ = sparse_name.partition("_")
+    if prefix.startswith(NGRAM_PREFIX):
+        return title_of(prefix)
+    return f"{prefix}_*" if underscore else "other sparse"
 
 
 def _deviations(lists: Lists) -> np.ndarray:

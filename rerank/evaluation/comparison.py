@@ -1,115 +1,206 @@
 """Models side by side on the same lists."""
 
 import logging
-from collections.abc import Collection, Mapping, Sequence
+from collections.abc import Mapping
 from dataclasses import replace
+from functools import cached_property, partial
+from typing import Any
 
 import numpy as np
 
-from rerank.data import Inputs, Lists, argmax
-from rerank.errors import RerankError, listed
-from rerank.evaluation.scores import FIRST_BEST, ORACLE, Evaluation
-from rerank.evaluation.systems import rule_scores, statistics_with_gaps, system_scores, system_worth
-from rerank.features.agreement import has_systems
-from rerank.features.annotator import Annotator
-from rerank.formats.references import ReferencesLike
-from rerank.metrics import judge, judged, metrics_of, oracle_scores
+from rerank.data import Lists, argmax
+from rerank.errors import RerankError, listed, option
+from rerank.evaluation import calibration
+from rerank.evaluation.baselines import (
+    Ranker,
+    rule_rankers,
+    score_rankers,
+    trained_rules,
+    usual_rules,
+)
+from rerank.evaluation.figures import FIRST_BEST, ORACLE, Calibration, SampleCurve, Seen
+from rerank.evaluation.overlap import covered, identities
+from rerank.evaluation.reading import Reading
+from rerank.evaluation.samples import are_samples, can_subsample, is_quick, sample_curve
+from rerank.evaluation.scores import Evaluation
+from rerank.evaluation.subsets import Subsets
+from rerank.evaluation.systems import scores_without, statistics_with_gaps, system_scores
+from rerank.features.agreement import are_runs, has_systems, run_ranking
+from rerank.metrics import oracle_scores
 from rerank.metrics.mismatch import reference_mismatch
-from rerank.scorers import Model, as_trained
-from rerank.settings import EvaluateSettings, refuse_unused
-from rerank.storage.loading import ListsLike, Loader
-from rerank.storage.store import without_version
+from rerank.scorers import Model
+from rerank.scorers.confidence import answers_of, is_right_or_wrong
+from rerank.settings import EvaluateSettings
 
 log = logging.getLogger("rerank")
 
+_MOST_SYSTEMS = 32  # To find what each is worth, the model scores the lists once for each.
 
-def read_for(
-    models: Collection[Model],
-    nbest: ListsLike,
-    references: ReferencesLike | None,
-    inputs: Inputs,
-    settings: EvaluateSettings,
-) -> tuple[list[Lists], dict[str, str]]:
-    """The lists as these models need them, judged by each metric; and the names, by label, of the
-    features that were asked for and that no model weighs."""
-    refuse_unused(
-        settings,
-        {"scorer": ("a model that was trained with a module", any(m.has_module for m in models))},
-    )
-    settings, weighed = as_trained(settings, models), [n for model in models for n in model.added]
-    annotator = (
-        Annotator.of(settings).including(weighed).checked(any(m.has_encoder for m in models))
-    )
-    loader = Loader(nbest, settings, inputs, annotator, any(model.corpus for model in models))
-    stored = loader.store.manifest.metric if loader.store else ""
-    signatures = [model.about["metric"] for model in models if "metric" in model.about]
-    metrics = metrics_of(settings, signatures or [stored])
-    # Equal rows may be different derivations, whose probabilities add.
-    lists = loader.read(distinct=settings.decode == "max-derivation")
-    # References may be a pipe, so the first metric that needs them reads them for all.
-    leading, results = max(metrics, key=lambda metric: metric.needs_references), {}
-    for metric in sorted(metrics, key=lambda metric: metric is not leading):
-        held = without_version(stored) == without_version(
-            metric.signature(len(lists.inputs.references))
-        )
-        if loader.store and held and not (references or settings.qrels):
-            results[metric] = replace(
-                lists, metric=metric, statistics=loader.store.judged_by(metric).whole().statistics
+
+class Comparison:
+    """Every way to rank the lists, each scored once. An input without a list counts as empty."""
+
+    def __init__(
+        self, reading: Reading, models: Mapping[str, Model], settings: EvaluateSettings
+    ) -> None:
+        self.reading, self.models, self.settings = reading, models, settings
+        self.lists = lists = reading.judged[0]
+        self.has_curve = self._wants_curve()
+        trained = trained_rules(lists, models.values())
+        usual = usual_rules(lists) if has_systems(lists) or self.has_curve else []
+        rules = rule_rankers([*trained, *usual], reading.annotator)
+        of_models = {name: partial(self._by_model, model) for name, model in models.items()}
+        untrained = rules | score_rankers(lists)
+        self.rankers: dict[str, Ranker] = untrained | of_models
+
+        # The names that systems are shown by, and their own
+        taken, systems = {*self.rankers, ORACLE}, lists.inputs.systems if has_systems(lists) else ()
+        self.systems = {f"system {name}" if name in taken else name: name for name in systems}
+        self.scores = {} if systems and rules else {FIRST_BEST: np.zeros(lists.rows)}
+        self.scores |= {name: rank(lists) for name, rank in untrained.items()}
+        if systems:
+            self.scores |= dict(zip(self.systems, system_scores(lists).values(), strict=True))
+        self.scores |= {name: rank(lists) for name, rank in of_models.items()}
+
+        self.baseline = settings.baseline or next(iter(rules if trained else self.scores))
+        if self.baseline not in self.scores:
+            raise RerankError(f"baseline: choose from {listed(self.scores)}")
+
+    def evaluation(self) -> Evaluation:
+        seen, second_baseline = self._seen(), self._second_baseline()
+        evaluations, warnings = [], []
+        for lists in self.reading.judged:
+            oracle, unanswered = oracle_scores(lists), lists.metric.unanswered(lists)
+            warnings.append(reference_mismatch(lists.take(argmax(oracle, lists.offsets))))
+            list_statistics = {
+                name: np.vstack([statistics_with_gaps(lists, values), unanswered])
+                for name, values in (self.scores | self._as_given(lists) | {ORACLE: oracle}).items()
+            }
+            evaluation = Evaluation.of(
+                lists,
+                list_statistics,
+                samples=self.settings.samples,
+                seed=self.settings.seed,
+                baseline=self.baseline,
+                second_baseline=second_baseline,
+                untested=seen,
+                labels=_labels(lists, len(list_statistics[ORACLE])),
             )
-        elif metric is leading:
-            results[metric] = judge(lists, references, metric)
-        else:
-            results[metric] = judged(lists, results[leading].inputs.references, metric)
-    unweighed = {label: str(r) for label, r in annotator.specs.items() if label not in weighed}
-    return [results[metric] for metric in metrics], unweighed
-
-
-def compare(
-    judged: Sequence[Lists], models: Mapping[str, Model], settings: EvaluateSettings
-) -> Evaluation:
-    """An input without a list counts as empty output."""
-    scores, voices = _untrained(judged[0], models)
-    baseline = settings.baseline or next(iter(scores))
-    for name, model in models.items():
-        # To a model without domains, labels only split the results.
-        lists = judged[0] if model.domains.by_name else judged[0].without_labels()
-        scores[name] = model.row_scores(lists, settings.decode)
-    if baseline not in scores:
-        raise RerankError(f"baseline: choose from {listed(scores)}")
-    evaluations, warnings = [], []
-    for lists in judged:
-        oracle, unanswered, labels = oracle_scores(lists), lists.metric.unanswered(lists), None
-        warnings.append(reference_mismatch(lists.take(argmax(oracle, lists.offsets))))
-        rankings = (scores | {ORACLE: oracle}).items()
-        list_statistics = {
-            name: np.vstack([statistics_with_gaps(lists, values), unanswered])
-            for name, values in rankings
-        }
-        if lists.inputs.labels:
-            ids = np.append(lists.ids, lists.unanswered_ids())
-            labels = np.array([*lists.inputs.labels, ""]).take(ids, mode="clip")
-            labels = np.append(labels, [""] * (len(list_statistics[ORACLE]) - len(labels)))
-        how = {"samples": settings.samples, "seed": settings.seed}
-        evaluations.append(
-            Evaluation.of(lists, list_statistics, baseline=baseline, labels=labels, **how)
+            evaluations.append(evaluation)
+        if warning := next(filter(None, warnings), None):
+            log.warning("%s", warning)
+        first, *others = evaluations
+        valued = {name: replace(first[name], worth=worth) for name, worth in self._worth().items()}
+        return replace(
+            first,
+            systems=first.systems | valued,
+            other_metrics=others,
+            seen=seen,
+            by_samples=self._curve(first),
+            calibration=self._calibration(),
         )
-    if warning := next(filter(None, warnings), None):
-        log.warning("%s", warning)
-    if voices and (trained := next((m for m in models.values() if m.about), None)):
-        lists, systems = judged[0].without_labels(), evaluations[0].systems
-        for name, worth in zip(
-            voices, system_worth(lists, trained, Annotator.of(settings)).values(), strict=True
-        ):
-            systems[name] = replace(systems[name], worth=worth)
-    return replace(evaluations[0], other_metrics=evaluations[1:])
+
+    @cached_property
+    def _subsets(self) -> Subsets:
+        return Subsets.of(self.lists, self.reading.annotator)
+
+    def _by_model(self, model: Model, lists: Lists) -> np.ndarray:
+        # To a model without domains, labels only split the results.
+        lists = lists if model.domains.by_name else lists.without_labels()
+        return model.row_scores(lists, self.settings.decode)
+
+    def _as_given(self, lists: Lists) -> dict[str, np.ndarray]:
+        """How a run's ties are broken depends on the metric."""
+        if FIRST_BEST in self.scores:
+            return {FIRST_BEST: run_ranking(lists)}
+        runs = self.systems if are_runs(lists) else {}
+        return {shown: run_ranking(lists, name) for shown, name in runs.items()}
+
+    def _second_baseline(self) -> str | None:
+        """The system that was best in training; or, if no model tells, the one that is here."""
+        if not self.models or self.settings.baseline:
+            return None
+        if not self.systems:
+            return None if self.baseline == FIRST_BEST else FIRST_BEST
+        shown = {name: own for own, name in self.systems.items()}
+        for model in self.models.values():
+            if (name := model.about.get("best_system")) in shown:
+                return shown[name]
+
+        def score(name: str) -> float:
+            totals = statistics_with_gaps(self.lists, self.scores[name]).sum(axis=0)
+            return float(self.lists.metric.score(totals))
+
+        return max(self.systems, key=score)
+
+    def _seen(self) -> dict[str, Seen]:
+        known = {name: m.about for name, m in self.models.items() if "trained_on" in m.about}
+        if not known:
+            return {}
+        ours = identities(self.lists)
+        shares = {name: covered(about["trained_on"], ours) for name, about in known.items()}
+        return {name: _seen(share, known[name]) for name, share in shares.items() if share}
+
+    def _worth(self) -> dict[str, float]:
+        """The score that the first trained model loses without each system."""
+        name = next((name for name, model in self.models.items() if model.about), None)
+        if not name or not 0 < len(self.systems) <= _MOST_SYSTEMS or is_costly(self.models[name]):
+            return {}
+        whole = self.lists.score(self.scores[name])
+        without = scores_without(self._subsets, self.rankers[name])
+        return {shown: whole - without[system] for shown, system in self.systems.items()}
+
+    def _wants_curve(self) -> bool:
+        lists, wanted = self.lists, self.settings.sample_curve
+        if wanted and not can_subsample(lists):
+            purpose = "lists of several rows, and a metric of the best one"
+            raise RerankError(f"{option('sample_curve')} is only for {purpose}")
+        if wanted is not None:
+            return wanted
+        if any(map(is_costly, self.models.values())) or not are_samples(lists):
+            return False
+        return all(is_quick(lists, rule.name) for rule in usual_rules(lists))
+
+    def _curve(self, evaluation: Evaluation) -> SampleCurve | None:
+        if not self.has_curve:
+            return None
+        whole = {name: own.score for name, own in evaluation.systems.items()}
+        return sample_curve(self._subsets, self.rankers, whole, self.settings.seed)
+
+    def _calibration(self) -> dict[str, Calibration]:
+        lists = self.lists
+        sure = {
+            name: (model.confidence, self.scores[name] * model.scorer.sharpness)
+            for name, model in self.models.items()
+            if getattr(model, "confidence", None) and model.confidence.is_probability
+        }
+        if not (sure and is_right_or_wrong(lists)):
+            return {}
+        answers = answers_of(lists, annotator=self.reading.annotator)
+        return {"vote": calibration.of_vote(lists, answers)} | {
+            name: calibration.of_picks(lists, scores, confidence.of_picks(lists, scores, answers))
+            for name, (confidence, scores) in sure.items()
+        }
 
 
-def _untrained(lists: Lists, models: Collection[str]) -> tuple[dict[str, np.ndarray], list[str]]:
-    """Scores for what models are compared with, the baseline first; and which of those are
-    voices."""
-    if not has_systems(lists):
-        return {FIRST_BEST: np.zeros(lists.rows)}, []
-    rules = rule_scores(lists)
-    taken = {*rules, *models, ORACLE}
-    voices = {"system " * (n in taken) + n: own for n, own in system_scores(lists).items()}
-    return rules | voices, list(voices)
+def is_costly(model: Model) -> bool:
+    """Whether it does more than weigh features, so that it should not score the lists often."""
+    return bool(model.has_module or model.corpus or model.first_stage().scorer is not model.scorer)
+
+
+def _seen(share: float, about: Mapping[str, Any]) -> Seen:
+    verdict = about.get("verdict", {})
+    if not verdict.get("held_out"):
+        return Seen(share, {})
+    metric = about["metric"].partition(": ")[0].partition("|")[0]
+    gain = verdict["baseline"], verdict["gain"], tuple(verdict["interval"])
+    return Seen(share, verdict["scores"], *gain, metric)
+
+
+def _labels(lists: Lists, count: int) -> np.ndarray | None:
+    """The domains of `count` inputs: those with lists, and then those without."""
+    if not lists.inputs.labels:
+        return None
+    ids = np.append(lists.ids, lists.unanswered_ids())
+    labels = np.array([*lists.inputs.labels, ""]).take(ids, mode="clip")
+    return np.append(labels, [""] * (count - len(labels)))

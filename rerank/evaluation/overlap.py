@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from rerank.data import Lists, Texts, owners
+from rerank.data import Lists, owners
 from rerank.features.spec import added_labels
 from rerank.runtime.hashing import combine
 from rerank.runtime.kernels import kernel
@@ -23,8 +23,9 @@ def identities(lists: Lists) -> np.ndarray:
     known by its rows as well.
     """
     hashes, is_short = np.zeros(len(lists), np.int64), np.ones(len(lists), bool)
-    if lists.inputs.references:
-        reference: Texts = lists.inputs.references[0].take(lists.ids)
+    # Rows with gains may be judged with or without their references.
+    if lists.inputs.references and "gain" not in lists.extras:
+        reference = lists.inputs.references[0].take(lists.ids)
         hashes, is_short = reference.hashes(), np.diff(reference.offsets) <= _SENTENCE_BYTES
     if is_short.any():
         hashes[is_short] += _of_rows(lists.select(np.flatnonzero(is_short)))

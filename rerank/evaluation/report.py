@@ -1,76 +1,121 @@
 """The HTML report: one file, with no scripts and nothing to fetch."""
 
-from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
-from typing import Any
+from collections.abc import Iterator, Mapping, Sequence
+from typing import Any, NamedTuple
 
-import numpy as np
 from jinja2 import Environment, PackageLoader, StrictUndefined
 
 from rerank.evaluation.analysis import Analysis
+from rerank.evaluation.charts import Chart
+from rerank.evaluation.comparison import Comparison
+from rerank.evaluation.figures import FIRST_BEST, ORACLE, Table
 from rerank.evaluation.scores import Evaluation
-from rerank.scorers import Linear
 
-_LEFT, _RIGHT, _TOP, _BOTTOM = 48, 440, 24, 170  # The plot's edges within the picture
-_MOST_TICKS = 10
+History = Sequence[Mapping[str, Any]]
 
 
-@dataclass(frozen=True)
-class Chart:
-    lines: dict[str, list[tuple[float, float]]]
-    x_ticks: list[tuple[float, str]]
-    y_ticks: list[tuple[float, str]]
-
-    @classmethod
-    def of(
-        cls, labels: Sequence[object], series: Mapping[str, Sequence[float]], digits: int
-    ) -> "Chart":
-        """Evenly spaced points, one for each label."""
-        values = np.concatenate(list(series.values()))
-        # Ticks are 1, 2 or 5 times a power of ten apart.
-        rough = max(np.ptp(values) / 4, 10.0**-digits)
-        power = int(np.floor(np.log10(rough)))
-        step = next(size * 10.0**power for size in (1, 2, 5, 10) if size * 10.0**power >= rough)
-        ticks = step * np.arange(np.floor(values.min() / step), np.floor(values.max() / step) + 2)
-        low, high, digits = ticks[0], ticks[-1], max(0, -int(np.floor(np.log10(step))))
-        xs = np.linspace(_LEFT, _RIGHT, len(labels)).round(1).tolist()
-
-        def y(value: float) -> float:
-            return round(float(_BOTTOM + (value - low) / (high - low) * (_TOP - _BOTTOM)), 1)
-
-        return cls(
-            {name: list(zip(xs, map(y, points), strict=True)) for name, points in series.items()},
-            list(zip(xs, map(str, labels), strict=True))[:: -(-len(xs) // _MOST_TICKS)],
-            [(y(value), f"{value:.{digits}f}") for value in ticks.tolist()],
-        )
+class Section(NamedTuple):
+    heading: str
+    text: str
+    chart: Chart
 
 
-def render(
-    title: str, analysis: Analysis, evaluation: Evaluation, history: Sequence[Mapping[str, Any]]
-) -> str:
-    depths, oracles = zip(*analysis.oracle_by_depth(), strict=True)
+def render(title: str, comparison: Comparison, history: History) -> str:
+    """For a comparison with one model."""
+    [(name, model)], lists = comparison.models.items(), comparison.lists
+    evaluation = comparison.evaluation()
+    lists = lists if model.domains.by_name else lists.without_labels()
+    analysis = Analysis(model, lists, comparison.scores[name])
+    charts = [*_by_samples(evaluation), *_of_confidence(evaluation)]
+    charts += _learning_curve(history, evaluation.digits)
+    if FIRST_BEST in comparison.scores and not evaluation.by_samples:
+        charts += _by_depth(analysis, evaluation)
     # Escaping is what keeps users' text from becoming markup.
     templates = Environment(
         loader=PackageLoader("rerank.evaluation", ""), autoescape=True, undefined=StrictUndefined
     )
     return templates.get_template("report.html").render(
         title=title,
-        about=analysis.model.about,
+        about=model.about,
         evaluation=evaluation,
-        curve=_learning_curve(history, evaluation.digits),
-        depth=Chart.of(depths, {"oracle": oracles}, evaluation.digits),
+        tables=evaluation.score_tables(),
+        charts=charts,
+        plans=_plans(model.about.get("plans", ()), evaluation.digits),
         influences=analysis.influences(),
         losses=analysis.losses(),
-        rival=analysis.rival,
-        changes=analysis.changes(),
-        linear=isinstance(analysis.model.scorer, Linear),
+        changes=analysis.changes(comparison.scores[evaluation.baseline]),
+        linear=getattr(model.scorer, "is_linear", False),
+        is_whole=analysis.is_whole,
     )
 
 
-def _learning_curve(history: Sequence[Mapping[str, Any]], digits: int) -> Chart | None:
-    """Epochs of `train`, or rounds of `tune`."""
+def _by_samples(evaluation: Evaluation) -> Iterator[Section]:
+    if curve := evaluation.by_samples:
+        labels, scores = (curve.heading, evaluation.metric), _model_first(curve.scores)
+        chart = Chart.by_steps(scores, curve.counts, labels, evaluation.digits, ORACLE)
+        text = "Each point is a mean over random draws of the rows, with agreement counted anew."
+        yield Section("How many samples are worth paying for", text, chart)
+
+
+def _of_confidence(evaluation: Evaluation) -> Iterator[Section]:
+    if not evaluation.calibration:
+        return
+    both = _model_first(evaluation.calibration)
+    percents = {float(percent): f"{percent}%" for percent in range(0, 101, 20)}
+    reliability = {
+        name: [(100 * confidence, 100 * right) for confidence, right in own.reliability]
+        for name, own in both.items()
+    }
+    series = reliability | {"ideal": [(0, 0), (100, 100)]}
+    briers = " and ".join(f"{own.brier:.3f} for the {name}" for name, own in both.items())
+    yield Section(
+        "Is the confidence true?",
+        f"The Brier score, where lower is better, is {briers}'s share.",
+        Chart.of(series, percents, ("confidence", "% right"), 0, "ideal"),
+    )
+    coverage = {
+        name: [(100 * x, 100 * y) for x, y in zip(own.coverages, own.accuracies, strict=True)]
+        for name, own in both.items()
+    }
+    yield Section(
+        "What abstaining gains",
+        "The accuracy if only the surest inputs are answered, as with --min-confidence.",
+        Chart.of(coverage, percents, ("inputs answered", "% right"), 0),
+    )
+
+
+def _learning_curve(history: History, digits: int) -> Iterator[Section]:
+    """Epochs of `train`, or rounds of `tune`; nothing if the scores never move."""
     for keys in (("train", "validation"), ("trained", "decoded")):
-        if entries := [entry for entry in history if keys[0] in entry]:
-            series = {key: [entry[key] for entry in entries] for key in keys if key in entries[0]}
-            return Chart.of(range(1, len(entries) + 1), series, digits)
-    return None
+        entries = [entry for entry in history if keys[0] in entry]
+        series = {key: [entry[key] for entry in entries if key in entry] for key in keys}
+        if any(len({round(value, digits) for value in own}) > 1 for own in series.values()):
+            steps, labels = range(1, len(entries) + 1), ("epoch, stage or round", "score")
+            series = {key: own for key, own in series.items() if own}
+            chart = Chart.by_steps(series, steps, labels, digits)
+            yield Section("Learning curve", "The scores as training went on.", chart)
+            return
+
+
+def _by_depth(analysis: Analysis, evaluation: Evaluation) -> Iterator[Section]:
+    depths, oracles = zip(*analysis.oracle_by_depth(), strict=True)
+    if len(depths) > 1:
+        labels = "rows of each list", evaluation.metric
+        chart = Chart.by_steps({ORACLE: oracles}, depths, labels, evaluation.digits)
+        yield Section("Oracle by list depth", "The best that the first rows allow.", chart)
+
+
+def _plans(plans: Sequence[Mapping[str, Any]], digits: int) -> Table | None:
+    if not plans:
+        return None
+    rows = [["plan", "held-out score", "folds", "share"]]
+    for plan in plans:
+        name = f"{plan['name']} (baseline)" if plan["baseline"] else plan["name"]
+        share = f"{plan['share']:.0%}" if plan["share"] else ""
+        rows.append([name, f"{plan['score']:.{digits}f}", str(plan["folds"]), share])
+    return rows, "The share is of the final model. A plan with fewer folds was dropped early."
+
+
+def _model_first(series: Mapping[str, Any]) -> dict[str, Any]:
+    """So that it has the same colour in every chart."""
+    return {"model": series["model"], **series}

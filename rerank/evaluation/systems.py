@@ -1,22 +1,15 @@
-"""Each system, sample or run beside the model: how it scores alone, and what the model owes it."""
+"""Each system or run beside the model: how it scores alone, and what the model owes it."""
 
-from dataclasses import replace
+from collections.abc import Callable
 
 import numpy as np
 
-from rerank.data import Lists, Texts
-from rerank.features.agreement import are_runs, column_of, rows_of, rule_for, voice_columns
-from rerank.features.annotator import Annotator
-from rerank.features.spec import OF_VOICES, FeatureSpec
+from rerank.data import Lists, Texts, owners
+from rerank.evaluation.subsets import Subsets
+from rerank.features.agreement import are_runs, rows_of, run_ranking, voter_columns
+from rerank.features.rules import rules_for
 from rerank.formats.trec import RANK
 from rerank.metrics import TextMetric
-from rerank.scorers import Model
-
-
-def rule_scores(lists: Lists) -> dict[str, np.ndarray]:
-    """The usual untrained rule first."""
-    names = ["fusion", "rrf"] if are_runs(lists) else [rule_for(lists)]
-    return voice_columns(lists, {name: FeatureSpec.parse(name) for name in names}, {})
 
 
 def system_scores(lists: Lists) -> dict[str, np.ndarray]:
@@ -24,15 +17,23 @@ def system_scores(lists: Lists) -> dict[str, np.ndarray]:
     them."""
     systems = lists.inputs.systems
     if are_runs(lists):
-        scores = {name: column_of(lists, name + RANK) for name in systems}
-    elif np.bincount(lists.row_ids * len(systems) + lists.extras["system"]).max() > 1:
-        rule = FeatureSpec.parse(rule_for(lists))
-        scores = voice_columns(
-            lists, {s: replace(rule, options={"system": s}) for s in systems}, {}
-        )
-    else:
-        scores = dict.fromkeys(systems, np.zeros(lists.rows))
+        return {name: run_ranking(lists, name) for name in systems}
+    scores = dict.fromkeys(systems, np.zeros(lists.rows))
+    if samples_per_system(lists).max() > 1 and (rules := rules_for(lists)):
+        specs = {name: rules[0].with_options(system=name) for name in systems}
+        scores = voter_columns(lists, specs, {})
     return {name: np.where(rows_of(lists, name), own, -np.inf) for name, own in scores.items()}
+
+
+def samples_per_system(lists: Lists) -> np.ndarray:
+    """For each list and each system that has rows in it, how many."""
+    return np.unique(system_groups(lists), return_counts=True)[1]
+
+
+def system_groups(lists: Lists) -> np.ndarray:
+    """For each row, a number that it shares with its system's others in its list. They rise from
+    list to list."""
+    return owners(lists.offsets) * len(lists.inputs.systems) + lists.extras["system"].astype(int)
 
 
 def statistics_with_gaps(lists: Lists, scores: np.ndarray) -> np.ndarray:
@@ -47,16 +48,13 @@ def statistics_with_gaps(lists: Lists, scores: np.ndarray) -> np.ndarray:
     return list_statistics
 
 
-def system_worth(lists: Lists, model: Model, annotator: Annotator) -> dict[str, float]:
-    """The score that the model loses without each voice, if its weights stay as they are."""
-    specs = annotator.for_weights(model.added).specs
-    specs = {label: spec for label, spec in specs.items() if spec.kind in OF_VOICES}
-    bare, whole, worth = lists.without(specs), lists.score(model.row_scores(lists)), {}
-    for name in lists.inputs.systems:
-        rest = _without(bare, name)
-        rest = rest.with_columns(voice_columns(rest, specs, annotator.utilities))
-        worth[name] = whole - rest.score(model.row_scores(rest))
-    return worth
+def scores_without(subsets: Subsets, rank: Callable[[Lists], np.ndarray]) -> dict[str, float]:
+    """The corpus score without each system, if the way to `rank` stays as it is."""
+    scores = {}
+    for name in subsets.bare.inputs.systems:
+        rest = subsets.annotated(_without(subsets.bare, name))
+        scores[name] = rest.score(rank(rest))
+    return scores
 
 
 def _without(lists: Lists, system: str) -> Lists:

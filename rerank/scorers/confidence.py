@@ -65,7 +65,7 @@ class Confidence(msgspec.Struct, frozen=True, forbid_unknown_fields=True):
         bounds = (0.0, 1.0) if is_probability else (float(alone.min()), float(alone.max()))
         size = int(np.sort(lists.sizes)[len(lists) // 10])
         confidence = cls(is_probability, lists.metric.sign, bounds, margin, size, columns, pick)
-        if _scores_rankings(lists):  # A ranking has a score, and its rows have none.
+        if scores_rankings(lists):  # A ranking has a score, and its rows have none.
             return confidence
         return msgspec.structs.replace(
             confidence,
@@ -131,7 +131,7 @@ class Confidence(msgspec.Struct, frozen=True, forbid_unknown_fields=True):
 def is_right_or_wrong(lists: Lists) -> bool:
     """Whether these judged lists' metric is the share of picks that are right."""
     metric, statistics = lists.metric, lists.statistics
-    if _scores_rankings(lists) or (metric.width, metric.size_column, metric.sign) != (2, 1, 1):
+    if scores_rankings(lists) or (metric.width, metric.size_column, metric.sign) != (2, 1, 1):
         return False
     return bool(np.isin(statistics[:, 0], (0, 1)).all() and (statistics[:, 1] == 1).all())
 
@@ -231,7 +231,7 @@ class _Contest:
         return evidence | {"gap": np.log1p(gaps.clip(max=_WIDEST_GAP))}
 
 
-def _scores_rankings(lists: Lists) -> bool:
+def scores_rankings(lists: Lists) -> bool:
     return any(isinstance(part, Ranked) for _, part, _ in lists.metric.terms())
 
 

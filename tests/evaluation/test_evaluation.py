@@ -165,5 +165,5 @@ def test_the_report_in_a_browser(hostile_report, tmp_path):
 def test_a_run_reports_on_its_own_lists(cli, tmp_path, flags):
     cli("train", "--nbest", DEV[0], "--ref", DEV[1], "--init", INI, "--out", tmp_path, *flags)
     page = cli("report", "--model", tmp_path)
-    assert page.count("<svg") == 2
+    assert "Oracle by list depth" in page
     assert all(part in page for part in ("WordPenalty0", "Most harmed", "<ins>"))

@@ -1,0 +1,68 @@
+"""Ways to rank that need no training, for models to be compared with."""
+
+from collections.abc import Callable, Collection
+from functools import partial
+
+import numpy as np
+
+from rerank.data import Lists, argmax
+from rerank.features.agreement import are_runs, column_of
+from rerank.features.annotator import Annotator
+from rerank.features.rules import rules_for
+from rerank.features.spec import PREFIX, FeatureSpec, spec_of
+from rerank.scorers import Model
+
+Ranker = Callable[[Lists], np.ndarray]  # Gives each row a score
+
+_MOST_SCORES = 4
+
+
+def is_decoded(lists: Lists) -> bool:
+    """Whether the format is one in which a decoder gives its rows in order."""
+    return "total" in lists.extras or "rank" in lists.extras
+
+
+def trained_rules(lists: Lists, models: Collection[Model]) -> list[FeatureSpec]:
+    """The rules that these models' training began from."""
+    labels = []
+    for model in models:
+        if "rule" in model.about:
+            labels.append(model.about["rule"])
+        elif model.about and not is_decoded(lists):  # Older models began from their first rule.
+            labels.append(next((label for label in model.added if spec_of(label).is_rule), None))
+    return [spec_of(label) for label in labels if label]
+
+
+def usual_rules(lists: Lists) -> list[FeatureSpec]:
+    rules = rules_for(lists)
+    return rules if are_runs(lists) else rules[:1]
+
+
+def rule_rankers(rules: Collection[FeatureSpec], annotator: Annotator) -> dict[str, Ranker]:
+    """By name. Of two rules with one name, the first counts."""
+    rankers: dict[str, Ranker] = {}
+    for rule in rules:
+        rankers.setdefault(rule.name, partial(_by_rule, annotator.for_weights([rule.label])))
+    return rankers
+
+
+def score_rankers(lists: Lists) -> dict[str, Ranker]:
+    """Best-of-N by each of the few scores that came with the rows, unless that is the first-best.
+    A decoder's features are only parts of its total, and a run's scores rank as the run does."""
+    own = [label for label in lists.layout if not label.startswith(PREFIX)]
+    if len(own) > _MOST_SCORES or "total" in lists.extras or are_runs(lists):
+        return {}
+    return {
+        f"best by {label}": partial(column_of, name=label)
+        for label in own
+        if label and lists.layout[label] == 1 and _moves_a_pick(lists, column_of(lists, label))
+    }
+
+
+def _by_rule(annotator: Annotator, lists: Lists) -> np.ndarray:
+    [label] = annotator.specs
+    return column_of(lists if label in lists.layout else annotator.missing(lists), label)
+
+
+def _moves_a_pick(lists: Lists, scores: np.ndarray) -> bool:
+    return bool((argmax(np.ascontiguousarray(scores), lists.offsets) != lists.offsets[:-1]).any())

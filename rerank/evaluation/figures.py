@@ -1,0 +1,80 @@
+"""What an evaluation holds beside corpus scores. Each can show itself as a table."""
+
+from dataclasses import dataclass
+
+from rerank.evaluation.tables import Rows
+
+FIRST_BEST, ORACLE = "first-best", "oracle"
+Table = tuple[Rows, str]  # With its caption
+
+
+@dataclass(frozen=True)
+class SampleCurve:
+    counts: list[int]
+    scores: dict[str, list[float]]  # For each way to rank, one for each count
+    per_system: bool  # Whether a count is of each system's samples
+
+    @property
+    def heading(self) -> str:
+        return "samples of each system" if self.per_system else "samples"
+
+    def table(self, metric: str, digits: int) -> Table:
+        rows = [[name, *(f"{x:.{digits}f}" for x in own)] for name, own in self.scores.items()]
+        caption = f"{metric} with fewer rows, as the mean over random draws"
+        return [[self.heading, *map(str, self.counts)], *rows], caption
+
+
+@dataclass(frozen=True)
+class Calibration:
+    """How well a confidence tells the right picks. Figures are shares, from 0 to 1."""
+
+    brier: float  # The mean of (confidence − right)²
+    mean_confidence: float
+    accuracy: float
+    coverages: list[float]  # Shares of the inputs, the surest first
+    accuracies: list[float]  # Among those
+    thresholds: list[float]  # The least confidence among those
+    reliability: list[tuple[float, float]]  # Mean confidence and accuracy, in bins of like size
+
+
+def calibration_tables(calibrations: dict[str, Calibration]) -> list[Table]:
+    summary = [["confidence", "Brier score", "mean confidence", "right"]]
+    coverages = next(iter(calibrations.values())).coverages
+    by_coverage = [["coverage", *(f"{share:.0%}" for share in coverages)]]
+    for name, own in calibrations.items():
+        shares = f"{own.mean_confidence:.1%}", f"{own.accuracy:.1%}"
+        summary.append([name, f"{own.brier:.4f}", *shares])
+        by_coverage.append([name, *(f"{100 * share:.1f}" for share in own.accuracies)])
+        by_coverage.append(["  from confidence", *(f"{least:.3f}" for least in own.thresholds)])
+    return [
+        (summary, "A lower Brier score is better. The vote's confidence is its share of the rows."),
+        (by_coverage, "Accuracy if only the surest inputs are answered"),
+    ]
+
+
+@dataclass(frozen=True)
+class Seen:
+    """A model that is being tested on lists that it was trained on."""
+
+    share: float  # Of the lists
+    # If training held lists out: the scores there, and the gain over a baseline with its interval
+    held_out: dict[str, float]
+    baseline: str = ""
+    gain: float = 0.0
+    interval: tuple[float, float] = (0.0, 0.0)
+    metric: str = ""
+
+    def warning(self, name: str) -> str:
+        part = "these lists" if self.share == 1 else f"about {self.share:.0%} of these lists"
+        cause = (
+            f"{name} was trained on {part}, so its scores here flatter it, and it has no p-value."
+        )
+        return cause if self.held_out else f"{cause} Test it on other lists."
+
+    def table(self, digits: int) -> Table:
+        rows = [[name, f"{score:.{digits}f}"] for name, score in self.held_out.items()]
+        gain, low, high = (f"{x:+.{digits}f}" for x in (self.gain, *self.interval))
+        caption = (
+            f"The gain over {self.baseline} is {gain}, with a 95% interval of {low} to {high}."
+        )
+        return [["held out in training", self.metric], *rows], caption

@@ -1,0 +1,66 @@
+"""Reading lists once for several models and metrics."""
+
+from collections.abc import Collection
+from dataclasses import dataclass, replace
+
+from rerank.data import Inputs, Lists
+from rerank.features.annotator import Annotator
+from rerank.features.spec import FeatureSpec
+from rerank.formats.references import ReferencesLike
+from rerank.metrics import judge, judged, metrics_of
+from rerank.metrics.normalisation import Normalisation
+from rerank.scorers import Model, as_trained
+from rerank.settings import EvaluateSettings, refuse_unused
+from rerank.storage.loading import ListsLike, Loader
+from rerank.storage.store import without_version
+
+
+@dataclass(frozen=True)
+class Reading:
+    judged: list[Lists]  # By each metric
+    annotator: Annotator
+    unweighed: dict[str, str]  # The names, by label, of features that no model weighs
+
+
+def read_for(
+    models: Collection[Model],
+    nbest: ListsLike,
+    references: ReferencesLike | None,
+    inputs: Inputs,
+    settings: EvaluateSettings,
+) -> Reading:
+    """The lists as these models need them."""
+    refuse_unused(
+        settings,
+        {"scorer": ("a model that was trained with a module", any(m.has_module for m in models))},
+    )
+    settings, weighed = as_trained(settings, models), [n for model in models for n in model.added]
+    annotator = (
+        Annotator.of(settings).including(weighed).checked(any(m.has_encoder for m in models))
+    )
+    loader = Loader(nbest, settings, inputs, annotator, any(model.corpus for model in models))
+    stored = loader.store.manifest.metric if loader.store else ""
+    signatures = [model.about["metric"] for model in models if "metric" in model.about]
+    metrics = metrics_of(settings, signatures or [stored])
+    # Equal rows may be different derivations, whose probabilities add.
+    lists = loader.read(distinct=settings.decode == "max-derivation")
+    # References may be a pipe, so the first metric that needs them reads them for all.
+    leading, results = max(metrics, key=lambda metric: metric.needs_references), {}
+    for metric in sorted(metrics, key=lambda metric: metric is not leading):
+        held = without_version(stored) == without_version(
+            metric.signature(len(lists.inputs.references))
+        )
+        if loader.store and held and not (references or settings.qrels):
+            results[metric] = replace(
+                lists, metric=metric, statistics=loader.store.judged_by(metric).whole().statistics
+            )
+        elif metric is leading:
+            results[metric] = judge(lists, references, metric)
+        else:
+            results[metric] = judged(lists, results[leading].inputs.references, metric)
+    unweighed = {label: _name(r) for label, r in annotator.specs.items() if label not in weighed}
+    return Reading([results[metric] for metric in metrics], annotator, unweighed)
+
+
+def _name(spec: FeatureSpec) -> str:
+    return str(replace(spec, normalisation=Normalisation()))
