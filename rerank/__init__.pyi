@@ -29,6 +29,7 @@ from .metrics.custom import Metric as Metric
 from .runtime.registry import register as register
 from .scorers.batch import Batch as Batch
 from .scorers.batch import collate as collate
+from .scorers.linear import Scorer as Scorer
 from .scorers.model import Model as Model
 from .settings import Settings as Settings
 from .training.result import TrainResult as TrainResult

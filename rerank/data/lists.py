@@ -41,9 +41,9 @@ class Lists:
     # If the reader was asked to keep it, each row's line: before its total, the total, and after.
     verbatim: tuple[Texts, ...] = ()
     inputs: Inputs = field(default_factory=Inputs)
-    # Numbers for each row: a "gain", "rank", "total", "system" or "cut_off" (1 if it reached a limit
-    # on length) that came with it, its "place" in the input, its "worth" by a metric, and in
-    # training its "row" among the lists as read.
+    # Numbers for each row: a "gain", "rank", "total", "system" or "cut_off" (1 at a limit on
+    # length) that came with it, its "place" in the input, its "worth" by a metric, and in training
+    # its "row" among the lists as read.
     extras: Mapping[str, np.ndarray] = field(default_factory=dict)
     # Whether the format leaves out any feature that is zero, so that all read as sparse.
     absent_is_zero: bool = False

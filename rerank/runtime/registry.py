@@ -55,6 +55,11 @@ REGISTRY: dict[str, dict[str, Any]] = {
         "lambda": "losses:lambda_loss",
     },
     "scorer": {"linear": "scorers.linear:Linear", "mlp": "scorers.mlp:Mlp"},
+    "fitter": {  # How each built-in scorer is trained
+        "linear": "training.fitters.linear:FITTER",
+        "mlp": "training.fitters.mlp:FITTER",
+        "encoder": "training.fitters.encoder:FITTER",
+    },
     "method": {
         "expected-gain": "training.methods.expected_gain:METHOD",
         "perceptron": "training.methods.perceptron:METHOD",
