@@ -1,4 +1,4 @@
 """From a model's raw output to its final answer, and which answers are equal."""
 
-from rerank.answers.choosing import are_answers, choose_convention
-from rerank.answers.extraction import AUTO, EXACT, Answers, Convention
+from rerank.answers.answers import Answers
+from rerank.answers.convention import AUTO, EXACT, WHOLE, Convention, cut_off

@@ -7,8 +7,8 @@ import re
 from functools import lru_cache
 
 from rerank.answers.arithmetic import add, divide, shown
-from rerank.answers.conventions import LONGEST
 from rerank.answers.expressions import Unreadable, values_of
+from rerank.answers.markers import LONGEST
 from rerank.answers.spelling import respelt
 
 _INTEGER = re.compile(r"-?[1-9][0-9]*|0")
@@ -67,7 +67,9 @@ def _form(answer: str) -> str:
         text = choice[choice.lastindex or 0].lower()
         if text in ("e", "i"):  # Also a constant, so it must equal that.
             return _formula(text)
-    if not any(map(str.isalnum, text)):  # Such as "..." or "___", but not ">" or "]]"
+    if not any(map(str.isalnum, text)):  # "..." and "___" are blanks, but "." and "]]" are not.
+        if len(answer.strip()) == 1:
+            return answer.strip()
         return text if text.strip("._? ") else ""
     try:
         return _collection(_without_separators(_REMARK.sub("", _HEDGE.sub("", text))), 0)

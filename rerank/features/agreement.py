@@ -8,42 +8,56 @@ from functools import cache
 
 import numpy as np
 
+from rerank.answers import Convention
 from rerank.data import Lists, label_spans
 from rerank.errors import RerankError, listed, option
+from rerank.features.answers import answers_for
 from rerank.features.spec import FeatureSpec
 from rerank.features.transforms import own_columns
-from rerank.features.utilities import UTILITIES, Utility
+from rerank.features.utilities import UTILITIES, Utility, vote
 from rerank.formats.trec import RANK
 
 log = logging.getLogger("rerank")
 
 
 def voter_columns(
-    lists: Lists, specs: Mapping[str, FeatureSpec], own: Mapping[str, Utility]
+    lists: Lists,
+    specs: Mapping[str, FeatureSpec],
+    own: Mapping[str, Utility],
+    convention: Convention | None = None,
 ) -> dict[str, np.ndarray]:
-    """By label. Each utility is computed once for all its voters; `own` are the user's."""
+    """By label. Each utility is computed once for all its voters; `own` and `convention` are
+    the user's."""
     _require_systems(lists, specs.values())
     columns, groups = {}, defaultdict[tuple, dict[str, FeatureSpec]](dict)
     for label, spec in specs.items():
         if spec.kind == "mbr":
-            groups[spec.utility, spec.normalisation][label] = spec
+            groups[spec.utility, spec.normalisation, spec.answer][label] = spec
         elif spec.kind == "system":
             columns[label] = rows_of(lists, spec.argument)
         else:
             columns[label] = _fused(lists, RANK if spec.kind == "rrf" else "")
-    for (name, _), group in groups.items():
-        if not (utility := own.get(name) or UTILITIES.get(name)):
-            again = option("feature", f"mbr:python:FILE.py:{name.removeprefix('python:')}")
-            raise RerankError(
-                f"the model needs a utility of yours, and runs no code; name it, as in {again}"
-            )
+    for group in groups.values():
+        first = next(iter(group.values()))
         shares = np.column_stack([_shares(lists, spec.options) for spec in group.values()])
-        sums = utility(as_compared(lists, next(iter(group.values()))), shares)
+        if first.reads_answers:
+            sums = vote(answers_for(lists, first, convention), lists.offsets, shares)
+        else:
+            sums = _utility(first.utility, own)(as_compared(lists, first), shares)
         columns |= dict(zip(group, sums.T, strict=True))
     return {label: columns[label] for label in specs}
 
 
 voice_columns = voter_columns
+
+
+def _utility(name: str, own: Mapping[str, Utility]) -> Utility:
+    if not (utility := own.get(name) or UTILITIES.get(name)):
+        again = option("feature", f"mbr:python:FILE.py:{name.removeprefix('python:')}")
+        raise RerankError(
+            f"the model needs a utility of yours, and runs no code; name it, as in {again}"
+        )
+    return utility
 
 
 def as_compared(lists: Lists, spec: FeatureSpec) -> Lists:
@@ -63,7 +77,7 @@ def rule_for(lists: Lists) -> str:
     from rerank.features.rules import rules_for
 
     rule = next(iter(rules_for(lists)), FeatureSpec("mbr", "exact"))
-    return rule.name + "".join(f",{k}={v}" for k, v in rule.normalisation.options.items())
+    return "mbr" if str(rule) == "mbr:chrf" else str(rule)
 
 
 def are_runs(lists: Lists) -> bool:

@@ -7,15 +7,18 @@ from pathlib import Path
 
 import numpy as np
 
+from rerank.answers import AUTO, EXACT, Convention
 from rerank.data import Lists, Sparse, Texts, label_spans
 from rerank.errors import RerankError, listed, option
 from rerank.features.agreement import as_compared, voter_columns
+from rerank.features.answers import AnswerReader, answer_columns, answers_for
 from rerank.features.checks import Turnout, require_positive_weights
 from rerank.features.custom import custom_column
 from rerank.features.ngrams import punctuation, target_ngrams
 from rerank.features.simple import COLUMNS
 from rerank.features.spec import (
     NEED_SOURCE,
+    OF_ANSWERS,
     OF_VOTERS,
     PRETRAINED,
     TRANSFORMS,
@@ -32,6 +35,7 @@ from rerank.runtime.registry import load_python, python_name
 from rerank.settings import FeatureSettings, MetricSettings, refuse_unused
 
 _CHECKED_LISTS = 20
+_WITH_ANSWERS = "answer", "records", "jsonl"  # Outputs
 
 
 @dataclass
@@ -40,14 +44,22 @@ class Annotator:
     specs: dict[str, FeatureSpec]  # By label
     makers: dict[str, Callable[[Lists], np.ndarray | Sparse]]  # Each is set up when first needed.
     utilities: dict[str, Utility] = field(default_factory=dict)  # The user's
-    named: frozenset[str] = frozenset()  # The labels of the agreements that the user asked for
+    named: frozenset[str] = frozenset()  # The names of the agreements that the user asked for
     turnout: Turnout = field(default_factory=Turnout)
+    reader: AnswerReader = field(default_factory=lambda: AnswerReader(Convention(AUTO)))
 
     @classmethod
     def of(cls, settings: FeatureSettings) -> "Annotator":
         specs = specs_named(name for name in settings.feature if isinstance(name, str))
         normalisation = Normalisation.of(settings)
         specs = [spec.under(normalisation) if spec.kind == "mbr" else spec for spec in specs]
+        reader = AnswerReader(Convention.of(settings))
+        specs = [
+            spec.by(Convention(spec.answer or reader.convention.name))
+            if spec.reads_answers
+            else spec
+            for spec in specs
+        ]
         functions = [(r, load_python(r.argument)) for r in specs if r.kind == "python"]
         functions += [
             (FeatureSpec("python", python_name(f)), f) for f in filter(callable, settings.feature)
@@ -61,25 +73,75 @@ class Annotator:
             for r in specs
             if r.kind == "mbr" and r.argument.startswith("python:")
         }
-        agreements = frozenset(spec.label for spec in specs if spec.kind == "mbr")
-        return cls(settings, {r.label: r for r in [*specs, *named]}, makers, utilities, agreements)
+        agreements = frozenset(spec.name for spec in specs if spec.kind == "mbr")
+        by_label = {spec.label: spec for spec in [*specs, *named]}
+        return cls(settings, by_label, makers, utilities, agreements, reader=reader)
 
     def checked(self, has_encoder: bool = False) -> "Annotator":
         has_models = has_encoder or any(spec.kind in PRETRAINED for spec in self.specs.values())
         refuse_unused(self.settings, {"cache precision": ("pretrained models", has_models)})
         if not isinstance(self.settings, MetricSettings):  # Otherwise the metric may use them.
-            idle = " ".join(self.settings.idle_text_options())
+            self._require_answer_used()
+            idle = " ".join(set(self.settings.idle_text_options()) - {"answer"})
             purpose = f"a vote or MBR that can use it, named by {option('feature')}"
             refuse_unused(self.settings, {idle: (purpose, False)})
         return self
 
+    def _require_answer_used(self) -> None:
+        own = self.reader.convention
+        readers = [spec for spec in self.specs.values() if spec.reads_answers]
+        if not readers:
+            writes_answers = getattr(self.settings, "output", "") in _WITH_ANSWERS
+            refuse_unused(
+                self.settings, {"answer": ("a vote, or an output of answers", writes_answers)}
+            )
+        elif self.settings.answer and not any(spec == spec.by(own) for spec in readers):
+            theirs = option("answer", readers[0].answer or EXACT)
+            raise RerankError(f"the vote was made with {theirs}; train again to change that")
+
+    @property
+    def gives_answers(self) -> bool:
+        """Whether the user asked for answers, even without a vote."""
+        return bool(self.settings.answer) or getattr(self.settings, "output", "") == "answer"
+
+    def follow(self, labels: Iterable[str]) -> None:
+        """Settle `auto` as the features of a model or of stored lists have it."""
+        self.reader.follow(labels)
+        self._rename(AUTO)
+
+    def _settle(self, lists: Lists) -> None:
+        """Settle `auto` by the first block, and check it against the later ones."""
+        if not (self._is_unsettled or self.reader.is_guess):
+            return
+        self.reader.follow(lists.layout)
+        before = self.reader.convention.name
+        try:
+            self.reader.settle(self._clean(lists))
+        finally:  # It may be open again.
+            self._rename(AUTO if self._is_unsettled else before)
+
+    @property
+    def _is_unsettled(self) -> bool:
+        return any(spec.answer == AUTO for spec in self.specs.values())
+
+    def _rename(self, before: str) -> None:
+        """Give the reader's convention to the features that had another."""
+        specs, self.specs = self.specs, {}
+        for label, spec in specs.items():
+            if spec.reads_answers and (spec.answer or EXACT) == before:
+                spec = spec.by(self.reader.convention)
+                label = spec.label
+            self.specs[label] = spec
+
     def finish(self) -> None:
         """Refuse what only the whole input shows, once all its blocks have been annotated."""
+        self.reader.finish()
         self.turnout.require_agreement(self.settings)
 
     def for_weights(self, names: Iterable[str]) -> "Annotator":
         """For the added features among a model's, and no others."""
         specs = {label: spec_of(label) for label in added_labels(names)}
+        self.follow(specs)
         return replace(self, specs={label: self._moved(spec) for label, spec in specs.items()})
 
     def _moved(self, spec: FeatureSpec) -> FeatureSpec:
@@ -101,9 +163,11 @@ class Annotator:
 
     @property
     def needs_main_thread(self) -> bool:
-        """A user's function may not be safe in threads, and a model must stop at Ctrl-C."""
+        """A user's function may not be safe in threads, a model must stop at Ctrl-C, and `auto`
+        must see the blocks in order."""
         kinds = {spec.kind for spec in self.specs.values()}
-        return bool(self.utilities or kinds & {*PRETRAINED, "python"})
+        has_functions = self.utilities or self.reader.convention.function
+        return bool(has_functions or kinds & {*PRETRAINED, "python"} or self._is_unsettled)
 
     @property
     def files(self) -> list[str]:
@@ -120,6 +184,7 @@ class Annotator:
 
     def missing(self, lists: Lists) -> Lists:
         """The lists with only the features that they lack."""
+        self._settle(lists)
         present = added_labels([*lists.layout, *lists.sparse.names]) if self else []
         wanted = {label: r for label, r in self.specs.items() if label not in present}
         if lists.inputs.source is None and (
@@ -137,7 +202,7 @@ class Annotator:
         for label in repeated:
             self._require_same(label, clean)
         for label, spec in wanted.items():
-            if spec.kind in (*OF_VOTERS, *TRANSFORMS):
+            if spec.kind in (*OF_VOTERS, *OF_ANSWERS, *TRANSFORMS):
                 continue
             if label not in self.makers:
                 self.makers[label] = self._maker(spec)
@@ -147,6 +212,10 @@ class Annotator:
             else:
                 columns[label] = values
         columns |= transformed_columns(clean, wanted)
+        if of_answers := {label: r for label, r in wanted.items() if r.kind in OF_ANSWERS}:
+            columns |= answer_columns(
+                clean.with_columns(columns), of_answers, self.reader.convention
+            )
         # Last, since another added feature may weigh the voters
         if of_voters := {label: r for label, r in wanted.items() if r.kind in OF_VOTERS}:
             columns |= self._voter_columns(clean.with_columns(columns), of_voters)
@@ -154,11 +223,15 @@ class Annotator:
         return replace(lists, layout=dict.fromkeys(columns, 1), dense=dense, sparse=sparse)
 
     def _voter_columns(self, lists: Lists, specs: dict[str, FeatureSpec]) -> dict[str, np.ndarray]:
-        for spec in (specs[label] for label in specs if label in self.named):
+        named = [spec for spec in specs.values() if spec.name in self.named]
+        for spec in named:
             require_positive_weights(lists, spec)
-            if spec.utility == "exact":
-                self.turnout.add(lists, spec)
-        return voter_columns(lists, specs, self.utilities)
+        vote = next((spec for spec in (*named, *specs.values()) if spec.reads_answers), None)
+        if vote and Convention(vote.answer or EXACT).extracts:
+            self.reader.count(answers_for(lists, vote, self.reader.convention))
+        if vote in named and vote and not self.turnout.is_sound:
+            self.turnout.add(lists, answers_for(lists, vote, self.reader.convention))
+        return voter_columns(lists, specs, self.utilities, self.reader.convention)
 
     def _clean(self, lists: Lists) -> Lists:
         remove, inputs = self.settings.remove, lists.inputs

@@ -5,12 +5,12 @@ from dataclasses import dataclass, field
 
 import numpy as np
 
-from rerank.data import Lists, first_equal
+from rerank.answers import Answers
+from rerank.data import Lists
 from rerank.errors import RerankError, option, quoted
-from rerank.features.agreement import as_compared, column_of
+from rerank.features.agreement import column_of
 from rerank.features.spec import FeatureSpec
 from rerank.metrics.suggestion import are_answers
-from rerank.metrics.words import hash_sentences
 from rerank.settings import FeatureSettings
 
 log = logging.getLogger("rerank")
@@ -31,13 +31,13 @@ class Turnout:
     is_sound: bool = False
     split: set[int] = field(default_factory=set)  # Some lists of several rows, none of them equal
 
-    def add(self, lists: Lists, vote: FeatureSpec) -> None:
+    def add(self, lists: Lists, answers: Answers) -> None:
         if self.is_sound:
             return
-        text = as_compared(lists, vote).text
-        hashes = hash_sentences(text.data, text.offsets)
-        repeats = (first_equal(hashes, lists.offsets) != np.arange(lists.rows)) & (hashes != 0)
-        if repeats.any() or are_answers(text):  # Short answers that all differ are a split vote.
+        repeats = answers.groups(lists.offsets) != np.arange(lists.rows)
+        # Short answers that all differ are a split vote.
+        is_split = answers.given.any() if answers.is_extracted else are_answers(answers.texts)
+        if repeats.any() or is_split:
             self.is_sound = True
         else:
             self.split.update(lists.ids[lists.sizes > 1][:_FEWEST_LISTS].tolist())
@@ -50,5 +50,8 @@ class Turnout:
         if any(column.startswith(("text=", "candidates=")) for column in settings.columns):
             log.warning("%s", cause)
             return
-        answers, mbr = option("columns", "candidates=KEY"), option("feature", "mbr")
-        raise RerankError(f"{cause}; name the final answers with {answers}, or use {mbr}")
+        answers = f"{option('answer')} or {option('columns', 'candidates=KEY')}"
+        advice = (
+            f"say where the final answers are with {answers}, or use {option('feature', 'mbr')}"
+        )
+        raise RerankError(f"{cause}; {advice}")

@@ -2,13 +2,17 @@
 
 from dataclasses import replace
 
+from rerank.answers import AUTO, EXACT, Convention, cut_off
 from rerank.data import Lists
-from rerank.features.agreement import are_runs
-from rerank.features.spec import FeatureSpec, usual_normalisation
+from rerank.features.agreement import are_runs, column_of
+from rerank.features.answers import answers_for, convention_of, first_reader
+from rerank.features.spec import BY_ANSWER, PREFIX, FeatureSpec, usual_normalisation
 from rerank.metrics.base import TextMetric
 from rerank.metrics.normalisation import Normalisation
 from rerank.metrics.scripts import script_tokenizer
 from rerank.metrics.suggestion import are_answers
+
+_MOST_SCORES = 8
 
 
 def rules_for(lists: Lists) -> list[FeatureSpec]:
@@ -20,8 +24,9 @@ def rules_for(lists: Lists) -> list[FeatureSpec]:
         return []
     metrics = _text_metrics(lists)
     if not metrics:
-        utilities = ["exact"] if are_answers(lists.text) else ["chrf", "bleu"]
-        return [FeatureSpec("mbr", utility) for utility in utilities]
+        if (convention := _convention(lists)).extracts or are_answers(lists.text):
+            return [FeatureSpec("mbr", "exact").by(convention)]
+        return [FeatureSpec("mbr", "chrf"), FeatureSpec("mbr", "bleu")]
     usual = "exact" if metrics[0].utility == "exact" else "chrf"
     pairs = [(usual, metrics[0]), *((m.utility, m) for m in metrics if m.utility)]
     rules = [_agreement(utility, metric, lists) for utility, metric in pairs]
@@ -34,6 +39,41 @@ def length_for(lists: Lists) -> FeatureSpec:
     return FeatureSpec("length").under(Normalisation(tokenize=tokenize))
 
 
+def answer_features(lists: Lists) -> list[FeatureSpec]:
+    """Those that suit judged lists whose rule is the vote, and otherwise none. None depends on the
+    number of samples."""
+    vote = next(iter(rules_for(lists)), None)
+    if not (vote and vote.reads_answers):
+        return []
+    answers, specs = answers_for(lists, vote), []
+    if answers.is_extracted:
+        specs.append(replace(length_for(lists), kind="log-length"))
+    if cut_off(lists).any():
+        specs.append(FeatureSpec("cut-off"))
+    if not answers.given.all():
+        specs.append(FeatureSpec("answered", answer=vote.answer))
+    scores = [name for name, width in lists.layout.items() if width == 1 and _is_own(name)]
+    for name in scores if len(scores) <= _MOST_SCORES and "total" not in lists.extras else ():
+        # A sum of negative scores would count each vote against its answer.
+        kinds = BY_ANSWER if column_of(lists, name).min() >= 0 else ("answer-mean", "answer-best")
+        specs += [FeatureSpec(kind, name, answer=vote.answer) for kind in kinds]
+    return specs
+
+
+def _is_own(label: str) -> bool:
+    return bool(label) and not label.startswith(PREFIX)
+
+
+def _convention(lists: Lists) -> Convention:
+    """The metric's, or that of a vote among the features, or the one that the rows follow."""
+    convention = convention_of(lists)
+    if convention and convention.name != AUTO:
+        return convention
+    if vote := first_reader(lists.layout):
+        return Convention(vote.answer or EXACT)
+    return Convention.chosen_for(lists, lists.inputs.references)
+
+
 def _text_metrics(lists: Lists) -> list[TextMetric]:
     return [part for _, part, _ in lists.metric.terms() if isinstance(part, TextMetric)]
 
@@ -44,4 +84,5 @@ def _agreement(utility: str, metric: TextMetric, lists: Lists) -> FeatureSpec:
     is_usual = own.tokenize == usual_normalisation(utility, own).tokenize
     if is_usual and not any(map(script_tokenizer, lists.inputs.references[:1])):
         own = replace(own, tokenize=None)
-    return FeatureSpec("mbr", utility).under(own)
+    spec = FeatureSpec("mbr", utility).under(own)
+    return spec.by(_convention(lists)) if spec.reads_answers else spec

@@ -4,6 +4,7 @@ from collections.abc import Callable
 
 import numpy as np
 
+from rerank.answers import cut_off
 from rerank.data import Lists, first_equal, offsets_of, positions
 from rerank.errors import RerankError
 from rerank.features.consensus import consensus_bleu, consensus_chrf
@@ -17,6 +18,11 @@ TOTAL = PREFIX + "total"
 
 def length(lists: Lists) -> np.ndarray:
     return np.diff(find_words(lists.text.data, lists.text.offsets)[0])
+
+
+def log_length(lists: Lists) -> np.ndarray:
+    """Chains of thought differ in length by factors."""
+    return np.log1p(length(lists))
 
 
 def ratio(lists: Lists) -> np.ndarray:
@@ -61,6 +67,8 @@ def _against_source(lists: Lists) -> np.ndarray:
 
 COLUMNS: dict[str, Callable[[Lists], np.ndarray]] = {
     "length": length,
+    "log-length": log_length,
+    "cut-off": cut_off,
     "ratio": ratio,
     "copied": copied,
     "repeats": repeats,

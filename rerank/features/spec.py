@@ -7,6 +7,7 @@ from dataclasses import dataclass, field, replace
 from pathlib import Path
 from urllib.parse import quote, unquote
 
+from rerank.answers import EXACT, Convention
 from rerank.errors import RerankError, listed, quoted
 from rerank.metrics.normalisation import Normalisation
 
@@ -14,6 +15,8 @@ PREFIX = "rerank:"
 NGRAM_PREFIX = PREFIX + "ngrams:"
 SIMPLE = (
     "length",
+    "log-length",
+    "cut-off",
     "ratio",
     "repeats",
     "copied",
@@ -24,7 +27,9 @@ SIMPLE = (
 )
 PRETRAINED = ("lm", "forward", "reverse", "cross-encoder")
 NEED_SOURCE = ("ratio", "copied", "forward", "reverse", "cross-encoder")
-TRANSFORMS = ("log", "quantile")
+TRANSFORMS = ("column", "log", "quantile")
+BY_ANSWER = ("answer-mean", "answer-best", "answer-sum")
+OF_ANSWERS = ("answered", *BY_ANSWER)
 OF_VOTERS = ("mbr", "system", "fusion", "rrf")
 OF_VOICES = OF_VOTERS
 
@@ -39,7 +44,7 @@ _UTILITY_TITLES = {
     "rougeL": "ROUGE-L",
     "exact": "exact",
 }
-_OF_TEXT = ("mbr", "length", "repeats", "consensus-bleu", "consensus-chrf")
+_OF_TEXT = ("mbr", "length", "log-length", "repeats", "consensus-bleu", "consensus-chrf")
 _BY_SCRIPT = ("bleu", "wer", "consensus-bleu")
 _LANGUAGE, _COUNT = "[a-z]{2,3}(_[A-Za-z]+)?", "[1-9][0-9]{0,8}"
 # For each option: how its value is shown, the value's pattern, and the features that take it.
@@ -68,7 +73,8 @@ _OPTIONS = {
 _FORMS = (
     *SIMPLE,
     *("consensus", "ngrams:N", "mbr:UTILITY", "vote", "fusion", "rrf", "system:NAME"),
-    *(f"{kind}:COLUMN" for kind in TRANSFORMS),
+    "answered",
+    *(f"{kind}:COLUMN" for kind in (*TRANSFORMS, *BY_ANSWER)),
     *(f"{kind}:MODEL" for kind in PRETRAINED),
     "python:FILE:NAME",
 )
@@ -82,6 +88,7 @@ class FeatureSpec:
     argument: str = ""
     options: dict[str, str] = field(default_factory=dict)  # But for those of the normalisation
     normalisation: Normalisation = field(default_factory=Normalisation)  # Where it is not the usual
+    answer: str = ""  # The name of a `Convention`. In a label, none means exact matching.
 
     @classmethod
     def parse(cls, name: str) -> "FeatureSpec":
@@ -90,8 +97,14 @@ class FeatureSpec:
             model, *pairs = re.split(r",(?=[\w-]+=)", rest)
             options = _options(name, kind, pairs)
             return cls(kind, str(Path(model).resolve()) if Path(model).is_dir() else model, options)
-        if name in SIMPLE or re.fullmatch(
-            r"ngrams:([1-4]|punctuation)|(python|system|log|quantile):.+|fusion|rrf", name
+        if found := re.search(",answer=([^,]+)", name):
+            spec = cls.parse(name[: found.start()] + name[found.end() :])
+            if spec.answer or not spec.reads_answers:
+                raise RerankError(f"feature {quoted(name)}: answer= is for a vote, and only once")
+            return replace(spec, answer=unquote(found[1]))
+        if name in (*SIMPLE, "answered", "fusion", "rrf") or re.fullmatch(
+            rf"ngrams:([1-4]|punctuation)|(python|system|{'|'.join(TRANSFORMS + BY_ANSWER)}):.+",
+            name,
         ):
             return cls(kind, rest)
         # A system's name may hold commas, so after it only a known key starts an option.
@@ -128,8 +141,15 @@ class FeatureSpec:
     def with_options(self, **options: str) -> "FeatureSpec":
         """An agreement with more options, or other values, such as `system="a"`."""
         given = self.normalisation.options | self.options | options
-        bare = FeatureSpec(self.kind, self.argument)
+        bare = FeatureSpec(self.kind, self.argument, answer=self.answer)
         return bare._with(str(self), [f"{key}={value}" for key, value in given.items()])
+
+    @property
+    def reads_answers(self) -> bool:
+        return self.kind in OF_ANSWERS or (self.kind, self.argument) == ("mbr", "exact")
+
+    def by(self, convention: Convention) -> "FeatureSpec":
+        return replace(self, answer="" if convention.name == EXACT else convention.name)
 
     def under(self, normalisation: Normalisation) -> "FeatureSpec":
         """With `normalisation` for what its own options leave open. What would change nothing is
@@ -164,11 +184,12 @@ class FeatureSpec:
 
     def __str__(self) -> str:
         head = f"{self.kind}:{self.argument}" if self.argument else self.kind
-        return head + _spelt(self.normalisation.options | self.options)
+        answer = {"answer": Convention(self.answer).saved} if self.answer else {}
+        return head + _spelt(answer | self.normalisation.options | self.options)
 
     @property
     def name(self) -> str:
-        """The shortest way to ask for it, given its normalisation: "vote", "mbr" or "mbr:bleu"."""
+        """The shortest way to ask for it, given how it reads texts: "vote", "mbr" or "mbr:bleu"."""
         head = str(FeatureSpec(self.kind, self.argument))
         return {"mbr:exact": "vote", "mbr:chrf": "mbr"}.get(head, head) + _spelt(self.options)
 
@@ -179,6 +200,10 @@ class FeatureSpec:
             return self._agreement_title()
         titles = {
             "system": f"bonus for {self.argument}",
+            "column": f"best by {self.argument}",
+            "answer-mean": f"mean {self.argument} of its answer",
+            "answer-best": f"best {self.argument} of its answer",
+            "answer-sum": f"summed {self.argument} of its answer",
             "log": f"logarithm of {self.argument}",
             "quantile": f"quantile of {self.argument}",
             "python": self.argument.rpartition(":")[2],

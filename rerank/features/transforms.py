@@ -14,7 +14,8 @@ from rerank.runtime.threads import over_shares
 def transformed_columns(lists: Lists, specs: Mapping[str, FeatureSpec]) -> dict[str, np.ndarray]:
     """By label. All the columns of one kind are computed together."""
     columns: dict[str, np.ndarray] = {}
-    for kind, transform in (("log", _signed_logarithms), ("quantile", _quantiles)):
+    transforms = {"column": _as_they_are, "log": _signed_logarithms, "quantile": _quantiles}
+    for kind, transform in transforms.items():
         if names := {label: s.argument for label, s in specs.items() if s.kind == kind}:
             values = transform(own_columns(lists, list(names.values())), lists.offsets)
             columns |= dict(zip(names, values.T, strict=True))
@@ -31,6 +32,11 @@ def own_columns(lists: Lists, names: list[str]) -> np.ndarray:
             f"the lists have no score {missing[0]!r}, only {listed(places) or 'text'}"
         )
     return lists.dense.take([places[name] for name in names], axis=1)
+
+
+def _as_they_are(values: np.ndarray, offsets: np.ndarray) -> np.ndarray:
+    """To rank by one is best-of-N."""
+    return values
 
 
 def _signed_logarithms(values: np.ndarray, offsets: np.ndarray) -> np.ndarray:

@@ -13,14 +13,15 @@ from typing import Any
 import numpy as np
 from numba.extending import intrinsic
 
-from rerank.data import MAX_MAGNITUDE, Lists, first_equal
+from rerank.answers import Answers
+from rerank.data import MAX_MAGNITUDE, Lists
 from rerank.errors import RerankError
 from rerank.features.holders import count_holders, new_table, units_of
 from rerank.metrics.bleu import ORDERS, sentence_bleu
 from rerank.metrics.chrf import CHARACTER_ORDERS, f_score
 from rerank.metrics.edits import INDELS, SUBSTITUTIONS, levenshtein
 from rerank.metrics.rouge import ngram_f_measure
-from rerank.metrics.words import CHARACTERS, LETTERS, WORDS, hash_sentences
+from rerank.metrics.words import CHARACTERS, LETTERS, WORDS
 from rerank.runtime.kernels import callback, helper, kernel
 from rerank.runtime.threads import over_shares
 
@@ -50,12 +51,11 @@ def rouge_l(lists: Lists, voters: np.ndarray) -> np.ndarray:
     return _in_threads(_by_edits, lists, voters, WORDS, INDELS)
 
 
-def exact(lists: Lists, voters: np.ndarray) -> np.ndarray:
-    """100 for the same words. An empty row is a failure to answer, and agrees with nothing."""
-    hashes = hash_sentences(lists.text.data, lists.text.offsets)
-    answers = first_equal(hashes, lists.offsets)
-    votes = np.column_stack([np.bincount(answers, voter, lists.rows) for voter in voters.T])
-    return 100 * votes[answers] * (hashes != 0)[:, None]
+def vote(answers: Answers, offsets: np.ndarray, voters: np.ndarray) -> np.ndarray:
+    """100 for an equal answer. A row without one agrees with nothing."""
+    groups = answers.groups(offsets)
+    votes = np.column_stack([np.bincount(groups, voter, len(groups)) for voter in voters.T])
+    return 100 * votes[groups] * answers.given[:, None]
 
 
 def custom(function: Function, name: str, lists: Lists, voters: np.ndarray) -> np.ndarray:
@@ -81,7 +81,6 @@ UTILITIES: dict[str, Utility] = {
     "rouge1": partial(of_ngrams, WORDS, 1, ngram_f_measure),
     "rouge2": partial(of_ngrams, WORDS, 2, ngram_f_measure),
     "rougeL": rouge_l,
-    "exact": exact,
 }
 
 

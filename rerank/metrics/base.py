@@ -8,6 +8,7 @@ from typing import Any, ClassVar, Self
 import numpy as np
 
 from rerank import __version__
+from rerank.answers import Convention
 from rerank.data import Lists, Selection, Texts, argmax, spaced_sample
 from rerank.metrics.normalisation import Normalisation
 from rerank.metrics.pairs import Pairs
@@ -37,6 +38,7 @@ class BaseMetric(ABC):
     is_for_text = False  # Whether a guess was given options that only a metric of text could use
     is_unbounded = False  # Whether its first statistic may be any number, and so a sentinel
     options: ClassVar[tuple[str, ...]] = ()  # The settings that it uses
+    convention: Convention | None = None  # How rows give their answers, where that matters
     # formula(totals, softness, width): the score of summed statistics; higher is better.
     # It uses only `totals[i]` and arithmetic operators, so that it serves NumPy arrays, torch's
     # autograd and compiled kernels. `softness` is the relative width over which to round off any
@@ -54,6 +56,10 @@ class BaseMetric(ABC):
 
     def fitted(self, references: References) -> "BaseMetric":
         """With any option settled that depends on the references."""
+        return self
+
+    def settled(self, lists: Lists, references: References) -> "BaseMetric":
+        """With any option settled that depends on the rows too."""
         return self
 
     def list_statistics(
@@ -226,10 +232,7 @@ class TextMetric(BaseMetric):
     def _pairs(
         self, text: Texts, ids: np.ndarray, offsets: np.ndarray, references: References
     ) -> Pairs:
-        lines = (ids[:, None] + len(references[0]) * np.arange(len(references))).ravel()
-        wanted = Texts.gather(
-            references, Selection([len(reference) for reference in references], lines)
-        )
+        wanted = lines_for(ids, references)
         return Pairs(self.prepared(text), offsets, self.prepared(wanted), len(references))
 
     def _options(self, references: int) -> str:
@@ -238,6 +241,12 @@ class TextMetric(BaseMetric):
         tokenizers = "+".join(self.normalisation.tokenizers) or "none"
         stem = f"|stem:{'yes' if self.stem else 'no'}" if "stem" in self.options else ""
         return f"nrefs:{references}|case:{case}|tok:{tokenizers}{stem}{removed}"
+
+
+def lines_for(ids: np.ndarray, references: References) -> Texts:
+    """All the references of the first input, then those of the second, and so on."""
+    lines = (ids[:, None] + len(references[0]) * np.arange(len(references))).ravel()
+    return Texts.gather(references, Selection(list(map(len, references)), lines))
 
 
 @helper

@@ -4,6 +4,7 @@ import re
 from collections.abc import Sequence
 from typing import Any
 
+from rerank.answers import EXACT, Convention
 from rerank.errors import RerankError, listed, option
 from rerank.metrics.base import BaseMetric
 from rerank.metrics.custom import Custom
@@ -12,12 +13,13 @@ from rerank.metrics.normalisation import Normalisation
 from rerank.runtime.registry import REGISTRY, lookup
 from rerank.settings import MetricSettings, refuse_unused
 
-_TEXT_OPTIONS = set(vars(Normalisation()))
+_TEXT_OPTIONS = {*vars(Normalisation()), "answer"}
 _USES = {
     "tokenize": "metrics of text, the vote, and MBR but for chrF's",
     "lowercase": "metrics of text, the vote and MBR",
     "normalise": "metrics of text, the vote and MBR",
     "stem": "ROUGE",
+    "answer": "accuracy and the vote",
     "relevance_level": "MAP, MRR, precision and recall",
     "gains": "metrics of gains",
     "qrels": "metrics of a ranking",
@@ -76,10 +78,19 @@ def _metric(given: Any, settings: MetricSettings, signature: str) -> BaseMetric:
 
 def _guess(settings: MetricSettings) -> BaseMetric:
     """What holds unless the lists suggest another."""
-    metric = _single("wer" if settings.normalise else "bleu", settings, {})
-    is_for_text = any(getattr(settings, name) for name in settings.idle_text_options())
-    vars(metric).update(is_guess=True, is_for_text=is_for_text)
+    usual = "wer" if settings.normalise else "bleu"
+    metric = _single("accuracy" if _asks_for_answers(settings) else usual, settings, {})
+    idle = set(settings.idle_text_options()) - {"answer"}
+    is_for_text = any(getattr(settings, name) for name in idle)
+    vars(metric).update(is_guess=True, is_for_text=is_for_text, convention=Convention.of(settings))
     return metric
+
+
+def _asks_for_answers(settings: MetricSettings) -> bool:
+    """A vote by exact matching may be judged by any metric."""
+    if settings.answer == EXACT:
+        return "answer" in settings.idle_text_options()
+    return settings.answer is not None
 
 
 def _single(given: Any, settings: MetricSettings, known: dict[str, dict[str, str]]) -> BaseMetric:

@@ -1,13 +1,16 @@
 """Metrics of a number that comes with each row. The statistics are a value and a count of 1."""
 
-from dataclasses import dataclass
-from typing import Any, ClassVar
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from typing import Any, ClassVar, Self
 
 import numpy as np
 
+from rerank.answers import Convention
 from rerank.data import Lists
 from rerank.errors import RerankError, option
 from rerank.metrics.base import BaseMetric, References
+from rerank.settings import MetricSettings
 
 
 def mean(totals: Any, softness: float, width: int) -> Any:
@@ -18,10 +21,17 @@ def mean(totals: Any, softness: float, width: int) -> Any:
 class Gain(BaseMetric):
     """The top rows' mean gain, such as a COMET score or a reward."""
 
+    # The user's, for the vote that is the baseline
+    convention: Convention | None = field(default=None, kw_only=True)
+
     name, is_unbounded = "gain", True
-    options: ClassVar[tuple[str, ...]] = ("gains",)
+    options: ClassVar[tuple[str, ...]] = "gains", "answer"
     width, size_column, digits = 2, 1, 4
     formula = staticmethod(mean)
+
+    @classmethod
+    def of(cls, settings: MetricSettings, depth: int, known: Mapping[str, str]) -> Self:
+        return cls(convention=Convention.of(settings) if settings.answer else None)
 
     def statistics(self, lists: Lists, references: References) -> np.ndarray:
         return np.column_stack([self.values(lists), np.ones(lists.rows)])

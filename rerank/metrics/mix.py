@@ -33,6 +33,9 @@ class Mix(BaseMetric):
     def fitted(self, references: References) -> "Mix":
         return Mix(self.name, tuple((w, part.fitted(references)) for w, part in self.parts))
 
+    def settled(self, lists: Lists, references: References) -> "Mix":
+        return Mix(self.name, tuple((w, part.settled(lists, references)) for w, part in self.parts))
+
     def statistics(self, lists: Lists, references: References) -> np.ndarray:
         return np.hstack([part.statistics(lists, references) for _, part in self.parts])
 

@@ -21,18 +21,37 @@ _SHARE_OF_ANSWERS = 0.8  # Some answers are a formula or a phrase; few sentences
 def suggested(lists: Lists, references: References, metric: Any) -> BaseMetric:
     """In place of a guessed `metric`: the rows' own gains, or accuracy for short answers."""
     if not references and "gain" in lists.extras and not metric.is_for_text:
-        return Ndcg(Ndcg.usual_depth) if lists.absent_is_zero else Gain()
-    if references and metric.tokenize == "auto" and are_answers(references[0]):
-        return Accuracy(
-            lowercase=metric.lowercase, remove=metric.remove, normalise=metric.normalise
-        )
+        return Ndcg(Ndcg.usual_depth) if lists.absent_is_zero else Gain(convention=metric.convention)
+    if not references or metric.tokenize != "auto":
+        return metric
+    # A decoder's references are no worked solutions.
+    if are_answers(references[0]) or ("total" not in lists.extras and hold_answers(references[0])):
+        text = {name: getattr(metric, name) for name in ("lowercase", "remove", "normalise")}
+        return Accuracy(**text, convention=metric.convention)
     return metric
+
+
+def hold_answers(references: Sequence[str] | Texts) -> bool:
+    """Whether nearly all are a short answer or a formula, or mark one as worked solutions do."""
+    from rerank.answers.choosing import answer_in
+    from rerank.answers.markers import bare
+
+    answers = list(map(answer_in, _sample(references)))
+    are_formulas = np.array([bool(bare(answer)) for answer in answers], bool)
+    return bool((_are_short(answers) | are_formulas).sum() >= _SHARE_OF_ANSWERS * len(answers))
 
 
 def are_answers(lines: Sequence[str] | Texts) -> bool:
     """Whether nearly all that are not blank are too short to hold BLEU's longest n-gram."""
+    sample = _sample(lines)
+    return bool(_are_short(sample).sum() >= _SHARE_OF_ANSWERS * len(sample))
+
+
+def _sample(lines: Sequence[str] | Texts) -> list[str]:
     chosen, _ = spaced_sample(np.array([0, len(lines)]), _SAMPLE_LINES)
-    sample = [line for line in map(lines.__getitem__, chosen.tolist()) if line.strip()]
-    is_short = [len(line.split()) < ORDERS and len(line) < _LONGEST_ANSWER for line in sample]
-    answers = np.logical_and(is_short, unspaced_words(Texts.of(sample)) < ORDERS)
-    return bool(answers.sum() >= _SHARE_OF_ANSWERS * len(sample))
+    return [line for line in map(lines.__getitem__, chosen.tolist()) if line.strip()]
+
+
+def _are_short(lines: list[str]) -> np.ndarray:
+    is_short = [len(line.split()) < ORDERS and len(line) < _LONGEST_ANSWER for line in lines]
+    return np.logical_and(is_short, unspaced_words(Texts.of(lines)) < ORDERS)

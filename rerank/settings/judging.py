@@ -14,6 +14,7 @@ _TAKEN_BY = {
     "normalise": "vote|mbr",
     "tokenize": "vote|mbr:(?!chrf)",
     "stem": "mbr:rouge",
+    "answer": "vote|mbr:exact|answer",
 }
 
 
@@ -22,10 +23,20 @@ class FeatureSettings(ReadSettings, kw_only=True, frozen=True):
         tuple[Feature, ...],
         doc(
             "features to add: length, ratio, repeats, copied, rank, total, consensus, ngrams, "
-            "mbr:UTILITY, vote, fusion, rrf, log:COLUMN, quantile:COLUMN, "
+            "mbr:UTILITY, vote, fusion, rrf, column:COLUMN, log:COLUMN, quantile:COLUMN, "
+            "log-length, cut-off, answered, answer-mean:COLUMN, answer-best:COLUMN, "
+            "answer-sum:COLUMN, "
             "lm:MODEL, forward:MODEL, reverse:MODEL, cross-encoder:MODEL, python:FILE:NAME"
         ),
     ] = ()
+    answer: Annotated[
+        Name | None,
+        doc(
+            "how accuracy and the vote find a row's final answer: auto, none for exact matching, "
+            "boxed, line, phrase, json, tag, letter, number, whole, regex:PATTERN or "
+            "python:FILE:NAME; by default the model's, or else auto"
+        ),
+    ] = None
     cache: Annotated[
         Folder | None, doc("where to keep pretrained models' scores and checkpoints")
     ] = None

@@ -72,7 +72,7 @@ def test_other_answers_differ():
     assert [(a, b) for a, b in combinations(firsts, 2) if canonical(a) == canonical(b)] == []
 
 
-@pytest.mark.parametrize("blank", ["", " ", "...", "___", r"\text{}", "$$", "?"])
+@pytest.mark.parametrize("blank", ["", " ", "...", "___", r"\text{}", "$$", "???"])
 def test_a_blank_is_no_answer(blank):
     assert canonical(blank) == ""
 

@@ -5,10 +5,13 @@ from concurrent.futures import ThreadPoolExecutor
 import numpy as np
 import pytest
 
-from rerank.answers import Convention, are_answers, choose_convention
-from rerank.answers.conventions import CONVENTIONS
+from rerank.answers import Convention
+from rerank.answers.choosing import choose_convention
+from rerank.answers.markers import CONVENTIONS
 from rerank.data import Texts
 from rerank.errors import RerankError
+from rerank.metrics.suggestion import hold_answers
+from rerank.settings import FeatureSettings
 
 CASES = {
     "boxed": {
@@ -84,8 +87,12 @@ SLOW = [
 ]
 
 
+def named(answer):
+    return Convention.of(FeatureSettings(answer=answer))
+
+
 def found(convention, texts):
-    return Convention.of(convention).answers(Texts.of(texts))
+    return named(convention).extractor.answers(Texts.of(texts))
 
 
 @pytest.mark.parametrize("convention", CASES)
@@ -115,7 +122,7 @@ def test_a_function_runs_once_for_each_text_and_only_its_name_is_kept():
     assert found(last_word, ["a 1", "pass", "a 1"]).texts.strings() == ["1", "", "1"]
     assert seen == ["a 1", "pass"]
     with pytest.raises(RerankError, match="runs no code"):
-        Convention(Convention.of(last_word).name).answers(Texts.of(["a 1"]))
+        Convention(named(last_word).name).extractor.answers(Texts.of(["a 1"]))
     with pytest.raises(RerankError, match="python:last_word failed on ''"):
         found(last_word, [""])
 
@@ -125,7 +132,7 @@ def test_a_function_runs_once_for_each_text_and_only_its_name_is_kept():
 )
 def test_a_bad_name_is_refused_at_once(name, cause):
     with pytest.raises(RerankError, match=cause):
-        Convention.of(name)
+        named(name)
 
 
 def test_texts_made_to_be_slow_end_in_a_thread():
@@ -162,7 +169,7 @@ _WORK = "We add the two amounts, and check the sum once more. "
     ],
 )
 def test_auto(texts, references, name):
-    assert choose_convention(Texts.of(texts), [Texts.of(references)] if references else ()) == name
+    assert choose_convention(Texts.of(texts), references) == name
 
 
 @pytest.mark.parametrize(
@@ -171,14 +178,15 @@ def test_auto(texts, references, name):
 def test_references_may_be_bare_or_follow_another_convention(name):
     references = ["7", "3 + 4 = 7\n#### 7", r"So we get $\boxed{7.0}$ of 9.", r"2\sqrt{7}", ""]
     references = references if isinstance(name, str) else ["7", "It is 7", "7.0", "8", ""]
-    convention = Convention.of(name)
-    [row] = convention.answers(Texts.of([r"It is 7 \boxed{7}"])).hashes
-    hits = (convention.reference_hashes(Texts.of(references)) == row).any(axis=1)
+    convention = named(name)
+    [row] = convention.extractor.answers(Texts.of([r"It is 7 \boxed{7}"])).hashes
+    wanted = convention.extractor.of_references(Texts.of(references))
+    hits = np.any([answers.hashes == row for answers in wanted], axis=0)
     assert hits.tolist() == [True, True, True, False, False]
 
 
 def test_references_are_answers_if_nearly_all_are_short_or_mark_one():
-    assert are_answers(["7"] * 9 + [_WORK])
-    assert are_answers([_WORK + "\n#### 7", r"\frac{x + 1}{2} + 3 x"])
-    assert not are_answers([_WORK, "Thanks."])
-    assert not are_answers(["今日は天気が良いので、公園へ散歩に行きました。"])
+    assert hold_answers(["7"] * 9 + [_WORK])
+    assert hold_answers([_WORK + "\n#### 7", r"\frac{x + 1}{2} + 3 x"])
+    assert not hold_answers([_WORK, "Thanks."])
+    assert not hold_answers(["今日は天気が良いので、公園へ散歩に行きました。"])
