@@ -144,7 +144,8 @@ def _by_answer(kind: str, scores: np.ndarray, answers: Answers, lists: Lists) ->
         values = np.bincount(groups, scores)[groups] / np.bincount(groups)[groups]
     else:
         values = np.bincount(groups, scores)[groups] / lists.sizes.repeat(lists.sizes)
-    lowest = np.minimum.reduceat(values, lists.offsets[:-1]).repeat(lists.sizes)
+    lowest = np.minimum.reduceat(np.where(answers.given, values, np.inf), lists.offsets[:-1])
+    lowest = np.where(lowest < np.inf, lowest, 0).repeat(lists.sizes)
     return np.where(answers.given, values, lowest - 1e-6 * (1 + np.abs(lowest)))
 
 

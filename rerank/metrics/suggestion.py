@@ -16,12 +16,15 @@ from rerank.metrics.scripts import unspaced_words
 _SAMPLE_LINES = 1000
 _LONGEST_ANSWER = 40  # Characters
 _SHARE_OF_ANSWERS = 0.8  # Some answers are a formula or a phrase; few sentences are so short.
+_SIGNS = frozenset("\\^=+(")  # Without one, it may be a string of ids or phonemes.
 
 
 def suggested(lists: Lists, references: References, metric: Any) -> BaseMetric:
     """In place of a guessed `metric`: the rows' own gains, or accuracy for short answers."""
     if not references and "gain" in lists.extras and not metric.is_for_text:
-        return Ndcg(Ndcg.usual_depth) if lists.absent_is_zero else Gain(convention=metric.convention)
+        return (
+            Ndcg(Ndcg.usual_depth) if lists.absent_is_zero else Gain(convention=metric.convention)
+        )
     if not references or metric.tokenize != "auto":
         return metric
     # A decoder's references are no worked solutions.
@@ -37,7 +40,7 @@ def hold_answers(references: Sequence[str] | Texts) -> bool:
     from rerank.answers.markers import bare
 
     answers = list(map(answer_in, _sample(references)))
-    are_formulas = np.array([bool(bare(answer)) for answer in answers], bool)
+    are_formulas = np.array([not _SIGNS.isdisjoint(bare(answer)) for answer in answers], bool)
     return bool((_are_short(answers) | are_formulas).sum() >= _SHARE_OF_ANSWERS * len(answers))
 
 

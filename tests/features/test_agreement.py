@@ -8,8 +8,9 @@ import rerank
 from helpers import corrupted
 from rerank import Lists, RerankError
 from rerank.features.agreement import as_compared
+from rerank.features.answers import answers_for
 from rerank.features.spec import FeatureSpec
-from rerank.features.utilities import UTILITIES
+from rerank.features.utilities import UTILITIES, vote
 
 PEERS = {
     "chrf": lambda ours, theirs: sacrebleu.sentence_chrf(ours, [theirs]).score,
@@ -33,9 +34,11 @@ def test_every_pair_scores_as_its_library_says(utility, seed):
     voters = [random.normal(size=(len(own), 2)) for own in texts]
     matrices = ([[PEERS[utility](a, b) for b in own] for a in own] for own in texts)
     expected = np.vstack(list(map(np.dot, matrices, voters)))
-    actual = UTILITIES[utility](
-        as_compared(Lists.from_candidates(texts), FeatureSpec("mbr", utility)), np.vstack(voters)
-    )
+    lists, spec = Lists.from_candidates(texts), FeatureSpec("mbr", utility)
+    if spec.reads_answers:
+        actual = vote(answers_for(lists, spec), lists.offsets, np.vstack(voters))
+    else:
+        actual = UTILITIES[utility](as_compared(lists, spec), np.vstack(voters))
     assert actual == pytest.approx(expected, abs=1e-9)
 
 

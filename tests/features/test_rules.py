@@ -33,19 +33,19 @@ def scores(rows, feature, **options):
     ],
 )
 def test_the_vote_treats_text_as_the_options_say(options, expected):
-    assert scores(CITIES, "vote", **options) == pytest.approx(expected)
+    assert scores(CITIES, "vote", answer="none", **options) == pytest.approx(expected)
 
 
 def test_a_label_repeats_its_normalisation(tmp_path):
     [label] = rerank.annotate(CITIES, feature="vote", normalise=True).layout
-    assert label == "rerank:mbr:exact,normalise=yes"
+    assert label == "rerank:mbr:exact,answer=whole,normalise=yes"
     rerank.Model.of({label: 1.0}).save(tmp_path / "model")
     assert rerank.apply(tmp_path / "model", CITIES) == ["Paris"]
     assert rerank.apply({"rerank:mbr:exact": 1.0}, CITIES) == ["Lyon"]
 
 
 def test_one_utility_under_two_normalisations_gives_two_columns():
-    lists = rerank.annotate(CITIES, feature=["vote", "vote,normalise=yes"])
+    lists = rerank.annotate(CITIES, feature=["vote", "vote,normalise=yes"], answer="none")
     assert lists.dense[2] == pytest.approx([20, 60])
 
 
@@ -127,7 +127,11 @@ def test_titles(label, title):
         ),
         (CHINESE, {}, ["mbr:chrf", "mbr:bleu,tokenize=zh"]),
         (CHINESE, {"tokenize": "13a"}, ["mbr:chrf", "mbr:bleu,tokenize=13a"]),
-        (CITIES[0], {"metric": "accuracy", "lowercase": True}, ["mbr:exact,lowercase=yes"]),
+        (
+            CITIES[0],
+            {"metric": "accuracy", "lowercase": True},
+            ["mbr:exact,answer=whole,lowercase=yes"],
+        ),
     ],
 )
 def test_the_rules_follow_the_metric(rows, options, expected):
@@ -182,7 +186,7 @@ def test_a_negative_weight_is_refused_but_for_a_saved_models():
 
 
 def solutions(inputs, rows=4):
-    return [[f"Attempt {row} gives the answer {n}" for row in range(rows)] for n in range(inputs)]
+    return [[f"Story {n}, draft {k}. It ends well." for k in range(rows)] for n in range(inputs)]
 
 
 def test_a_vote_in_which_no_two_rows_agree_is_refused(write, cli):
