@@ -12,12 +12,13 @@ from rerank.answers import Answers
 from rerank.data import Lists, Texts, argmax, descending, positions
 from rerank.errors import RerankError, listed, option
 from rerank.features.annotator import Annotator
+from rerank.features.answers import answers_of
 from rerank.formats.ranked import WRITERS, Scored, best_lines
 from rerank.formats.references import Lines, as_inputs, last_id
 from rerank.metrics.tokenize import without_markup
 from rerank.runtime.threads import limited_to
 from rerank.scorers import Model, ModelLike, as_trained
-from rerank.scorers.confidence import Confidence, answers_of
+from rerank.scorers.confidence import Confidence
 from rerank.settings import ApplySettings, refuse_unused, settings_of
 from rerank.storage.loading import ListsLike, Loader, rereadable
 
@@ -133,7 +134,7 @@ class _Ranker:
             raise RerankError(
                 f"the model has no weight for {listed(unused)}; train with the feature"
             )
-        self.has_module = bool(self.model and self.model.has_module)
+        has_module = bool(self.model and self.model.has_module)
         uses = {
             "top": ("an output of several rows", settings.output in _RANKINGS),
             "min_confidence": (
@@ -141,7 +142,7 @@ class _Ranker:
                 settings.output != "scores",
             ),
             "gains": ("metrics", False),
-            "scorer": ("a model that was trained with a module", self.has_module),
+            "scorer": ("a model that was trained with a module", has_module),
         }
         refuse_unused(settings, uses)
         self.confidence: Confidence | None = getattr(self.model, "confidence", None)
@@ -149,6 +150,8 @@ class _Ranker:
         _require_confidence(self.confidence, settings.min_confidence)
         verbatim = settings.output == "nbest" or bool(self.model and self.model.corpus)
         annotator.checked(bool(self.model and self.model.has_encoder))
+        # A module may not be safe in threads, and the first block decides how answers are found.
+        self.alone = has_module or annotator.gives_answers
         self.loader = Loader(nbest, settings, as_inputs(source, domains), annotator, verbatim)
 
     def scored(self, lists: Lists) -> Scored:
@@ -232,11 +235,11 @@ class _Ranker:
         with limited_to(self.settings.threads):
             if output != "records":
                 filler = b"" if output in WRITERS else b"\n"
-                self.loader.write(written, file, filler, alone=self.has_module)
+                self.loader.write(written, file, filler, alone=self.alone)
             elif self.loader.paths:
                 with rereadable(self.loader.nbest) as nbest:
                     file.writelines(
-                        replace(self.loader, nbest=nbest).records(self.edits, alone=self.has_module)
+                        replace(self.loader, nbest=nbest).records(self.edits, alone=self.alone)
                     )
             else:
                 raise RerankError("a table in memory has no file format; apply gives it back")

@@ -26,10 +26,11 @@ from rerank.evaluation.scores import Evaluation
 from rerank.evaluation.subsets import Subsets
 from rerank.evaluation.systems import scores_without, statistics_with_gaps, system_scores
 from rerank.features.agreement import are_runs, has_systems, run_ranking
+from rerank.features.answers import answers_of
 from rerank.metrics import oracle_scores
 from rerank.metrics.mismatch import reference_mismatch
 from rerank.scorers import Model
-from rerank.scorers.confidence import answers_of, is_right_or_wrong
+from rerank.scorers.confidence import is_right_or_wrong
 from rerank.settings import EvaluateSettings
 
 log = logging.getLogger("rerank")

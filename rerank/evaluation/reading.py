@@ -63,4 +63,4 @@ def read_for(
 
 
 def _name(spec: FeatureSpec) -> str:
-    return str(replace(spec, normalisation=Normalisation()))
+    return spec.name if spec.reads_answers else str(replace(spec, normalisation=Normalisation()))

@@ -7,7 +7,8 @@ from rerank.features.annotator import Annotator
 from rerank.features.spec import NEED_SOURCE, PRETRAINED, FeatureSpec, added_labels
 
 # These depend on a row alone, or are the user's to compute.
-_KEPT = (*PRETRAINED, *NEED_SOURCE, "python", "ngrams", "total", "length", "repeats", "log")
+_OF_A_ROW = "ngrams", "total", "length", "log-length", "repeats", "cut-off", "log", "column"
+_KEPT = *_OF_A_ROW, *PRETRAINED, *NEED_SOURCE, "python"
 
 
 @dataclass(frozen=True)

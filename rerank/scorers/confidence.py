@@ -14,6 +14,7 @@ import numpy as np
 
 from rerank.answers import Answers
 from rerank.data import Lists, argmax, label_spans, members, owners, spaced_sample
+from rerank.features.answers import answers_of
 from rerank.features.spec import PREFIX
 from rerank.metrics import BaseMetric
 from rerank.metrics.ranking import Ranked
@@ -139,10 +140,6 @@ def is_right_or_wrong(lists: Lists) -> bool:
 def votes_of(answers: Answers, groups: np.ndarray) -> np.ndarray:
     """For each row, how many of its list give its answer; 0 if it gives none."""
     return np.bincount(groups, answers.given, len(groups))[groups]
-
-
-def answers_of(lists: Lists, signature: str = "", annotator: object = None) -> Answers:
-    return Answers(lists.text, lists.text.hashes() * (np.diff(lists.text.offsets) > 1))
 
 
 @dataclass(frozen=True)
