@@ -9,6 +9,8 @@ from .api.evaluate import evaluate as evaluate
 from .api.export import Distilled as Distilled
 from .api.export import distil as distil
 from .api.export import export as export
+from .api.inspect import Inspection as Inspection
+from .api.inspect import inspect as inspect
 from .api.read import judge as judge
 from .api.read import read_lists as read_lists
 from .api.report import report as report

@@ -11,6 +11,14 @@ class RerankError(ValueError):
     """Bad input or settings. The message is one line that says where and why."""
 
 
+class Misread(RerankError):
+    """A guess about the input does not hold. Unless it `is_final`, more records may mend it."""
+
+    def __init__(self, message: str, is_final: bool = False) -> None:
+        super().__init__(f"{message} (see rerank{' ' if as_flags.get() else '.'}inspect)")
+        self.is_final = is_final
+
+
 class NoSignal(RerankError):
     """The lists hold nothing to learn from."""
 

@@ -2,6 +2,7 @@
 
 from dataclasses import replace
 from functools import partial
+from pathlib import Path
 from typing import IO, Any
 
 import numpy as np
@@ -54,7 +55,8 @@ def write_annotated(
 
     with limited_to(settings.threads), rereadable(nbest) as nbest:
         loader = Loader(nbest, settings, as_inputs(source, None), verbatim=True)
-        if len(loader.paths) == 1 and loader.is_table() and not has_joins:
+        is_one = len(loader.paths) == 1 and not Path(loader.paths[0]).is_dir()
+        if is_one and loader.is_table() and not has_joins:
             file.writelines(
                 loader.records(partial(_edits, annotator), alone=annotator.needs_main_thread)
             )

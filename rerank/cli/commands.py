@@ -55,6 +55,14 @@ def train(options: of.Train) -> None:
             log.info("saved the model in %s", options.out)
 
 
+def inspect(options: of.Inspect) -> None:
+    inspection = _call(rerank.inspect, options)
+    print(replace(inspection, problem=""))
+    if inspection.problem:
+        sys.stdout.flush()
+        raise RerankError(inspection.problem.removesuffix(" (see rerank inspect)"))
+
+
 def store(options: of.Store) -> None:
     print(_call(rerank.store, options))
 

@@ -61,6 +61,14 @@ class Train(Settings, kw_only=True, frozen=True):
     overwrite: Annotated[bool, doc("replace an earlier run in the folder")] = False
 
 
+class Inspect(MetricSettings, kw_only=True, frozen=True):
+    """Show what is read from lists, and how."""
+
+    nbest: Nbests
+    ref: Refs = ()
+    source: Source = None
+
+
 class Store(MetricSettings, kw_only=True, frozen=True):
     """Convert lists and references once, to a folder that train opens at once."""
 
@@ -174,6 +182,7 @@ class Mertdir(Common, kw_only=True, frozen=True):
 
 
 COMMANDS: dict[str, type[Common]] = {
+    "inspect": Inspect,
     "train": Train,
     "apply": Apply,
     "annotate": Annotate,

@@ -1,11 +1,12 @@
 """Columnar data, with no Python object for a row."""
 
 from rerank.data.dataset import Dataset, Shard
-from rerank.data.inputs import Inputs
+from rerank.data.inputs import Inputs, Reading
 from rerank.data.lists import (
     MAX_COLUMNS,
     MAX_ID,
     MAX_MAGNITUDE,
+    MISSING,
     UNLABELLED,
     Layout,
     Lists,

@@ -1,12 +1,42 @@
 """What is known about the inputs besides their lists."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 import numpy as np
 
 from rerank.data.texts import Texts
+from rerank.errors import listed
+
+
+@dataclass
+class Reading:
+    """What a reader chose, and why: for the check, the log and `inspect`."""
+
+    name: str = ""
+    shape: str = ""
+    roles: dict[str, tuple[str, str]] = field(default_factory=dict)  # Each one's key, and why
+    features: list[str] = field(default_factory=list)
+    left: dict[str, str] = field(default_factory=dict)  # Why other numbers are no features
+    notes: list[str] = field(default_factory=list)
+    guessed: set[str] = field(default_factory=set)  # The roles that the user did not name
+    doubts: set[str] = field(default_factory=set)  # Those that only the whole input can confirm
+    files: list[str] = field(default_factory=list)
+    file_rows: list[int] = field(default_factory=list)
+    order: str = ""  # The feature that orders each list, or "text"; "" for the file's order
+    is_shuffled: bool = False  # Whether the inputs' order says nothing
+    plan: Any = None  # A table's `Roles`
+
+    def summary(self) -> str:
+        parts = []
+        if renamed := [f"{role}={key}" for role, (key, _) in self.roles.items() if key != role]:
+            parts.append(f"took {' '.join(renamed)}")
+        if "features" in self.guessed:
+            parts.append(f"the features are {listed(self.features, 30) or 'none'}")
+        if hidden := [key for key, cause in self.left.items() if "answer" in cause]:
+            parts.append(f"left out, as they may give the answer away: {listed(hidden)}")
+        return "; ".join(parts + self.notes)
 
 
 @dataclass(frozen=True)
@@ -25,6 +55,7 @@ class Inputs:
     has_numeric_keys: bool = False
     has_text: bool = True  # False where the rows' texts only name documents, as in a TREC run
     has_spare_features: bool = False  # Whether they were merely found, so a model may ignore some
+    reading: Reading | None = None
 
     @property
     def count(self) -> int | None:

@@ -20,6 +20,7 @@ from rerank.runtime.kernels import helper, kernel
 # Dense features: each label and its number of columns, in column order.
 Layout = Mapping[str, int]
 UNLABELLED = ""
+MISSING = "_missing"  # After a feature's label: the sparse one that marks where it had no value
 MAX_ID = 100_000_000
 MAX_COLUMNS = 5000  # Whitening them takes cubic time; more belong in sparse features.
 MAX_MAGNITUDE = 1e100  # Squares and sums of squares must stay finite.

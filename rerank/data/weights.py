@@ -1,13 +1,15 @@
 """A linear model's weights, by feature name."""
 
+import math
 from collections.abc import Iterable, Mapping, Sequence
+from contextlib import suppress
 from dataclasses import dataclass, field
 from itertools import repeat
 
 import numpy as np
 
-from rerank.data.lists import UNLABELLED, Layout, Lists, label_spans
-from rerank.errors import RerankError, listed
+from rerank.data.lists import MISSING, UNLABELLED, Layout, Lists, label_spans
+from rerank.errors import RerankError, listed, quoted
 
 _FEW_WEIGHTS, _ENOUGH_LISTS = 100, 10
 _LARGEST_SINGLE = float(np.finfo(np.float32).max)
@@ -19,6 +21,8 @@ class Weights:
 
     dense: dict[str, list[float]]
     sparse: dict[str, float] = field(default_factory=dict)
+    # Whether only their names made weights sparse, as when they were written by hand
+    are_sorted_by_name: bool = field(default=False, compare=False, repr=False)
 
     @classmethod
     def from_vector(
@@ -31,9 +35,9 @@ class Weights:
     @classmethod
     def of(cls, weights: Mapping[str, float | Sequence[float]]) -> "Weights":
         """As in Moses, a single weight whose name has an underscore is sparse."""
-        values = {name: np.ravel(value).astype(float).tolist() for name, value in weights.items()}
+        values = {name: _finite(name, value) for name, value in weights.items()}
         sparse = {name: v[0] for name, v in values.items() if "_" in name and len(v) == 1}
-        return cls({name: v for name, v in values.items() if name not in sparse}, sparse)
+        return cls({name: v for name, v in values.items() if name not in sparse}, sparse, True)
 
     @property
     def layout(self) -> Layout:
@@ -55,6 +59,10 @@ class Weights:
 
     def require_fit(self, lists: Lists) -> None:
         """Where an absent feature counts 0, renamed or lost ones would go unnoticed."""
+        if self.are_sorted_by_name and self.sparse and _has_only_columns(lists):
+            weighed = (name for name, weight in self.sparse.items() if weight and _is_column(name))
+            if unknown := [name for name in weighed if name not in lists.layout]:
+                raise RerankError(f"the features differ; only in the model: {listed(unknown)}")
         if self.dense and not lists.absent_is_zero:
             return
         present = {*lists.layout, *lists.sparse.names}
@@ -109,3 +117,24 @@ class Weights:
             {label: [value / norm for value in values] for label, values in self.dense.items()},
             {name: value / norm for name, value in self.sparse.items()},
         )
+
+
+def _finite(name: str, value: float | Sequence[float]) -> list[float]:
+    with suppress(ValueError, TypeError, OverflowError):
+        values = np.ravel(value).astype(float).tolist()
+        if all(map(math.isfinite, values)):
+            return values
+    raise RerankError(f"the weight of {name} must be finite numbers, not {quoted(str(value))}")
+
+
+def _has_only_columns(lists: Lists) -> bool:
+    """A decoder's lists may lack a sparse feature by chance. Others have none to lack."""
+    is_decoded = lists.absent_is_zero or "total" in lists.extras or UNLABELLED in lists.layout
+    reading = lists.inputs.reading
+    is_declared = bool(reading and reading.plan and not lists.inputs.has_spare_features)
+    return not (is_decoded or is_declared or any(map(_is_column, lists.sparse.names)))
+
+
+def _is_column(name: str) -> bool:
+    """As against a feature that rerank adds."""
+    return not (name.startswith("rerank:") or name.endswith(MISSING))

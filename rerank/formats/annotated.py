@@ -37,6 +37,8 @@ def annotated_lines(lists: Lists, added: Lists, in_place: bool) -> Texts:
 
 def _json_lines(lists: Lists, added: Lists) -> Texts:
     fields = {"id": lists.json_ids(), "text": json_values(lists.texts)}
+    if lists.names is not None:
+        fields["doc_id"] = json_values(lists.names.strings())
     if "system" in lists.extras:
         fields["system"] = json_values(list(lists.inputs.systems)).take(lists.extras["system"])
     names, columns = [*column_names(lists.layout), *added.layout], [*lists.dense.T, *added.dense.T]

@@ -1,7 +1,7 @@
 """Reading files that are in id order a run of ids at a time, in bounded memory."""
 
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 
 from rerank.data import Lists, pool
 from rerank.errors import RerankError
@@ -39,7 +39,7 @@ def _blocks(path: FilePath, pieces: Iterator[Piece]) -> Iterator[Lists]:
         if block.ids[0] < waiting.ids[-1]:
             raise OutOfOrder(path)
         if block.ids[0] == waiting.ids[-1]:
-            waiting, block = waiting[:-1], pool([waiting[-1], block])
+            waiting, block = waiting[:-1], pool([replace(waiting[-1], inputs=block.inputs), block])
         if len(waiting):
             yield waiting
         waiting = block

@@ -25,9 +25,7 @@ def read_espnet(paths: Sequence[FilePath]) -> Lists:
         raise RerankError(
             f"{paths[0]} has no 1best_recog/text; name the files in it, or their format"
         )
-    keys, parts = zip(
-        *map(_read_rank, sorted(folders, key=lambda folder: (_rank(folder), folder))), strict=True
-    )
+    keys, parts = zip(*map(_read_rank, sorted(folders, key=_order)), strict=True)
     names = Texts.from_lines(b"".join(column.text.data.tobytes() for column in keys))
     ids, distinct = Column(names, np.arange(len(names)), "").numbered()
     rows = concatenate(parts)
@@ -58,6 +56,11 @@ def _folders(path: Path) -> list[Path]:
         return [path if path.is_dir() else path.parent]
     texts = list(path.glob("*best_recog/text")) or list(path.rglob("*best_recog/text"))
     return [text.parent for text in texts if _RANKED.fullmatch(text.parent.name)]
+
+
+def _order(folder: Path) -> tuple[int, str]:
+    """By rank, then by job: 2 comes before 10."""
+    return _rank(folder), re.sub(r"\d+", lambda number: number[0].zfill(20), str(folder))
 
 
 def _rank(folder: Path) -> int:
@@ -100,4 +103,9 @@ def _claims(path: FilePath) -> bool:
     )
 
 
-FORMAT = Format(lambda paths, *_: iter([partial(read_espnet, paths)]), joins=True, claims=_claims)
+FORMAT = Format(
+    lambda paths, *_: iter([partial(read_espnet, paths)]),
+    joins=True,
+    claims=_claims,
+    takes_folders=True,
+)

@@ -5,9 +5,10 @@ from functools import partial
 
 import numpy as np
 
-from rerank.data import MAX_ID, Inputs, Lists
+from rerank.data import MAX_ID, Inputs, Lists, Reading
 from rerank.errors import RerankError
 from rerank.formats.base import Format
+from rerank.formats.check import Claims, Register
 from rerank.formats.columns import Column
 
 
@@ -35,9 +36,9 @@ def read_fairseq(lines: Column) -> Lists:
     lists, (known, targets) = Lists.from_rows(ids, text.text, features), _tagged(lines, b"T-")
     if not np.isin(ids, known).all():
         return lists
-    references = np.full(known.max() + 1, "", object)
-    references[known] = targets.text.strings()
-    return replace(lists, inputs=Inputs(targets=references[:, None].tolist()))
+    register, claims = Register(Reading()), Claims(targets.text, np.arange(len(known) + 1))
+    register.confirm("reference", known, claims, lambda line: f"{lines.file}:{targets.lines[line]}")
+    return replace(lists, inputs=Inputs(targets=register.targets))
 
 
 def _tagged(lines: Column, tag: bytes) -> tuple[np.ndarray, Column]:

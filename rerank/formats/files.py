@@ -2,11 +2,12 @@
 
 import re
 import sys
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
 from itertools import groupby
 from operator import attrgetter
+from os.path import commonprefix
 from pathlib import Path
 from typing import IO
 
@@ -20,8 +21,10 @@ from rerank.runtime.kernels import kernel
 
 CHUNK_BYTES = 4 << 20
 MAX_LINE_BYTES = 16 << 20
+MAX_WHOLE_BYTES = 2 << 30  # Of a file that is read as one text, such as a JSON document
 BYTE_ORDER_MARK = "\ufeff"
 TOO_LONG = f"the line is longer than the limit of {MAX_LINE_BYTES >> 20} MiB"
+TOO_LARGE = f"a file that is read whole has a limit of {MAX_WHOLE_BYTES >> 30} GiB"
 LONE_RETURN = "a carriage return inside the line; lines must end with LF or CRLF"
 NOT_UTF8 = "this is not UTF-8 text; save the file as UTF-8"
 
@@ -32,6 +35,29 @@ def display_name(path: FilePath) -> str:
 
 def uncompressed_name(path: FilePath) -> str:
     return re.sub(COMPRESSED, "", Path(path).name)
+
+
+def system_names(paths: Sequence[FilePath]) -> list[str]:
+    """Each file's stem. Dotted parts that all share drop, so `dev.A.en` matches `test.A.en`."""
+    stems = [re.sub(r"(?<=.)\.[A-Za-z]{1,5}$", "", uncompressed_name(path)) for path in paths]
+    if len(set(stems)) < len(stems):
+        stems = list(map(uncompressed_name, paths))
+    if len(set(stems)) < len(stems):
+        stems = [Path(path).absolute().parent.name for path in paths]
+    if len(set(stems)) < len(stems):
+        raise RerankError("each system's file needs a name of its own")
+    parts = [re.split(r"\.(?!\d+(?![a-zA-Z]))", stem) for stem in stems]
+    for _ in range(2 * (len(parts) > 1)):
+        shared = min(len(commonprefix(parts)), min(map(len, parts)) - 1)  # noqa: RUF071 (of words)
+        parts = [words[shared:][::-1] for words in parts]
+    return [re.sub(r"\s", "_", ".".join(words)) for words in parts]
+
+
+def files_in(path: FilePath) -> list[FilePath]:
+    """A folder's files, or the file itself."""
+    if not Path(path).is_dir():
+        return [path]
+    return [*sorted(file for file in Path(path).glob("[!.]*") if not file.is_dir())]
 
 
 @contextmanager
@@ -60,6 +86,8 @@ def read_text(path: FilePath, *, any_lines: bool = False) -> str:
             if len(block) == MAX_LINE_BYTES and b"\n" not in block and not any_lines:
                 raise at_line(display_name(path), data.count(b"\n") + 1, TOO_LONG)
             data += block
+            if len(data) > MAX_WHOLE_BYTES:
+                raise RerankError(f"{display_name(path)}: {TOO_LARGE}")
     if b"\r" in data.rstrip() and b"\n" not in data.rstrip():
         raise at_line(display_name(path), 1, LONE_RETURN)
     try:

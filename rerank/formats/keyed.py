@@ -8,15 +8,16 @@ from dataclasses import replace
 import numpy as np
 
 from rerank.data import Lists, Texts
-from rerank.errors import RerankError, listed
+from rerank.errors import RerankError, at_line, listed, quoted
 from rerank.formats.base import Format
 from rerank.formats.columns import Column, find
+from rerank.formats.lines import TRN, without_scores
 from rerank.settings import ReadSettings
 
 log = logging.getLogger("rerank")
 
 _MAX_RANK = 10**9
-_TRN = re.compile(r"\s*(.*?)\s*\(([^()\s]+)\)\s*")
+_ALTERNATIVES = re.compile(r"\{[^{}]*/[^{}]*\}")
 
 
 def read_kaldi(lines: Column, _: ReadSettings) -> Lists:
@@ -33,7 +34,7 @@ def read_kaldi(lines: Column, _: ReadSettings) -> Lists:
     if text.are_numbers() and np.isin(text.text.data, list(b".-")).any():
         scores = {"score": text.numbers()}
         return Lists.from_rows(ids, Texts.of([""] * len(ids)), scores, keys=keys, rank=rank)
-    return Lists.from_rows(ids, text.text, keys=keys, rank=rank)
+    return without_scores(Lists.from_rows(ids, text.text, keys=keys, rank=rank), lines.file)
 
 
 def _are_ranks(spelt: Column, numbers: np.ndarray, ids: np.ndarray) -> bool:
@@ -67,20 +68,28 @@ def values_for(lines: Column, lists: Lists) -> np.ndarray:
     return values.numbers()[find(lists.row_keys(), keys.text)]
 
 
-def in_order_of(keys: Sequence[str], lines: Sequence[str], name: str) -> list[str]:
+def in_order_of(
+    keys: Sequence[str], lines: Sequence[str], name: str, by_position: bool = True
+) -> list[str]:
     """What the lines say for each of `keys`; then, by key, those that have no list.
 
-    Each is `key text`, or sclite's `text (key)`. Lines with no keys go by position.
+    Each is `key text`, or sclite's `text (key)`. Lines with no keys may go `by_position`.
     """
     filled = [(number, line) for number, line in enumerate(lines, start=1) if line.strip()]
-    known, tagged = set(keys), [_TRN.fullmatch(line) for _, line in filled]
+    known, tagged = set(keys), [TRN.fullmatch(line) for _, line in filled]
     pairs = [
         (words[0], "".join(words[1:])) for words in (line.split(None, 1) for _, line in filled)
     ]
     if all(tagged) and not known <= {key for key, _ in pairs}:
         pairs = [(_unprefixed(found[2], known), found[1]) for found in filter(None, tagged)]
+        for number, line in filled:
+            if found := _ALTERNATIVES.search(line):
+                cause = f"the alternatives in braces, {quoted(found[0])}, would count as words"
+                raise at_line(name, number, f"{cause}; keep one of each")
     texts = dict(pairs)
     if not known <= texts.keys() and (plain := _by_position(keys, lines, list(texts))) is not None:
+        if not by_position:
+            raise RerankError(f"{name} needs a key on each line, as a batch comes in any order")
         return plain
     if len(texts) < len(pairs):
         seen: dict[str, int] = {}

@@ -11,15 +11,16 @@ from typing import Any
 
 import numpy as np
 
-from rerank.data import Lists, concatenate, pool, require_same_features
+from rerank.data import Lists, Reading, concatenate, pool, require_same_features
 from rerank.errors import RerankError, option
-from rerank.formats.base import Format, Piece
+from rerank.formats.base import SAMPLE_RECORDS, Format, Piece
+from rerank.formats.check import require_finite
 from rerank.formats.columns import Column
-from rerank.formats.files import Chunk, chunks, display_name, uncompressed_name
+from rerank.formats.files import Chunk, chunks, display_name, files_in, uncompressed_name
 from rerank.formats.keyed import values_for
 from rerank.formats.moses.scan import last_list_start
 from rerank.formats.outputs import FilePath, note_input
-from rerank.formats.systems import files_in
+from rerank.formats.strays import without_named_strays
 from rerank.runtime.registry import REGISTRY, lookup
 from rerank.runtime.threads import threaded_map
 from rerank.settings import REMEMBERED, InMemory, ReadSettings, refuse_unused, split_name
@@ -37,14 +38,18 @@ def read_lists(
     distinct: bool = True,
     verbatim: bool = False,
     extend: Extend | None = None,
+    sample: int | None = SAMPLE_RECORDS,
 ) -> Lists:
-    """Pool files by id. If `distinct`, ||| rows that repeat text and features drop."""
+    """Pool files by id. If `distinct`, ||| rows that repeat text and features drop.
+
+    A table's first `sample` records propose its roles.
+    """
     settings, pools = settings or ReadSettings(), False
     has_joins = bool(settings.scores or settings.gains)
 
     def numbered_pieces() -> Iterator[tuple[int, Piece]]:
         nonlocal pools
-        for number, (_, format, pieces) in enumerate(open_files(paths, settings, verbatim)):
+        for number, (_, format, pieces) in enumerate(open_files(paths, settings, verbatim, sample)):
             pools = format.pools
             yield from ((number, piece) for piece in pieces)
 
@@ -74,7 +79,10 @@ def pool_extended(parts: Sequence[Lists], extend: Extend, distinct: bool) -> Lis
 
 
 def open_files(
-    paths: Sequence[FilePath], settings: ReadSettings, verbatim: bool
+    paths: Sequence[FilePath],
+    settings: ReadSettings,
+    verbatim: bool,
+    sample: int | None = SAMPLE_RECORDS,
 ) -> Iterator[tuple[FilePath, Format, Iterator[Piece]]]:
     """Each file with its format and its pieces; or all as one, if their format joins them."""
     for number, path in enumerate(paths):
@@ -83,7 +91,8 @@ def open_files(
             raise RerankError(
                 f"{display_name(path)} is in a format that cannot be pooled with other files"
             )
-        yield path, format, format.read(content, settings, verbatim)
+        more = [sample] if format.tables else []
+        yield path, format, format.read(content, settings, verbatim, *more)
         if format.joins:
             return
 
@@ -94,21 +103,35 @@ def opened_as(paths: Sequence[FilePath], settings: ReadSettings) -> tuple[Format
     if settings.candidates and not name:  # A line for each input in each of several files
         name = "systems" if settings.candidates == 1 and len(paths) > 1 else "flat"
     format = lookup("format", name)
-    if name in (None, "kaldi", "json", "jsonl"):  # These may be ESPnet's files, or one long line.
-        format = next(
-            (other for other in _formats() if other.claims and other.claims(path)), format
-        )
-    content: Any = paths
-    if not format and _are_plain_files([file for given in paths for file in files_in(given)]):
-        format = lookup("format", "systems")
+    may_claim = name in (
+        None,
+        "kaldi",
+        "json",
+        "jsonl",
+        "trec",
+    )  # As ESPnet's files, or one long line
+    if may_claim:
+        format = _claimant(path) or format
     if format and not isinstance(format, Format):  # The user's function
         note_input(path)
-        format = Format(lambda paths, *_, read=format: iter([partial(read, path)]))
-    elif not (format and format.claims):
+        require_read_by([], settings)
+        return Format(partial(_own_pieces, format)), path
+    files = _files(paths)
+    if not format and _are_plain_files(files):
+        format = lookup("format", "systems")
+    elif Path(path).is_dir() and not (format and format.takes_folders):
+        if not files:
+            raise RerankError(f"{path} has no files")
+        paths, path = files, files[0]
+        format = (_claimant(path) if may_claim else None) or format
+    content: Any = paths
+    if not (format and format.claims):
         first, content = _chunks(path)
         format = format or _detect(first)
         if format.joins:
             content = chain(content, chain.from_iterable(_chunks(other)[1] for other in paths[1:]))
+        elif paths is files and len(files) > 1:
+            raise RerankError(f"{Path(path).parent} holds lists in this format; name its files")
     require_read_by(format.options, settings)
     return format, content
 
@@ -118,6 +141,13 @@ def require_read_by(options: Sequence[str], settings: ReadSettings) -> None:
     if all(column.startswith(REMEMBERED) for column in settings.columns):
         del uses["columns"]
     refuse_unused(settings, {name: (use, name in options) for name, use in uses.items()})
+
+
+def format_name(format: Format, path: FilePath) -> str:
+    """Of several names, the one that the file has."""
+    names = [name for name in REGISTRY["format"] if lookup("format", name) is format] or ["yours"]
+    suffix = Path(uncompressed_name(next(iter(files_in(path)), path))).suffix
+    return suffix[1:] if suffix[1:] in names else names[0]
 
 
 def _formats() -> Iterator[Format]:
@@ -137,10 +167,29 @@ def _chunks(path: FilePath) -> tuple[Chunk, Iterator[Chunk]]:
     return seen[-1], chain(seen, rest)
 
 
+def _own_pieces(read: Callable[[FilePath], Lists], path: FilePath, *_: Any) -> Iterator[Piece]:
+    yield lambda: require_finite(read(path), display_name(path))
+
+
+def _claimant(path: FilePath) -> Format | None:
+    return next((format for format in _formats() if format.claims and format.claims(path)), None)
+
+
+def _files(paths: Sequence[FilePath]) -> list[FilePath]:
+    return [file for path in paths for file in without_named_strays(files_in(path), Reading())]
+
+
 def _are_plain_files(paths: Sequence[FilePath]) -> bool:
-    """Several files in no format can only be the outputs of several systems."""
-    are_files = len(paths) > 1 and all(Path(path).is_file() for path in paths)
-    return are_files and not any(_recognised(_chunks(path)[0])[0] for path in paths)
+    """Several files can only be the outputs of systems, if they are not mostly in some format.
+    A first line may look like anything, and one with a key looks like Kaldi's."""
+    if len(paths) < 2 or not all(Path(path).is_file() for path in paths):
+        return False
+    keyed, known = lookup("format", "kaldi"), 0
+    for path in paths:
+        known += (_claimant(path) or _recognised(_chunks(path)[0])[0]) not in (None, keyed)
+        if 2 * known >= len(paths):
+            return False
+    return True
 
 
 def _detect(chunk: Chunk) -> Format:
@@ -162,7 +211,9 @@ def _recognised(chunk: Chunk) -> tuple[Format | None, int]:
             f for f in _formats() if uncompressed_name(chunk.file).lower().endswith(f.suffixes)
         )
         signed = (f for f in _formats() if f.sign and re.fullmatch(f.sign, line))
-        return next(chain(named, signed), None), found.start()
+        runs = lookup("format", "trec")  # Its files may be called .tsv, but have no header.
+        is_run = re.fullmatch(runs.sign, line)
+        return runs if is_run else next(chain(named, signed), None), found.start()
     return None, 0
 
 

@@ -81,13 +81,18 @@ def with_inputs(lists: Lists, inputs: Inputs, *, whole: bool = True) -> Lists:
         return lists
     source, labels = inputs.source, inputs.labels
     if (keys := lists.inputs.keys) is not None:
-        source = source and in_order_of(keys, source, inputs.source_file)
-        labels = labels and in_order_of(keys, labels, inputs.labels_file)
+        source = source and in_order_of(keys, source, inputs.source_file, is_ordered(lists))
+        labels = labels and in_order_of(keys, labels, inputs.labels_file, is_ordered(lists))
     elif whole or lists.ids[-1] >= (inputs.count or 0):
         require_lines(last_id(lists), inputs)
     names = {"labels_file": inputs.labels_file, "source_file": inputs.source_file}
     source = lists.inputs.source if source is None else source
     return replace(lists, inputs=replace(lists.inputs, source=source, labels=labels, **names))  # type: ignore[arg-type]
+
+
+def is_ordered(lists: Lists) -> bool:
+    """Whether the inputs' order can match them to lines without keys."""
+    return not (lists.inputs.reading and lists.inputs.reading.is_shuffled)
 
 
 def last_id(lists: Lists) -> int:
@@ -125,13 +130,16 @@ class _Manifest(msgspec.Struct):
 
 
 def as_references(
-    references: ReferencesLike, inputs: int, keys: Sequence[str] | None = None
+    references: ReferencesLike,
+    inputs: int,
+    keys: Sequence[str] | None = None,
+    by_position: bool = True,
 ) -> tuple[list[Texts], str]:
     """References of equal length, and a name for them."""
     files = read_references(references)
     columns = [as_aligned_lines(file, inputs) for file in files]
     if keys is not None:
-        columns = [in_order_of(keys, file, file.name) for file in files]
+        columns = [in_order_of(keys, file, file.name, by_position) for file in files]
         if (others := len(columns[0]) - len(keys)) > max(1, _MOST_UNANSWERED * len(columns[0])):
             log.warning("%d keys of %s have no list, and are left out", others, files[0].name)
             columns = [lines[: len(keys)] for lines in columns]
@@ -143,10 +151,14 @@ def as_references(
 
 
 def references_for(
-    ids: np.ndarray, references: ReferencesLike, keys: Sequence[str] | None = None, last: int = 0
+    ids: np.ndarray,
+    references: ReferencesLike,
+    keys: Sequence[str] | None = None,
+    last: int = 0,
+    by_position: bool = True,
 ) -> list[Texts]:
     last = max(last, int(ids[-1]))
-    texts, name = as_references(references, last + 1, keys)
+    texts, name = as_references(references, last + 1, keys, by_position)
     count = len(texts[0])
     check_count(last, count, name)
     if count > len(ids):

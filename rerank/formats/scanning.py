@@ -9,6 +9,7 @@ from rerank.runtime.kernels import helper
 SPACE, TAB, RETURN, BAR, PLUS, MINUS, POINT, ZERO, LOWER_E, UPPER_E = b" \t\r|+-.0eE"
 _POWERS_OF_TEN = np.array([float(f"1e{power}") for power in range(309)])
 _MAX_MANTISSA = 10**17  # One more digit still fits in 64 bits.
+_EXACT_MANTISSA, _EXACT_POWER = 2**53, 22  # The largest that a float holds exactly
 
 
 @helper
@@ -61,10 +62,27 @@ def scan_digits(data: np.ndarray, position: int) -> tuple[int, int]:
 
 
 @helper
+def _halves(value: float) -> tuple[float, float]:
+    scaled = value * (2**27 + 1)
+    high = scaled - (scaled - value)
+    return high, value - high
+
+
+@helper
+def _long_quotient(mantissa: int, power: float) -> float:
+    """Corrected by its remainder, from an exact product (Dekker 1971)."""
+    quotient = mantissa / power
+    product, (a, b), (c, d) = quotient * power, _halves(quotient), _halves(power)
+    error = ((a * c - product) + a * d + b * c) + b * d
+    return quotient + ((mantissa - np.int64(product)) - error) / power
+
+
+@helper
 def scan_number(data: np.ndarray, start: int) -> tuple[float, int]:
     """The decimal number that fills the token at `start`, and its end; `start` if there is none.
 
-    Up to 15 digits round exactly; longer numbers may be off in the last bit.
+    Numbers as Python prints them round exactly, unless they are tiny or huge; others may be off in
+    the last bit.
     """
     negative = byte_at(data, start) == MINUS
     position = first_digit = start + (negative or byte_at(data, start) == PLUS)
@@ -94,7 +112,9 @@ def scan_number(data: np.ndarray, start: int) -> tuple[float, int]:
         exponent += -power if sign == MINUS else power
     if not at_token_end(data, position):
         return 0.0, start
-    if exponent < 0:
+    if mantissa > _EXACT_MANTISSA and -_EXACT_POWER <= exponent < 0:
+        value = _long_quotient(mantissa, _POWERS_OF_TEN[-exponent])
+    elif exponent < 0:
         value = mantissa / _POWERS_OF_TEN[-exponent] if exponent > -309 else 0.0
     else:
         value = mantissa * _POWERS_OF_TEN[min(exponent, 308)]

@@ -1,23 +1,61 @@
-"""TREC runs (`query Q0 document rank score tag`) and qrels (`query 0 document grade`)."""
+"""Search runs and their qrels.
 
-from collections.abc import Iterator
+A run is TREC's `query Q0 document rank score tag` or MS MARCO's `query document rank`. Qrels are
+TREC's `query 0 document grade` or BEIR's table. Either may be `{query: {document: number}}`.
+"""
+
+import os
+import re
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import partial
+from itertools import chain
+from numbers import Real
+from pathlib import Path
+from typing import Any
 
 import numpy as np
 
-from rerank.data import Inputs, Lists, Texts, group_ids, offsets_of, paste, positions
+from rerank.data import (
+    MAX_ID,
+    MAX_MAGNITUDE,
+    Inputs,
+    Lists,
+    Texts,
+    group_ids,
+    offsets_of,
+    paste,
+    positions,
+)
 from rerank.errors import RerankError
 from rerank.formats.base import Format
 from rerank.formats.columns import Column, find
-from rerank.formats.files import Chunk, by_file
+from rerank.formats.files import (
+    Chunk,
+    by_file,
+    display_name,
+    opened,
+    read_text,
+    system_names,
+    uncompressed_name,
+)
+from rerank.formats.limits import parse_json
 from rerank.formats.numbers import NUMBER
 from rerank.formats.outputs import FilePath
-from rerank.formats.systems import system_names
 from rerank.runtime.hashing import number_keys
+from rerank.settings import InMemory
 
 RANK = ":rank"
+GRADES = "relevance", "rel", "label", "grade", "gain", "score"  # What qrels may call them
 _RRF_K = 60  # Cormack, Clarke and Büttcher 2009
+_SENTINEL, _APART = 999, 100  # A sentinel is this large, and that many times any real score.
+_PEEK_BYTES = 1 << 16
+# The start of an object of objects of numbers. pandas writes such too, but its keys count rows.
+_NESTED = re.compile(
+    rf"""(?x) \ufeff? \s* \{{ (?: \s* "[^"]*" \s*:\s* \{{ (?! \s* "0" [^"]* "1" )
+    (?: \s* "[^"]*" \s*:\s* {NUMBER} \s* ,? )*+ \s* (?: \}} \s* ,? | [^{{\[]{{0,200}} \Z ) )++
+    (?: \s* \}} \s* | [^{{\[]{{0,200}} )"""
+)
 
 
 @dataclass(frozen=True)
@@ -26,20 +64,87 @@ class Entries:
     documents: Column
     values: np.ndarray
 
+    def require_distinct(self) -> None:
+        pairs = paste(self.queries.text, " ", self.documents.text)
+        replace(self.queries, text=pairs).require_distinct()
+
+
+def without_comments(lines: Column) -> Column:
+    lines = lines.filled()
+    comments = lines.starting_with(b"#")
+    return lines.take(np.delete(np.arange(len(lines)), comments)) if len(comments) else lines
+
+
+def fields_of(lines: Column, count: int, allows_more: bool = False) -> list[Column]:
+    fields, rest = [], lines
+    for _ in range(count):
+        field, rest = rest.partition()
+        fields.append(field)
+    lines.require(
+        ~fields[-1].is_empty() & (rest.is_empty() | allows_more), f"expected {count} fields"
+    )
+    return fields
+
 
 def read_run(lines: Column) -> Entries:
-    return _read(lines, 6, 4)
+    """As in trec_eval, a line may be a comment, or have more after its tag."""
+    lines = without_comments(lines)
+    if not len(lines):
+        raise RerankError(f"{lines.file}: the file has no rows")
+    first = lines.text[0].split()
+    if len(first) > 4:
+        query, _, document, _, score, _ = fields_of(lines, 6, len(first) > 6)
+        return Entries(query, document, score.numbers())
+    query, document, *_, last = fields_of(lines, max(3, len(first)))
+    if len(first) == 4 or not first[-1].isdecimal():
+        return Entries(query, document, last.numbers())
+    ranks = last.whole_numbers("a rank", MAX_ID)
+    places = paste(query.text, " ", last.text).hashes()
+    last.require(
+        np.bincount(number := number_keys(places)[0])[number] == 1,
+        "expected a rank that comes once in its query",
+    )
+    return Entries(query, document, -ranks.astype(np.float64))
+
+
+def is_run(value: Any) -> bool:
+    """Whether this is `{query: {document: number}}`."""
+    if not (isinstance(value, Mapping) and all(isinstance(x, Mapping) for x in value.values())):
+        return False
+    kinds = set(map(type, chain.from_iterable(own.values() for own in value.values())))
+    return bool(kinds) and all(issubclass(kind, Real) for kind in kinds)
+
+
+def entries_in(value: Any, name: str) -> Entries:
+    if not is_run(value):
+        raise RerankError(f"{name}: expected {{query: {{document: number}}}}")
+    numbers = list(chain.from_iterable(own.values() for own in value.values()))
+    if not all(abs(number) <= MAX_MAGNITUDE for number in numbers):
+        raise RerankError(f"{name}: every number must be finite")
+    owners = np.arange(len(value)).repeat(list(map(len, value.values())))
+    queries = Texts.of(map(str, value)).take(owners)
+    documents = Texts.of(map(str, chain.from_iterable(value.values())))
+    lines, values = np.ones(len(numbers), np.int64), np.array(numbers, np.float64)
+    return Entries(Column(queries, lines, name), Column(documents, lines, name), values)
 
 
 class Qrels(Entries):
     @classmethod
-    def read(cls, path: FilePath) -> "Qrels":
-        return cls(**vars(_read(Column.read(path), 4, 3)))
+    def read(cls, given: Any) -> "Qrels":
+        entries = _read_qrels(given.values if isinstance(given, InMemory) else given)
+        entries.require_distinct()
+        return cls(**vars(entries))
 
     def grades_of(self, queries: Texts, documents: Texts) -> np.ndarray:
         """0 for a document that is not judged."""
+        return np.append(self.values, 0)[self._places(queries, documents)]
+
+    def judges_any(self, queries: Texts, documents: Texts) -> bool:
+        return bool((self._places(queries, documents) >= 0).any())
+
+    def _places(self, queries: Texts, documents: Texts) -> np.ndarray:
         judged = paste(self.queries.text, " ", self.documents.text)
-        return np.append(self.values, 0)[find(paste(queries, " ", documents), judged)]
+        return find(paste(queries, " ", documents), judged)
 
     def of_lists(self, lists: Lists) -> tuple[np.ndarray, np.ndarray]:
         """All the grades of each list's query, and their offsets."""
@@ -54,24 +159,34 @@ class Qrels(Entries):
         return int((find(Texts.of(self.queries.numbered()[1]), lists.keys()) < 0).sum())
 
 
-def _read(lines: Column, count: int, value_field: int) -> Entries:
-    rest = lines = lines.filled()
-    fields = []
-    for _ in range(count):
-        field, rest = rest.partition()
-        fields.append(field)
-    lines.require(~fields[-1].is_empty() & rest.is_empty(), f"expected {count} fields")
-    Column(paste(fields[0].text, " ", fields[2].text), lines.lines, lines.file).require_distinct()
-    return Entries(fields[0], fields[2], fields[value_field].numbers())
+def _read_qrels(given: Any) -> Entries:
+    if isinstance(given, Mapping):
+        return entries_in(given, "qrels")
+    name = uncompressed_name(given).lower() if isinstance(given, str | os.PathLike) else None
+    if name is None or name.endswith((".csv", ".jsonl", ".parquet", ".pq")):
+        from rerank.formats.tables.qrels import judgements_in
+
+        return Entries(*judgements_in(given, GRADES))
+    if name.endswith(".json"):
+        return entries_in(parse_json(read_text(given, any_lines=True), str(given)), str(given))
+    lines = without_comments(Column.read(given))
+    if not len(lines):
+        raise RerankError(f"{lines.file}: the file has no judgements")
+    first = lines.text[0].split()
+    if re.fullmatch("(?i)" + "|".join(GRADES), first[-1]):  # A header, as BEIR has
+        lines = lines.take(np.arange(1, len(lines)))
+    query, *_, document, grade = fields_of(lines, 3 if len(first) == 3 else 4)
+    return Entries(query, document, grade.numbers())
 
 
-def read_runs(files: Iterator[Chunk]) -> Lists:
+def lists_of(runs: Sequence[Entries]) -> Lists:
     """A list for each query, of all the documents that any run found, in the first run's order.
 
     Several runs each give `NAME`, the score from 0 to 1 within the query, and `NAME:rank`, which is
     1 / (60 + rank) scaled to 1 at the top. A document that a run lacks has 0 in both.
     """
-    runs = [read_run(Column.of(chunks)) for chunks in by_file(files)]
+    for run in runs:  # Runs join by document, which would hide a repeat from the later check.
+        run.require_distinct()
     sizes = [len(run.values) for run in runs]
     queries, documents = (
         Texts.from_lines(b"".join(getattr(run, part).text.data.tobytes() for run in runs))
@@ -104,9 +219,8 @@ def _standing(run: Entries, ids: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     by_name = np.unique(np.array(run.documents.text.strings()), return_inverse=True)[1]
     order = np.lexsort((-by_name, -run.values.clip(-1e38, 1e38).astype(np.float32), ids))
     offsets, ordered = group_ids(ids[order])[1], run.values[order]
-    low, high = (
-        e.reduceat(ordered, offsets[:-1]).repeat(np.diff(offsets)) for e in (np.minimum, np.maximum)
-    )
+    low, high = _real_ranges(ordered, offsets)
+    ordered = ordered.clip(low, high)
     scores, back = (
         np.divide(ordered - low, high - low, np.ones(len(order)), where=high > low),
         np.argsort(order),
@@ -114,8 +228,48 @@ def _standing(run: Entries, ids: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     return positions(offsets)[back] + 1, scores[back]
 
 
+def _real_ranges(scores: np.ndarray, offsets: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """For each score, the lowest and highest of its query. A sentinel such as −1e10 is neither."""
+
+    def spread(extreme: np.ufunc, values: np.ndarray) -> np.ndarray:
+        return extreme.reduceat(values, offsets[:-1]).repeat(np.diff(offsets))
+
+    sizes = np.abs(scores)
+    largest = spread(np.maximum, sizes)
+    others = spread(np.maximum, np.where(sizes < largest, sizes, 0))
+    real = np.where((sizes >= _SENTINEL) & (sizes > _APART * others) & (others > 0), np.nan, scores)
+    low, high = spread(np.fmin, real), spread(np.fmax, real)
+    is_flat = low == high
+    low[is_flat], high[is_flat] = (
+        spread(np.minimum, scores)[is_flat],
+        spread(np.maximum, scores)[is_flat],
+    )
+    return low, high
+
+
+def _read_lines(files: Iterator[Chunk]) -> Lists:
+    return lists_of([read_run(Column.of(chunks)) for chunks in by_file(files)])
+
+
+def _read_objects(paths: Sequence[FilePath]) -> Lists:
+    texts = {display_name(path): read_text(path, any_lines=True) for path in paths}
+    return lists_of([entries_in(parse_json(text, name), name) for name, text in texts.items()])
+
+
+def _holds_a_run(path: FilePath) -> bool:
+    if not (uncompressed_name(path).endswith(".json") and Path(path).is_file()):
+        return False
+    with opened(path) as file:
+        start = file.read(_PEEK_BYTES).decode(errors="ignore")
+    return _NESTED.fullmatch(start) is not None and not re.search(r'":\s*"', start)
+
+
 RUNS = Format(
-    lambda files, *_: iter([partial(read_runs, files)]),
-    rf"\S+\s+(Q?0|q0)\s+\S+\s+\d+\s+{NUMBER}\s+\S+",
+    lambda files, *_: iter([partial(_read_lines, files)]),
+    rf"\S+\s+(0\s+\S+\s+\d+\s+{NUMBER}\s+\S+|[Qq]0\s+\S+\s+\d+\s+{NUMBER}\s+.+)|"
+    rf"[\w.]*\d\t\S*\d\S*\t(\d+\t)?{NUMBER}",
     joins=True,
+)
+JSON_RUNS = Format(
+    lambda paths, *_: iter([partial(_read_objects, paths)]), joins=True, claims=_holds_a_run
 )

@@ -2,17 +2,16 @@
 
 from dataclasses import replace
 from itertools import pairwise, zip_longest
-from typing import Any
 
 import numpy as np
 
 from rerank.data import Lists, Texts, argmax
-from rerank.errors import RerankError, option
-from rerank.formats.references import ReferencesLike, last_id, references_for
-from rerank.metrics.accuracy import Accuracy
+from rerank.errors import Misread, RerankError, option
+from rerank.formats.references import ReferencesLike, is_ordered, last_id, references_for, several
+from rerank.formats.strays import require_no_reference
 from rerank.metrics.base import BaseMetric, References, TextMetric
-from rerank.metrics.graded import Gain
-from rerank.metrics.ranking import Ndcg
+from rerank.metrics.confirming import require_judged, require_references
+from rerank.metrics.suggestion import suggested
 from rerank.metrics.words import hash_sentences
 
 _ORACLE_ROUNDS, _ORACLE_BLOCKS = 3, 32
@@ -22,32 +21,27 @@ def judge(lists: Lists, references: ReferencesLike | None, metric: BaseMetric) -
     """The lists with their statistics, once it is clear that the references belong to them."""
     texts = lists.inputs.references
     if references:
-        texts = references_for(lists.ids, references, lists.inputs.keys, last_id(lists))
+        texts = references_for(
+            lists.ids, references, lists.inputs.keys, last_id(lists), is_ordered(lists)
+        )
+        require_no_reference(lists, texts, several(references, "reference"))
     elif lists.inputs.targets:
         texts = list(map(Texts.of, zip_longest(*lists.inputs.targets, fillvalue="")))
     if metric.is_guess:
-        metric = _suggested(
-            lists, texts if references or "gain" not in lists.extras else (), metric
-        )
+        metric = suggested(lists, texts if references or "gain" not in lists.extras else (), metric)
     if references and not metric.needs_references:
         raise RerankError(f"{metric.name} takes no references")
     if metric.needs_references and not texts:
-        raise RerankError(f"{metric.name} needs {option('references')}, or lists that hold them")
-    return judged(lists, texts if metric.needs_references else (), metric)
-
-
-def _suggested(lists: Lists, references: References, bleu: Any) -> BaseMetric:
-    """In place of BLEU: the rows' own gains, or accuracy where no reference has a word 4-gram."""
-    if not references and "gain" in lists.extras and bleu.tokenize == "auto":
-        return Ndcg(Ndcg.usual_depth) if lists.absent_is_zero else Gain()
-    if references and bleu.tokenize == "auto" and are_answers(references[0].strings()):
-        return Accuracy(lowercase=bleu.lowercase, remove=bleu.remove)
-    return bleu
-
-
-def are_answers(lines: list[str]) -> bool:
-    """Text without spaces, such as Chinese, has few words but many bytes."""
-    return all(len(line.split()) < 4 and len(line.encode()) < 40 for line in lines)
+        cause = f"{metric.name} needs {option('references')}, or lists that hold them"
+        if lists.inputs.reading and lists.inputs.reading.plan:
+            keys = " or ".join(option("columns", f"{role}=KEY") for role in ("reference", "gain"))
+            raise Misread(f"{cause}; name what judges the rows with {keys}", is_final=True)
+        raise RerankError(cause)
+    if metric.needs_references and not (references or lists.inputs.references):
+        require_references(lists)
+    lists = judged(lists, texts if metric.needs_references else (), metric)
+    require_judged(lists, has_own_references=not references)
+    return lists
 
 
 def judged(lists: Lists, references: References, metric: BaseMetric) -> Lists:

@@ -12,6 +12,7 @@ REGISTRY: dict[str, dict[str, Any]] = {
         "sockeye": "formats.sockeye:FORMAT",
         "jsonl": "formats.tables.json:LINES",
         "json": "formats.tables.json:LINES",
+        "json-run": "formats.trec:JSON_RUNS",
         "json-document": "formats.tables.json:DOCUMENT",
         "nematus": "formats.moses.nbest:NEMATUS",
         "marian": "formats.moses.nbest:MARIAN",
@@ -55,11 +56,6 @@ REGISTRY: dict[str, dict[str, Any]] = {
         "lambda": "losses:lambda_loss",
     },
     "scorer": {"linear": "scorers.linear:Linear", "mlp": "scorers.mlp:Mlp"},
-    "fitter": {  # How each built-in scorer is trained
-        "linear": "training.fitters.linear:FITTER",
-        "mlp": "training.fitters.mlp:FITTER",
-        "encoder": "training.fitters.encoder:FITTER",
-    },
     "method": {
         "expected-gain": "training.methods.expected_gain:METHOD",
         "perceptron": "training.methods.perceptron:METHOD",

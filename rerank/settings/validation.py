@@ -14,6 +14,7 @@ from rerank.settings.fields import (
     InMemory,
     Options,
 )
+from rerank.settings.judging import MetricSettings
 from rerank.settings.training import Settings
 
 _FILES_OF_LISTS = "scores", "gains", "groups", "qrels", "run", "scorer"
@@ -56,6 +57,9 @@ def settings_of(
     given = values_of(settings) if settings else {}
     if not isinstance(settings, kind):  # Its files describe other lists.
         given = {key: value for key, value in given.items() if key not in _FILES_OF_LISTS}
+    if isinstance(settings, MetricSettings) and not issubclass(kind, MetricSettings):
+        idle = settings.idle_text_options()  # They were for its metric alone.
+        given = {key: value for key, value in given.items() if key not in idle}
     flat = getattr(settings, "method_options", ()) if issubclass(kind, Settings) else ()
     known = {key: value for key, value in given.items() if key in fields_of(kind) or key in flat}
     return validated(kind, known | dict(options))

@@ -13,6 +13,7 @@ from rerank.features.spec import NEED_SOURCE, added_labels, spec_of
 from rerank.formats.files import uncompressed_name
 from rerank.formats.references import ReferencesLike, as_references, with_inputs
 from rerank.metrics import BaseMetric, judge, metric_of
+from rerank.metrics.confirming import without_leaks
 from rerank.runtime.devices import free_memory
 from rerank.runtime.processes import Group, neighbours
 from rerank.settings import Settings
@@ -45,7 +46,7 @@ def open_dataset(
         else:
             yield store.dataset(group, _memory(settings))
     elif whole or (group.size == 1 and not _is_large(loader, settings)):
-        yield Dataset.of(judge(loader.read(), references, metric))
+        yield Dataset.of(without_leaks(judge(loader.read(), references, metric)))
     else:
         if group.size > 1 and any(
             Path(path).is_fifo() or not Path(path).exists() for path in loader.paths
@@ -76,7 +77,7 @@ def _require_fit(
     if Path(source := loader.inputs.source_file).is_file():
         files += [source] * any(spec_of(label).kind in NEED_SOURCE for label in added)
     digests = {source.sha256 for source in manifest.sources}
-    for path in map(Path, filter(None, files)):
+    for path in (Path(file) for file in files if isinstance(file, str | os.PathLike)):
         if not path.is_file() or digest(path) not in digests:
             raise outdated(store.folder, f"it was not made from {path}")
     if references:

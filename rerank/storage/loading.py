@@ -2,10 +2,9 @@
 
 import os
 from collections.abc import Callable, Iterable, Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from dataclasses import dataclass, field
-from functools import cached_property, partial
-from itertools import islice
+from functools import cached_property
 from pathlib import Path
 from shutil import copyfileobj
 from tempfile import SpooledTemporaryFile, TemporaryDirectory
@@ -14,12 +13,15 @@ from typing import IO, Any, TypeVar
 import numpy as np
 
 from rerank.data import Inputs, Lists, pool
-from rerank.errors import RerankError
+from rerank.errors import Misread, RerankError
 from rerank.features.annotator import Annotator
+from rerank.formats.base import SAMPLE_RECORDS
 from rerank.formats.blocks import OutOfOrder, merged_blocks
+from rerank.formats.check import Check, require_distinct_documents
 from rerank.formats.files import opened
 from rerank.formats.outputs import FilePath
 from rerank.formats.reading import (
+    format_name,
     open_files,
     opened_as,
     pool_extended,
@@ -28,6 +30,9 @@ from rerank.formats.reading import (
     with_joins,
 )
 from rerank.formats.references import last_id, require_lines, several, with_inputs
+from rerank.formats.strays import without_strays
+from rerank.formats.trec import entries_in, is_run
+from rerank.formats.trec import lists_of as runs_as_lists
 from rerank.runtime.threads import thread_count, threaded_map
 from rerank.settings import ReadSettings, refuse_unused
 from rerank.storage.store import Store, is_store
@@ -35,6 +40,7 @@ from rerank.storage.store import Store, is_store
 ListsLike = Any  # Files, a store, `Lists`, a table in memory, or each input's list of texts
 Result = TypeVar("Result")
 
+_PIPE_SAMPLE = 20_000
 _SPOOL_BYTES = 32 << 20
 _MOST_WORKERS = 4  # Each holds a few blocks.
 
@@ -62,7 +68,7 @@ class Loader:
     @cached_property
     def table(self) -> Any:
         """If the lists are a table in memory."""
-        if self.paths or isinstance(self.nbest, Lists):
+        if self.paths or isinstance(self.nbest, Lists) or is_run(self.nbest):
             return None
         from rerank.formats.tables.memory import table_of
 
@@ -76,27 +82,56 @@ class Loader:
 
     def read(self, *, distinct: bool = True) -> Lists:
         """All the lists. If `distinct`, ||| rows that repeat text and features drop."""
-        if self.paths and not self.store:
-            extend = self._extended if self.annotator else None
-            lists = read_lists(
-                self.paths, self.settings, distinct=distinct, verbatim=self.verbatim, extend=extend
-            )
-            return lists if extend else self._extended(lists)
         if self.store:
             self.require_read()
-            return self._extended(self.store.whole())
+        lists = self._extended(self.store.whole()) if self.store else self._confirmed(distinct)
+        if self.annotator:
+            self.annotator.finish()
+        return lists
+
+    def _confirmed(self, distinct: bool) -> Lists:
+        try:
+            return self._read(distinct, self._sample())
+        except Misread as error:
+            if error.is_final or not self._can_repeat():
+                raise
+        return self._read(distinct, None)
+
+    def _read(self, distinct: bool, sample: int | None) -> Lists:
+        def checked(lists: Lists) -> Lists:
+            return self._extended(Check().whole(lists))
+
+        if self.paths:
+            extend = checked if self.annotator else None
+            how: Any = {"distinct": distinct, "verbatim": self.verbatim, "sample": sample}
+            lists = read_lists(self.paths, self.settings, extend=extend, **how)
+            return lists if extend else checked(lists)
         refuse_unused(self.settings, {"format": ("files", False)})
         require_read_by(["columns"] if self.table else [], self.settings)
-        lists = self.nbest
+        lists, is_new = self.nbest, True
         if self.table:
             from rerank.formats.tables.reading import read_tables
 
-            [lists] = (piece() for piece in read_tables([self.table], self.settings.columns))
-        elif not isinstance(lists, Lists):
-            lists = Lists.from_candidates(lists)
+            [lists] = (
+                piece() for piece in read_tables([self.table], self.settings.columns, sample)
+            )
+        elif is_run(lists):
+            lists = runs_as_lists([entries_in(lists, "the run")])
+        elif isinstance(lists, Lists):
+            require_distinct_documents(lists)
+            is_new = False
+        else:
+            lists = Lists.from_candidates(lists.tolist() if hasattr(lists, "iloc") else lists)
         if self.settings.scores or self.settings.gains:
             lists = with_joins(lists, self.settings)
-        return self._extended(pool([lists]) if self.table else lists)
+        return checked(pool([lists])) if is_new else self._extended(lists)
+
+    def _can_repeat(self) -> bool:
+        return all(str(path) != "-" and not Path(path).is_fifo() for path in self.paths)
+
+    def _sample(self) -> int:
+        """A pipe gets no second reading, so more of it is looked at first."""
+        return SAMPLE_RECORDS if self._can_repeat() else _PIPE_SAMPLE
 
     def require_read(self) -> None:
         require_read_by([], self.settings)
@@ -119,9 +154,14 @@ class Loader:
         """
         if not self.paths or self.store or self.settings.scores or self.settings.gains:
             return False
-        files = list(open_files(self.paths, self.settings, self.verbatim))
-        can_repeat = all(str(path) != "-" and not Path(path).is_fifo() for path in self.paths)
-        pools, last, extend = files[0][1].pools, None, partial(self._extended, whole=False)
+        files = list(open_files(self.paths, self.settings, self.verbatim, self._sample()))
+        pools, last, can_repeat, check = files[0][1].pools, None, self._can_repeat(), Check()
+        are_several = len(self.paths) > 1 or Path(self.paths[0]).is_dir()
+        if are_several and files[0][1].tables and can_repeat and not distinct:
+            return False  # Only all of them show whether they are systems.
+
+        def extend(lists: Lists) -> Lists:
+            return self._extended(check.block(lists), whole=False)
 
         def worked(blocks: list[Lists]) -> Result:
             return work(pool_extended(blocks, extend, distinct and pools))
@@ -138,13 +178,19 @@ class Loader:
             if last and last.inputs.keys is None:
                 require_lines(last_id(last), self.inputs)
 
+        def results(workers: int) -> Iterator[Result]:
+            yield from threaded_map(worked, watched(), workers)
+            check.finish()
+            if self.annotator:
+                self.annotator.finish()
+
         # A user's function may not be safe in threads, and a model must stop at Ctrl-C.
         is_alone = alone or (self.annotator and self.annotator.needs_main_thread)
         try:
             workers = 1 if is_alone else min(thread_count(), _MOST_WORKERS)
-            consume(threaded_map(worked, watched(), workers))
-        except OutOfOrder:
-            if not can_repeat:
+            consume(results(workers))
+        except (OutOfOrder, Misread) as error:
+            if not can_repeat or getattr(error, "is_final", False):
                 raise
             return False
         return True
@@ -170,8 +216,8 @@ class Loader:
                 spool.write(filler * int(lists.ids[0] - next_id))
                 spool.write(data.data)
                 next_id = int(lists.ids[-1]) + 1
-            if lists.inputs.keys is None:
-                spool.write(filler * ((lists.inputs.count or 0) - next_id))
+            count = lists.inputs.count if lists.inputs.keys is None else lists.inputs.size
+            spool.write(filler * ((count or 0) - next_id))
 
         with SpooledTemporaryFile(_SPOOL_BYTES) as spool:
             if len(self.paths) > 1 or not self.stream(block, fill, alone=alone):
@@ -183,6 +229,20 @@ class Loader:
         is_file = bool(self.paths) and not self.store
         return bool(self.table or (is_file and opened_as(self.paths, self.settings)[0].tables))
 
+    def first_table(self) -> Any:
+        """Opened anew; None if the lists are no table."""
+        if self.store or not self.paths:
+            return self.table
+        format, content = opened_as(self.paths, self.settings)
+        return next(format.tables(content)) if format.tables else None
+
+    def format_name(self) -> str:
+        if self.store or not self.paths:
+            return "a store" if self.store else "in memory"
+        with suppress(RerankError):
+            return format_name(opened_as(self.paths, self.settings)[0], self.paths[0])
+        return "unknown"
+
     def records(self, edit: Callable[[Lists], Any], *, alone: bool = False) -> Iterator[Any]:
         """A table's own records, with the `Edits` that `edit` makes for some lists' rows.
 
@@ -190,25 +250,24 @@ class Loader:
         and a table in memory gives one object of its own kind.
         """
         from rerank.formats.tables.editing import Edits
-        from rerank.formats.tables.roles import roles_of
 
-        if len(self.paths) > 1 or not self.is_table():
+        if len(self.paths) > 1 or any(map(os.path.isdir, self.paths)) or not self.is_table():
             raise RerankError("only one table has records to give back; choose another output")
         parts: list[tuple[np.ndarray, Any]] = []
+        roles = None
 
         def work(lists: Lists) -> tuple[np.ndarray, Any]:
+            nonlocal roles
+            roles = lists.inputs.reading and lists.inputs.reading.plan
             return lists.extras.get("place", np.arange(lists.rows)), edit(lists)
 
         if not self.stream(work, parts.extend, alone=alone):
             parts = [work(self.read(distinct=False))]
         edits = Edits.joined([edits.take_rows(np.argsort(places)) for places, edits in parts])
-        if not (table := self.table):
-            format, content = opened_as(self.paths, self.settings)
-            [table] = islice(format.tables(content), 1)  # type: ignore[misc]
-        return table.edited(roles_of(table.sample(), self.settings.columns, "", quiet=True), edits)
+        return self.first_table().edited(roles, edits)
 
     def _extended(self, lists: Lists, whole: bool = True) -> Lists:
-        lists = with_inputs(lists, self.inputs, whole=whole)
+        lists = without_strays(with_inputs(lists, self.inputs, whole=whole))
         return self.annotator(lists) if self.annotator else lists
 
 

@@ -14,7 +14,8 @@ from rerank.data import Lists, Texts
 from rerank.errors import RerankError
 from rerank.formats.references import ReferencesLike, read_references, references_for
 from rerank.metrics import BaseMetric, TextMetric, judge, judged, signature_of
-from rerank.metrics.judging import are_answers
+from rerank.metrics.confirming import without_leaks
+from rerank.metrics.suggestion import are_answers
 from rerank.runtime.processes import Group
 from rerank.runtime.progress import progress
 from rerank.runtime.registry import lookup
@@ -58,7 +59,7 @@ def write_store(
         return judged(lists[group.share(len(lists))] if group.size > 1 else lists, padded, metric)
 
     def write(shards: Iterator[Lists]) -> None:
-        manifest, last = _write_shards(folder, shards, sources, loader.settings)
+        manifest, last = _write_shards(folder, shards, sources, loader.settings, group.size == 1)
         texts = (
             references_for(np.sort(np.concatenate(ids)), files) if ids else last.inputs.references
         )
@@ -73,22 +74,24 @@ def write_store(
     if not (streams and loader.stream(judge_block, write, distinct=True, size=SHARD_BYTES)):
         rmtree(folder)
         ids.clear()
-        lists = judge(loader.read(), files, metric)
+        lists = without_leaks(judge(loader.read(), files, metric))
         rows = np.linspace(0, lists.rows, lists.nbytes // SHARD_BYTES + 2)
         bounds = pairwise(np.unique(np.searchsorted(lists.offsets, rows)))
         write(lists[start + group.share(stop - start)] for start, stop in bounds)
 
 
 def _write_shards(
-    folder: Path, shards: Iterable[Lists], sources: list[Source], settings: Common
+    folder: Path, shards: Iterable[Lists], sources: list[Source], settings: Common, is_alone: bool
 ) -> tuple[Manifest, Lists]:
     """The shards come in id order. Also returns the last."""
     names: dict[str, int] = {}
-    sizes, layout = [], None
+    sizes, layout, leaks = [], None, set[str]()
     with progress(settings, "storing", unit=" rows", unit_scale=True) as bar:
         for number, lists in enumerate(shards):
-            layout = lists.layout if layout is None else layout
-            lists = lists.in_layout(layout, "the first lists")
+            if layout is None:  # Every process must keep the same features.
+                layout = (without_leaks(lists) if is_alone else lists).layout
+                leaks = lists.layout.keys() - layout.keys()
+            lists = lists.without(leaks).in_layout(layout, "the first lists")
             indices = np.array([names.setdefault(n, len(names)) for n in lists.sparse.names], "i4")
             arrays = arrays_of(lists) | {"sparse-names": indices, "statistics": lists.statistics}
             _save(shard_folder(folder, number), arrays)

@@ -148,7 +148,7 @@ def test_an_unclear_role_lists_the_keys():
 @pytest.mark.parametrize(
     ("content", "message"),
     [
-        ("id,text,score\n0,a,1\n0,b,2\n0,c,\n", ":4: score: expected a finite number"),
+        ("id,text,score\n0,a,1\n0,b,2\n0,c,x\n", ":4: score: expected a finite number"),
         ('id,text,score\n0,a,"1,000"\n0,b,2\n', ":2: score: expected a finite number"),
         ('id,text,score\n0,a,1\n0,"b,2\n', ":3: a quote here is never closed"),
         ("id,text,score\n0,a,1\n0,b,c,2\n", ":3: expected 3 cells"),

@@ -1,10 +1,7 @@
 """CSV and TSV, as spreadsheets and pandas save them."""
 
-import csv
-import io
 import re
 from collections.abc import Callable, Iterator
-from contextlib import suppress
 from dataclasses import replace
 from functools import partial
 from itertools import chain, islice
@@ -13,191 +10,180 @@ from typing import Any
 import numpy as np
 
 from rerank.data import NEWLINE, Texts, numerals, paste
-from rerank.errors import RerankError, at_line
-from rerank.formats.files import MAX_LINE_BYTES, Chunk, by_file, count_byte
+from rerank.errors import RerankError
+from rerank.formats.base import SAMPLE_RECORDS
+from rerank.formats.files import MAX_LINE_BYTES, Chunk, by_file
+from rerank.formats.tables.cells import CsvRecords, Dialect, Split
 from rerank.formats.tables.editing import Edits
-from rerank.formats.tables.reading import Part, Table, table_format
-from rerank.formats.tables.roles import SAMPLE_RECORDS, Roles
-from rerank.formats.tables.values import Cell
+from rerank.formats.tables.reading import Table, table_format
+from rerank.formats.tables.roles import Roles
+from rerank.formats.tables.rows import Part
+from rerank.formats.tables.values import Cell, looks_numeric
 
-_QUOTE = ord('"')
-_SAMPLE_BYTES = 1 << 20
 _DECIMAL_COMMA = re.compile(r"[-+]?\d+,\d+([eE][-+]?\d+)?")
+_TOTAL = re.compile(r"(?i)(grand |sub)?(totals?|sum|average|mean):?")
+_HEADER_BYTES = 1 << 20
 
 
 class Csv(Table):
     def __init__(self, chunks: Iterator[Chunk]) -> None:
         first = next(chunk for chunk in chunks if not chunk.is_blank())
-        while len(first.data) < _SAMPLE_BYTES and (more := next(chunks, None)):
-            first = replace(
-                first, data=np.append(first.data, more.data), lines=first.lines + more.lines
-            )
-        start = first.data[:_SAMPLE_BYTES].tobytes().lstrip(b"\r\n")
-        self.name, self.separator = (
-            first.file,
-            chr(max(b"\t;,", key=start.partition(b"\n")[0].count)),
-        )
-        # Those who quote a field double the quotes within it. A TSV file may do neither.
-        field = rb'(?:"(?:[^"]|"")*+(?:"|\Z)|[^"\t\r\n]*+)'
-        self.quotes = self.separator != "\t" or bool(
-            re.fullmatch(rb"(?:%b(?:\t|\r?\n))*+%b\r?" % (field, field), start)
-        )
-        header = start.partition(b"\n")[0].decode(errors="ignore")
-        self.is_spaced = header.count(self.separator + " ") == header.count(self.separator) > 0
-        self.chunks = self._whole_records(chain([first], chunks))
-        first = next(self.chunks)
-        begin = next(re.finditer(rb"[^\r\n]", first.data.data)).start()
-        end = int(self._ends(first.data)[self._ends(first.data) > begin][0])
-        self.header = first.data[begin:end].tobytes().rstrip(b"\r\n")
-        self.ending = "\r\n" if first.data[end - 2] == ord("\r") else "\n"
-        [(_, self.names)] = self._cells(replace(first, data=first.data[:end]))
+        self.name, self.dialect = first.file, _dialect(first)
+        self.rest = self._splits(chain([first], chunks))
+        if (split := next(self.rest, None)) is None:
+            raise RerankError(f"{self.name} has no rows")
+        split.chunk.text(0, int(split.bounds[split.firsts[0] + split.counts[0]]))
+        self.names, self.header = split.cells(0), split[:1].as_written()[0]
         if repeated := [name for name in self.names if name and self.names.count(name) > 1]:
-            raise at_line(self.name, first.first_line, f"two columns are called {repeated[0]!r}")
-        lines = count_byte(first.data[:end], NEWLINE)
-        self.first = Chunk(
-            first.data[end:], first.file, first.first_line + lines, first.lines - lines
-        )
-        cells = chain.from_iterable(
-            row for _, row in islice(self._cells(self.first), SAMPLE_RECORDS)
-        )
-        self.has_commas = self.separator == ";" and any(map(_DECIMAL_COMMA.fullmatch, cells))
+            raise RerankError(f"{split.where(0)}: two columns are called {repeated[0]!r}")
+        end = split.bounds[split.firsts[0] + len(self.names)]
+        self.ending = "\r\n" if split.chunk.data[end - 1] == ord("\r") else "\n"
+        if self.dialect.separator == ord(";"):
+            cells = chain(*map(split.cells, range(min(len(split), SAMPLE_RECORDS))))
+            self.dialect = self.dialect._replace(
+                has_commas=any(map(_DECIMAL_COMMA.fullmatch, cells))
+            )
+        self.opened = [replace(split[1:], dialect=self.dialect)]
 
-    def sample(self) -> list[Any]:
-        return self._objects(self.first, None, SAMPLE_RECORDS).records
+    def sample(self, count: int | None) -> list[Any]:
+        records: list[Any] = []
+        for split in self.opened:
+            split.chunk.text(0, len(split.chunk.data))  # Checks the encoding.
+            wanted = None if count is None else count - len(records)
+            records += CsvRecords(self._checked(split)[:wanted], self.names).objects()
+            if len(records) == count:
+                break
+            self.opened += islice(self.rest, 1)
+        for record in records if self.dialect.has_commas else ():
+            for name, cell in record.items():
+                if _DECIMAL_COMMA.fullmatch(cell):
+                    record[name] = Cell(cell.replace(",", "."))
+        return records
 
     def parts(self, roles: Roles) -> Iterator[Callable[[], Part]]:
-        keys = [*roles.features.values(), roles.of_row.get("gain")]
-        names = {key[0] for key in (*keys, roles.ids_are_lines and roles.of_record["id"]) if key}
-        return (partial(self._part, chunk, names) for chunk in chain([self.first], self.chunks))
+        def part(split: Split) -> Part:
+            split.chunk.text(0, len(split.chunk.data))  # Checks the encoding.
+            checked = self._checked(split)
+            if len(checked) < len(split):
+                roles.reading.notes.append(f"the totals at {split.where(-1)} are left out")
+            return Part(CsvRecords(checked, self.names), checked.where)
+
+        return (partial(part, split) for split in self._all())
 
     def edited(self, roles: Roles, edits: Edits) -> Iterator[bytes]:
         if not edits.are_columns(roles):
             raise RerankError(
                 f"{self.name}: a CSV file takes only one value in each new column of a row"
             )
-        names, separator = list(edits.fields), self.separator
+        names, separator = list(edits.fields), chr(self.dialect.separator)
         # The columns of an earlier run go.
         earlier = len(names) if self.names[-len(names) :] == names else 0
         if not earlier and (clashes := set(names) & set(self.names)):
             raise RerankError(f"{self.name} already has a column {min(clashes)}")
-        quoted = (f'"{name}"' if separator in name else name for name in names)
         header = (
-            self.header if earlier else separator.join([self.header.decode(), *quoted]).encode()
+            self.header if earlier else separator.join([self.header, *map(self._quoted, names)])
         )
-        yield header + self.ending.encode()
-        for chunk in chain([self.first], self.chunks):
-            records = self._records(chunk.data, earlier)
+        yield (header + self.ending).encode()
+        for split in self._all():
+            records = self._checked(split).as_written(earlier)
             fields, kept = edits.take(len(records))
             added: Any = chain(*((separator, self._spelt(values)) for values in fields.values()))
             lines = paste(records, *added, self.ending[:-1])
             yield lines.take(np.flatnonzero(kept)).data.tobytes()
 
+    def _all(self) -> Iterator[Split]:
+        opened, self.opened = self.opened, []
+        return chain(opened, self.rest)
+
     def _spelt(self, values: np.ndarray) -> Texts:
+        if values.dtype == object:
+            return Texts.of(self._quoted(text or "") for text in values.tolist())
         text = numerals(values)
-        text.data[text.data == ord(".")] = ord("," if self.has_commas else ".")
+        text.data[text.data == ord(".")] = ord("," if self.dialect.has_commas else ".")
         return text
 
-    def _ends(self, data: np.ndarray) -> np.ndarray:
-        """Where each record ends: after a newline that is not within quotes."""
-        ends = np.flatnonzero(data == NEWLINE) + 1
-        return (
-            ends[np.flatnonzero(data == _QUOTE).searchsorted(ends) % 2 == 0]
-            if self.quotes
-            else ends
-        )
+    def _quoted(self, text: str) -> str:
+        separator = chr(self.dialect.separator)
+        if not self.dialect.quotes:
+            return re.sub(r"[\t\r\n]", " ", text)
+        is_plain = not any(mark in text for mark in (separator, '"', "\r", "\n"))
+        return text if is_plain else '"' + text.replace('"', '""') + '"'
 
-    def _records(self, data: np.ndarray, without: int) -> Texts:
-        """Each as it was written, but for its last few cells. Empty ones drop."""
-        bounds = np.append(0, self._ends(data))
-        starts, stops = bounds[:-1], bounds[1:] - 1
-        stops = stops - (data[stops - 1] == ord("\r"))
-        marks = np.flatnonzero(data == ord(self.separator))
-        blanks = np.flatnonzero(np.isin(data, list(f' \t"{self.separator}'.encode())))
-        filled = stops - starts > blanks.searchsorted(stops) - blanks.searchsorted(starts)
-        stops = marks[marks.searchsorted(stops[filled]) - without] if without else stops[filled]
-        return Texts.from_spans(data, starts[filled], stops)
-
-    def _whole_records(self, chunks: Iterator[Chunk]) -> Iterator[Chunk]:
-        waiting = None
+    def _splits(self, chunks: Iterator[Chunk]) -> Iterator[Split]:
+        rest = None
         for chunk in chunks:
-            if waiting:
-                chunk = replace(waiting, data=np.append(waiting.data, chunk.data))
-            waiting = None
-            if self.quotes and count_byte(chunk.data, _QUOTE) % 2:
-                end = int(self._ends(chunk.data).max(initial=0))
-                line = chunk.first_line + count_byte(chunk.data[:end], NEWLINE)
-                waiting, chunk = (
-                    Chunk(chunk.data[end:], chunk.file, line, 0),
-                    replace(chunk, data=chunk.data[:end]),
-                )
-            if len(chunk.data):
-                yield chunk
-            if waiting and len(waiting.data) > MAX_LINE_BYTES:
+            if rest and len(rest.data):
+                chunk = replace(rest, data=np.append(rest.data, chunk.data))
+            split, rest = Split.of(chunk, self.dialect)
+            if len(split):
+                yield split
+            if len(rest.data) > MAX_LINE_BYTES:
                 break
-        if waiting:
-            raise waiting.error(0, "a quote here is never closed; a field with one must be quoted")
+        if rest and len(rest.data):
+            raise rest.error(0, "a quote here is never closed; a field with one must be quoted")
 
-    def _part(self, chunk: Chunk, numeric: set[str]) -> Part:
-        """Arrow is quick, but only Python's parser takes every cell, and says which is wrong."""
-        import pyarrow as pa
-        from pyarrow import csv as arrow
+    def _checked(self, split: Split) -> Split:
+        """Its records, if each has the header's cells; without a last row of totals."""
+        if len(split) and _are_totals(split.cells(-1)):
+            split = split[:-1]
+        if (odd := np.flatnonzero(split.counts != len(self.names))).size:
+            cause = f"expected {len(self.names)} cells as in the header, not {split.counts[odd[0]]}"
+            raise RerankError(f"{split.where(odd[0])}: {cause}")
+        if (record := _swallowing(split)) is not None:
+            cause = "a quote here takes in lines that have the right number of tabs"
+            raise RerankError(f"{split.where(record)}: {cause}; quote all such cells, or none")
+        return split
 
-        types = {name: pa.float64() if name in numeric else pa.string() for name in self.names}
-        read = arrow.ReadOptions(
-            use_threads=False, block_size=len(chunk.data) + 1, column_names=self.names
-        )
-        parse = arrow.ParseOptions(
-            delimiter=self.separator, quote_char=self.quotes and '"', newlines_in_values=True
-        )
-        convert = arrow.ConvertOptions(
-            column_types=types, null_values=[], decimal_point=",."[not self.has_commas]
-        )
-        if numeric and not self.is_spaced:  # Which also shows that no row is empty
-            with suppress(pa.ArrowInvalid):
-                table = arrow.read_csv(pa.py_buffer(chunk.data), read, parse, convert)
-                return Part(table, lambda index: self._objects(chunk, numeric).where(index))
-        return self._objects(chunk, numeric)
 
-    def _objects(self, chunk: Chunk, numeric: set[str] | None, most: int | None = None) -> Part:
-        records, lines = [], []
-        for line, row in islice(self._cells(chunk), most):
-            if len(row) != len(self.names):
-                raise at_line(
-                    self.name,
-                    line,
-                    f"expected {len(self.names)} cells as in the header, not {len(row)}",
-                )
-            pairs = zip(self.names, row, strict=True)
-            records.append(
-                {n: self._cell(x) if numeric is None or n in numeric else x for n, x in pairs}
-            )
-            lines.append(line)
-        return Part(records, lambda index: f"{self.name}:{lines[index]}")
+def _dialect(chunk: Chunk) -> Dialect:
+    header = chunk.data[:_HEADER_BYTES].tobytes().lstrip(b"\r\n").partition(b"\n")[0]
+    separator = bytes([max(b"\t;,", key=header.count)])
+    is_spaced = header.count(separator + b" ") == header.count(separator) > 0
+    dialect = Dialect(ord(separator), True, is_spaced)
+    if separator != b"\t":
+        return dialect
+    # Those who quote a cell double the quotes within it. A TSV file may do neither.
+    try:
+        split, rest = Split.of(chunk, dialect)
+    except RerankError:
+        return dialect._replace(quotes=False)
+    plain, _ = (
+        Split.of(chunk, dialect._replace(quotes=False))
+        if b"\r" not in header[:-1]
+        else (split, rest)
+    )
+    is_unclosed = len(rest.data) > 0 and np.ptp(plain.counts) == 0
+    is_swallowing = _swallowing(split) is not None or (
+        len(split) and np.ptp(split.counts) > 0 == np.ptp(plain.counts)
+    )
+    return dialect._replace(quotes=not (is_unclosed or is_swallowing))
 
-    def _cell(self, text: str) -> Cell:
-        return Cell(
-            text.replace(",", ".") if self.has_commas and _DECIMAL_COMMA.fullmatch(text) else text
-        )
 
-    def _cells(self, chunk: Chunk) -> Iterator[tuple[int, list[str]]]:
-        """Each record that is not empty, with its line."""
-        csv.field_size_limit(max(MAX_LINE_BYTES, csv.field_size_limit()))
-        text, line = io.StringIO(chunk.text(0, len(chunk.data)), newline="\n"), 0
-        quoting: Any = csv.QUOTE_MINIMAL if self.quotes else csv.QUOTE_NONE
-        reader = csv.reader(
-            text,
-            delimiter=self.separator,
-            quoting=quoting,
-            skipinitialspace=self.is_spaced,
-            strict=True,
-        )
-        try:
-            for row in reader:
-                if "".join(row).strip(' \t"'):
-                    yield chunk.first_line + line, row
-                line = reader.line_num
-        except csv.Error as error:
-            raise at_line(self.name, chunk.first_line + line, f"this is not CSV: {error}") from None
+def _swallowing(split: Split) -> int | None:
+    """A TSV record of several lines, each of which would be a record by itself."""
+    data = split.chunk.data
+    if split.dialect.separator != ord("\t") or not (split.dialect.quotes and len(split)):
+        return None
+    ends = np.flatnonzero(data == NEWLINE)
+    if len(ends) == len(split):
+        return None
+    starts, stops = split.bounds[split.firsts] + 1, split.bounds[split.firsts + split.counts]
+    lines, tabs = (
+        np.diff(marks.searchsorted([starts, stops]), axis=0)[0]
+        for marks in (ends, np.flatnonzero(data == ord("\t")))
+    )
+    found = np.flatnonzero(
+        (lines > 0) & (split.counts > 1) & (tabs == (lines + 1) * (split.counts - 1))
+    )
+    return int(found[0]) if found.size else None
+
+
+def _are_totals(cells: list[str]) -> bool:
+    """As a spreadsheet has them: a word, some blanks, and numbers."""
+    filled = [cell.strip() for cell in cells if cell.strip()]
+    if not (filled and _TOTAL.fullmatch(filled[0]) and len(filled) < len(cells)):
+        return False
+    return all(looks_numeric(Cell(cell)) for cell in filled[1:])
 
 
 FORMAT = table_format(

@@ -9,7 +9,9 @@ import numpy as np
 
 from rerank.data import Selection, Sparse
 from rerank.errors import RerankError
-from rerank.formats.tables.roles import Key, Roles, value_at
+from rerank.formats.tables.names import ONLY, Key
+from rerank.formats.tables.roles import Roles
+from rerank.formats.tables.values import value_at
 
 
 @dataclass
@@ -47,62 +49,63 @@ class Edits:
 
     def are_columns(self, roles: Roles) -> bool:
         """Whether they only add to the end of each record, and drop whole records."""
-        return roles.shape == "flat" and not (
+        return roles.shape.kind == "flat" and not (
             self.sparse or (self.are_features and roles.is_declared)
         )
 
+    def touched(self, roles: Roles) -> set[str] | None:
+        """The keys of a record that `applied` looks at; None if that may be any."""
+        if roles.record_keys() is None:
+            return None
+        return {key[0] for key in roles.parallel if key} | {*self.fields, "features", "sparse"}
+
     def applied(self, record: dict[str, Any], roles: Roles) -> dict[str, Any] | None:
         """A copy of the next record; None if it is dropped."""
-        held = value_at(record, roles.container)
-        if roles.shape == "flat":
+        shape = roles.shape
+        if shape.kind == "flat":
             return next(iter(self._rows([record], roles).values()), None)
-        if roles.shape == "nested":
-            return (
-                _with(record, roles.container, [*self._rows(held, roles).values()])
-                if held
-                else record
-            )
-        if roles.shape == "keyed" and roles.of_row["text"]:
-            names, rows = (
-                list(named := roles.candidates(record)),
-                self._rows([*named.values()], roles),
-            )
-            new = {names[index]: row for index, row in rows.items()}
-            return _with(
-                record,
-                roles.container,
-                {k: new.get(k, v) for k, v in held.items() if k in new or k not in named},
-            )
-        if self.sparse:
+        held = value_at(record, shape.container)
+        if not held or roles.is_copy(record):
+            return record
+        if self.sparse and (shape.kind == "wide" or not roles.of_row["text"]):
             raise RerankError("bare texts have no place for sparse features")
-        if roles.shape == "keyed":  # Bare texts, beside which each field goes by name too
-            fields, kept = self.take(len(names := list(roles.candidates(record))))
-            dropped = set(compress(names, ~kept))
-            record = _with(
-                record, roles.container, {k: v for k, v in held.items() if k not in dropped}
-            )
-            return record | {
-                n: dict(compress(zip(names, v.tolist(), strict=True), kept))
-                for n, v in fields.items()
-            }
-        fields, kept = self.take(len(held or ()))
-        for key in () if kept.all() else roles.parallel:
-            record = _with(record, key, list(compress(value_at(record, key) or (), kept)))
-        return record | {name: values[kept].tolist() for name, values in fields.items()}
+        if shape.kind in ("keyed", "wide"):
+            return self._by_name(record, held, roles)
+        first = self.done
+        if shape.kind == "nested":
+            record = _with(record, shape.container, [*self._rows(held, roles).values()])
+            arrays, added = roles.parallel[1:], {}
+        else:
+            fields, kept = self.take(len(held))
+            arrays, added = roles.parallel, {n: v[kept].tolist() for n, v in fields.items()}
+        kept = self.kept[first : self.done]
+        for key in () if kept.all() else arrays:
+            if isinstance(values := value_at(record, key), list) and len(values) == len(kept):
+                record = _with(record, key, list(compress(values, kept)))
+        return record | added
+
+    def _by_name(self, record: dict[str, Any], held: Any, roles: Roles) -> dict[str, Any]:
+        named, added = roles.shape.candidates(record), {}
+        names = list(named)
+        if roles.shape.kind == "keyed" and roles.of_row["text"]:
+            new = {names[index]: row for index, row in self._rows([*named.values()], roles).items()}
+        else:  # Bare texts, beside which each field goes by name too
+            fields, kept = self.take(len(names))
+            new = {name: held[name] for name in compress(names, kept)}
+            for field, values in fields.items():
+                added[field] = dict(compress(zip(names, values.tolist(), strict=True), kept))
+        held = {k: new.get(k, v) for k, v in held.items() if k in new or k not in named}
+        return _with(record, roles.shape.container, held) | added
 
     def _rows(self, rows: list[Any], roles: Roles) -> dict[int, dict[str, Any]]:
         """Those that stay, by index."""
         first, (fields, kept), result = self.done, self.take(len(rows)), {}
+        columns = {name: values.tolist() for name, values in fields.items()}
         for index in np.flatnonzero(kept).tolist():
-            row, added = (
-                rows[index],
-                {name: values[index].item() for name, values in fields.items()},
-            )
-            row = row | (
-                {"features": row["features"] | added}
-                if self.are_features and roles.is_declared
-                else added
-            )
+            row, added = rows[index] or {}, {name: own[index] for name, own in columns.items()}
+            if self.are_features and roles.is_declared:
+                added = {"features": row["features"] | added}
+            row = row | added
             if self.sparse:
                 entries = slice(*self.sparse.offsets[first + index :][:2])
                 names = map(self.sparse.names.__getitem__, self.sparse.columns[entries].tolist())
@@ -113,5 +116,12 @@ class Edits:
         return result
 
 
-def _with(record: dict[str, Any], key: Key, value: Any) -> dict[str, Any]:
-    return record | {key[0]: _with(record[key[0]], key[1:], value)} if key else value
+def _with(holder: Any, key: Key, value: Any) -> Any:
+    if not key:
+        return value
+    name: Any = key[0]
+    if isinstance(holder, list):
+        name = 0 if name == ONLY else int(name)
+    copy = holder.copy()
+    copy[name] = _with(holder[name], key[1:], value)
+    return copy

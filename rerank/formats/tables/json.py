@@ -2,6 +2,7 @@
 
 import json
 import re
+import secrets
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import suppress
 from functools import partial
@@ -12,158 +13,226 @@ from typing import Any
 import numpy as np
 
 from rerank.data import Texts, numerals, paste
-from rerank.errors import at_line
+from rerank.errors import RerankError
+from rerank.formats.base import SAMPLE_RECORDS
 from rerank.formats.columns import Column
-from rerank.formats.files import Chunk, by_file, display_name, opened, read_text, uncompressed_name
+from rerank.formats.files import (
+    MAX_WHOLE_BYTES,
+    TOO_LARGE,
+    Chunk,
+    by_file,
+    display_name,
+    opened,
+    read_text,
+    uncompressed_name,
+)
+from rerank.formats.limits import parse_json, require_shallow
 from rerank.formats.outputs import FilePath
+from rerank.formats.tables.arrow import ArrowValues
 from rerank.formats.tables.editing import Edits
 from rerank.formats.tables.memory import Records
-from rerank.formats.tables.reading import Part, Table, table_format
-from rerank.formats.tables.roles import SAMPLE_RECORDS, Roles
+from rerank.formats.tables.names import ONLY
+from rerank.formats.tables.reading import Table, table_format
+from rerank.formats.tables.roles import Roles
+from rerank.formats.tables.rows import Part
+from rerank.formats.tables.values import Values
 
 _PEEK_BYTES = 1 << 20
+_LINE = rb"[^ \t\r\n].*"
+_MARK = secrets.token_hex(16)  # Which no user's text holds
 
 
 class JsonLines(Table):
     def __init__(self, first: Chunk, rest: Iterator[Chunk]) -> None:
-        self.name, self.chunks = first.file, chain([first], rest)
-        lines = islice(re.finditer(rb"[^ \t\r\n].*", first.data.data), SAMPLE_RECORDS)
-        self.head = Chunk(
-            first.data[: max(line.end() for line in lines) + 1], first.file, first.first_line, 0
-        )
+        self.name, self.opened, self.rest, self.records = first.file, [first], rest, list[Any]()
+        self.is_sampled = False  # Whether `records` are all
 
-    def sample(self) -> list[Any]:
-        return _objects(self.head).records
+    def sample(self, count: int | None) -> list[Any]:
+        for chunk in self.opened:
+            wanted = None if count is None else count - len(self.records)
+            ends = [line.end() for line in islice(re.finditer(_LINE, chunk.data.data), wanted)]
+            head = Chunk(chunk.data[: max(ends, default=-1) + 1], chunk.file, chunk.first_line, 0)
+            self.records += _objects(head).records.objects()
+            if len(self.records) == count:
+                return self.records
+            self.opened += islice(self.rest, 1)
+        self.is_sampled = True
+        return self.records
 
     def parts(self, roles: Roles) -> Iterator[Callable[[], Part]]:
-        schema = (
-            None
-            if "sparse" in roles.of_row or roles.shape == "keyed"
-            else _schema(self.sample(), roles)
-        )
-        return (partial(_part, chunk, schema) for chunk in self.chunks if not chunk.is_blank())
+        if self.is_sampled:
+            yield partial(Part, Values(self.records), partial(_where, self.opened))
+            return
+        schema = _schema(self.records or self.sample(SAMPLE_RECORDS), roles)
+        for chunk in self._chunks():
+            yield partial(_part, chunk, schema, roles.is_declared)
 
     def edited(self, roles: Roles, edits: Edits) -> Iterator[bytes]:
         names = "|".join(map(re.escape, edits.fields)).encode()
-        for chunk in self.chunks:
+        for chunk in self._chunks():
+            lines = Column.of([chunk]).filled().text
             if not edits.are_columns(roles) or re.search(rb'"(%b)"' % names, chunk.data.data):
-                records = (edits.applied(record, roles) for record in _objects(chunk).records)
+                records = (edits.applied(_as_written(line), roles) for line in lines.strings())
                 yield b"".join(_dumped(record) + b"\n" for record in records if record is not None)
                 continue
-            lines = Column.of([chunk]).filled().text  # Each keeps its own spelling.
-            fields, kept = edits.take(len(lines))
+            fields, kept = edits.take(len(lines))  # Each line keeps its own spelling.
             opening = Texts.from_spans(lines.data, lines.offsets[:-1], lines.offsets[1:] - 2)
             added: Any = chain(
                 *((f", {json.dumps(name)}: ", numerals(v)) for name, v in fields.items())
             )
             yield paste(opening, *added, "}").take(np.flatnonzero(kept)).data.tobytes()
 
+    def _chunks(self) -> Iterator[Chunk]:
+        opened, self.opened = self.opened, []
+        return (chunk for chunk in chain(opened, self.rest) if not chunk.is_blank())
 
-def _part(chunk: Chunk, schema: Any) -> Part:
-    """Arrow is quick, but only Python's parser takes every record, and says which is wrong."""
-    if schema is not None:
-        import pyarrow as pa
-        from pyarrow import json as arrow
 
-        how = arrow.ReadOptions(use_threads=False, block_size=len(chunk.data) + 1)
-        strictly = arrow.ParseOptions(schema, unexpected_field_behavior="error")
-        with suppress(pa.ArrowInvalid):
-            table = arrow.read_json(pa.py_buffer(chunk.data), how, strictly)
-            table.validate(full=True)
-            if not any(values.null_count for values in table.columns):
-                return Part(table, lambda index: _objects(chunk).where(index))
+def _part(chunk: Chunk, schema: Any, is_strict: bool) -> Part:
+    """Arrow is quick, but only Python's parser takes every record, tells a null from an absent
+    key, and says which line is wrong."""
+    if schema is None or re.search(rb'"sparse"', chunk.data.data):
+        return _objects(chunk)
+    import pyarrow as pa
+    from pyarrow import json as arrow
+
+    require_shallow(chunk)
+    how = arrow.ReadOptions(use_threads=False, block_size=len(chunk.data) + 1)
+    parse = arrow.ParseOptions(schema, unexpected_field_behavior="error" if is_strict else "ignore")
+    with suppress(pa.ArrowInvalid):
+        table = arrow.read_json(pa.py_buffer(chunk.data), how, parse)
+        table.validate(full=True)
+        is_by_line = len(table) == chunk.lines or len(table) == len(Column.of([chunk]).filled())
+        if is_by_line and not any(_has_nulls(a) for column in table.columns for a in column.chunks):
+            return Part(ArrowValues(table), partial(_where, [chunk]))
     return _objects(chunk)
 
 
+def _has_nulls(array: Any) -> bool:
+    if array.null_count:
+        return True
+    if hasattr(array, "values"):
+        return _has_nulls(array.values)
+    return any(_has_nulls(array.field(index)) for index in range(array.type.num_fields))
+
+
 def _schema(records: list[Any], roles: Roles) -> Any:
-    """Arrow would take some strings for dates, and a score that starts whole for an integer."""
+    """Of the keys that are read. Arrow would take some strings for dates, and a score that starts
+    whole for an integer."""
+    keys = roles.record_keys()
+    if keys is None or any(name.isdecimal() for key in keys for name in key):
+        return None
     import pyarrow as pa
 
-    scores = {key[-1] for key in (*roles.features.values(), roles.of_row.get("gain")) if key}
+    scores = {feature.key[-1] for feature in roles.features.values()}
+    scores |= {*roles.of_row.get("gain", ())}
+    paths = [tuple(name for name in key if name != ONLY) for key in keys]
 
-    def type_of(values: list[Any], name: str = "") -> Any:
+    def type_of(values: list[Any], path: tuple[str, ...]) -> Any:
         values = [value for value in values if value is not None]
         if values and all(isinstance(value, dict) for value in values):
+            is_whole = roles.is_declared or any(path[: len(own)] == own for own in paths)
             names = dict.fromkeys(chain.from_iterable(values))
-            return pa.struct({key: type_of([v.get(key) for v in values], key) for key in names})
+            wanted = {
+                own[len(path)]
+                for own in paths
+                if own[:-1][: len(path)] == path and own[len(path) :]
+            }
+            return pa.struct(
+                {
+                    n: type_of([v.get(n) for v in values], (*path, n))
+                    for n in names
+                    if is_whole or n in wanted
+                }
+            )
         if values and all(isinstance(value, list) for value in values):
-            return pa.list_(type_of(list(chain.from_iterable(values)), name))
+            return pa.list_(type_of(list(chain.from_iterable(values)), path))
         kinds = set(map(type, values))
-        if kinds == {int} and name not in scores:
+        if kinds == {int} and path[-1] not in scores:
             return pa.int64()
-        return (
-            pa.bool_() if kinds == {bool} else pa.float64() if kinds & {int, float} else pa.string()
-        )
+        if kinds == {bool}:
+            return pa.bool_()
+        return pa.float64() if kinds & {int, float} else pa.string()
 
-    return pa.schema(type_of(records))
+    if not all(isinstance(record, dict) for record in records):
+        return None
+    return pa.schema(type_of(records, ()))
 
 
 def _objects(chunk: Chunk) -> Part:
+    require_shallow(chunk)
     lines, records = Column.of([chunk]).filled(), list[Any]()
     try:
         records.extend(map(json.loads, lines.text.strings()))
-    except (ValueError, RecursionError) as error:
-        raise lines.error(
-            len(records), f"this is not JSON: {getattr(error, 'msg', error)}"
-        ) from None
-    return Part(records, lambda index: f"{lines.file}:{lines.lines[index]}")
+    except ValueError as error:
+        cause = f"this is not JSON: {getattr(error, 'msg', error)}"
+        raise lines.error(len(records), cause) from None
+    if not all(isinstance(record, dict) for record in records):
+        lines.require(np.array([isinstance(x, dict) for x in records]), "expected an object")
+    return Part(Values(records), partial(_where, [chunk]))
+
+
+def _where(chunks: list[Chunk], index: int) -> str:
+    lines = Column.of(chunks).filled()
+    return f"{lines.file}:{lines.lines[index]}"
+
+
+class _Spelt:
+    """A number that would not come back from a float as it was written."""
+
+    def __init__(self, text: str) -> None:
+        self.text = text
+
+    def __str__(self) -> str:
+        return self.text
+
+
+def _number(text: str) -> Any:
+    value = float(text)
+    return value if repr(value) == text else _Spelt(text)
+
+
+_as_written = json.JSONDecoder(parse_float=_number).decode
 
 
 def _dumped(value: Any, indent: int | None = None) -> bytes:
+    text = json.dumps(value, ensure_ascii=False, indent=indent, default=lambda x: f"{_MARK}{x}")
+    if _MARK in text:
+        text = re.sub(f'"{_MARK}([^"]*)"', r"\1", text)
     # Half a surrogate pair goes back to the escape that it came as.
-    return json.dumps(value, ensure_ascii=False, indent=indent).encode(errors="backslashreplace")
+    return text.encode(errors="backslashreplace")
 
 
 class Document(Records):
-    """An array of records; an object of them by id; one record; or pandas's object of columns."""
-
     def __init__(self, text: str, name: str) -> None:
-        try:
-            value = json.loads(text)
-        except (ValueError, RecursionError) as error:
-            cause = f"this is not JSON: {getattr(error, 'msg', error)}"
-            raise at_line(name, getattr(error, "lineno", 1), cause) from None
-        self.indent, self.ids, self.form = 2 if "\n" in text.strip() else None, list[str](), "array"
-        members = list(value.values()) if isinstance(value, dict) else []
-        if members and all(isinstance(member, dict) for member in members):
-            self.ids = list(members[0])
-            is_columnar = all(map(str.isdecimal, self.ids)) and all(
-                list(m) == self.ids for m in members
-            )
-            self.form, self.ids = ("columns", self.ids) if is_columnar else ("keyed", list(value))
-            by_row = ({key: value[key][id_] for key in value} for id_ in self.ids)
-            value = list(by_row) if is_columnar else [{"id": id_} | value[id_] for id_ in self.ids]
-            self.has_ids = all("id" in member for member in members)
-        elif not isinstance(value, list):
-            self.form, value = "record", [value]
-        super().__init__(value, name)
+        super().__init__(parse_json(text, name), name)
+        self.text = text
 
     def edited(self, roles: Roles, edits: Edits) -> Iterator[bytes]:
-        records = [edits.applied(record, roles) for record in self.records]
-        kept = {
-            id_: r for id_, r in zip(self.ids or range(len(records)), records, strict=True) if r
-        }
-        value: Any = records[0] if self.form == "record" else list(kept.values())
-        if self.form == "columns":
-            value = {key: {id_: record[key] for id_, record in kept.items()} for key in value[0]}
-        elif self.form == "keyed":
-            value = {
-                i: {k: v for k, v in r.items() if k != "id" or self.has_ids}
-                for i, r in kept.items()
-            }
-        yield _dumped(value, self.indent) + b"\n"
+        [value] = Records(_as_written(self.text), self.name).edited(roles, edits)
+        yield _dumped(value, 2 if "\n" in self.text.strip() else None) + b"\n"
 
 
 def _tables(chunks: Iterator[Chunk]) -> Iterator[Table]:
     for rest in by_file(chunks):
         first = next(chunk for chunk in rest if not chunk.is_blank())
-        line, *more = islice(re.finditer(rb"[^ \t\r\n].*", first.data.data), 2)
+        line, *more = islice(re.finditer(_LINE, first.data.data), 2)
         is_record = line[0].startswith(b"{") and line[0].rstrip().endswith(b"}")
-        if is_record and (more or not uncompressed_name(first.file).endswith(".json")):
-            yield JsonLines(first, rest)
+        later = [] if more else list(islice(rest, 1))
+        if is_record and (more or later):
+            yield JsonLines(first, chain(later, rest))
         else:
-            texts = (chunk.text(0, len(chunk.data)) for chunk in chain([first], rest))
-            yield Document("".join(texts), first.file)
+            document = Document(_whole_text(chain([first], later, rest)), first.file)
+            is_line = is_record and document.view.records[:1] == [document.value]
+            yield JsonLines(first, iter(())) if is_line else document
+
+
+def _whole_text(chunks: Iterator[Chunk]) -> str:
+    texts, size = [], 0
+    for chunk in chunks:
+        if (size := size + len(chunk.data)) > MAX_WHOLE_BYTES:
+            raise RerankError(f"{chunk.file}: {TOO_LARGE}; write a record on each line")
+        texts.append(chunk.text(0, len(chunk.data)))
+    return "".join(texts)
 
 
 def _is_one_long_line(path: FilePath) -> bool:
@@ -178,5 +247,5 @@ def _documents(paths: Sequence[FilePath]) -> Iterator[Table]:
     return (Document(read_text(path, any_lines=True), display_name(path)) for path in paths)
 
 
-LINES = table_format(_tables, r'\{\s*(".*)?|\[\s*(\{.*)?')
+LINES = table_format(_tables, r'\{\s*(".*)?|\[\s*(\{.*|\[\s*(["{].*)?)?')
 DOCUMENT = table_format(_documents, claims=_is_one_long_line)

@@ -3,14 +3,17 @@
 from collections.abc import Callable, Iterator
 from functools import partial
 from io import BytesIO
+from itertools import chain, islice
 from typing import Any
 
 from rerank.errors import RerankError
 from rerank.formats.outputs import FilePath, note_input
+from rerank.formats.tables.arrow import ArrowValues
 from rerank.formats.tables.editing import Edits
 from rerank.formats.tables.memory import edited_arrow, numbered
-from rerank.formats.tables.reading import Part, Table, table_format
-from rerank.formats.tables.roles import SAMPLE_RECORDS, Roles
+from rerank.formats.tables.reading import Table, table_format
+from rerank.formats.tables.roles import Roles
+from rerank.formats.tables.rows import Part
 
 _BATCH_ROWS = 32_768
 
@@ -20,13 +23,14 @@ class Parquet(Table):
         note_input(path)
         self.name = str(path)
 
-    def sample(self) -> list[Any]:
-        return next((table.to_pylist() for table in self._tables(SAMPLE_RECORDS)), [])
+    def sample(self, count: int | None) -> list[Any]:
+        batches = (ArrowValues(table).objects() for table in self._tables(count or _BATCH_ROWS))
+        return list(islice(chain.from_iterable(batches), count))
 
     def parts(self, roles: Roles) -> Iterator[Callable[[], Part]]:
         first = 0
         for table in self._tables(self._batch_records(roles), roles.reads):
-            yield partial(Part, table, partial(numbered, self.name, first))
+            yield partial(Part, ArrowValues(table), partial(numbered, self.name, first))
             first += len(table)
 
     def edited(self, roles: Roles, edits: Edits) -> Iterator[bytes]:
@@ -43,7 +47,7 @@ class Parquet(Table):
         yield sink.drained()
 
     def _batch_records(self, roles: Roles) -> int:
-        return _BATCH_ROWS if roles.shape == "flat" else _BATCH_ROWS // 32
+        return _BATCH_ROWS if roles.shape.kind == "flat" else _BATCH_ROWS // 32
 
     def _tables(self, size: int, is_wanted: Callable[[str], bool] = bool) -> Iterator[Any]:
         import pyarrow as pa

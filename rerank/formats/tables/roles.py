@@ -1,349 +1,415 @@
-"""Which key of a table's records holds what, as the user says or as its first records show."""
+"""Which key of a table's records holds what: the user says, or names propose and values confirm.
 
-import logging
+A sample that is not the whole input can show that a proposal corrupts the lists, but not that it is
+unlikely. That is left as a doubt, which the check settles once it has seen every list.
+"""
+
 import re
-from collections import defaultdict
-from collections.abc import Iterable, Mapping, Sequence
-from dataclasses import dataclass
-from typing import Any, Literal
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass, field
+from itertools import chain, compress, repeat
+from operator import eq
+from typing import Any, NamedTuple
 
-from rerank.errors import RerankError, listed, option
-from rerank.formats.tables.values import (
-    are_lines,
-    are_mostly_numbers,
-    are_numbers,
-    are_references,
-    are_scalars,
-    are_texts,
+from rerank.data import MAX_ID, Reading
+from rerank.errors import Misread, RerankError
+from rerank.formats.check import are_distinct, is_constant
+from rerank.formats.tables.features import Feature, features_of
+from rerank.formats.tables.grouping import Grouping, grouping_of
+from rerank.formats.tables.names import (
+    DOCUMENTS,
+    DOUBTFUL_GAINS,
+    DOUBTFUL_REFERENCES,
+    GENERATED,
+    Key,
+    dotted,
+    is_within,
+    name_of,
+    proposals,
 )
-from rerank.settings import REMEMBERED
+from rerank.formats.tables.sample import Field, Fields, Finder, Level, fields_of
+from rerank.formats.tables.shapes import Shape, are_places, shape_of, sizes_of
+from rerank.formats.tables.values import ABSENT, Cell, Values, as_text, as_verdict, value_at
 
-log = logging.getLogger("rerank")
-
-Key = tuple[str, ...]  # A path through nested objects
-Fields = dict[Key, list[Any]]  # The values that each key has in some records
-Shape = Literal["flat", "nested", "arrays", "keyed"]
-
-SAMPLE_RECORDS = 200
-# Each role's usual keys, in groups. The first group with a match decides, if it has only one.
-_USUAL = {
-    "id": (
-        "id",
-        "qid query_id question_id input_id prompt_id problem_id task_id example_id segment_id "
-        "sent_id sentence_id source_id src_id utt utt_id utterance utterance_id uid custom_id key",
-    ),
-    "candidates": (
-        "candidates",
-        "choices hypotheses hyps nbest n_best beams samples outputs responses completions "
-        "generations translations solutions predictions documents passages texts",
-    ),
-    "text": (
-        "text",
-        "candidate hypothesis hyp translation mt completion response output solution prediction "
-        "pred pred_text generated_text generation content sample doc_id docid docno document",
-        "answer transcript sentence passage",
-    ),
-    "reference": (
-        "reference references",
-        "ref refs target targets tgt gold ground_truth gt gold_answer expected label answer "
-        "answers correct_answer",
-        "output transcript transcription text",
-    ),
-    "source": ("source", "src prompt question query problem input instruction"),
-    "gain": ("gain", "is_correct correct label relevance rel grade"),
-    "system": ("system", "model sys model_name system_name engine"),
+_SHAPES = {
+    "flat": "a record for each candidate",
+    "nested": "candidates in a list of objects",
+    "arrays": "candidates in parallel arrays",
+    "keyed": "candidates keyed by name",
+    "wide": "a column for each candidate",
 }
-# Words in the name of a field that gives the answer away, or that only counts records
-_GIVEAWAYS = re.compile(
-    r"(in)?correct(ness)?|right|wrong|labels?|gold|refs?|reference|target|truth|answer|oracle|rel|"
-    r"relevan(t|ce)|grade|gain|wer|cer|bleu|chrf|ter|rouge\w*|meteor|f1|em|exact|acc|accuracy|ndcg|"
-    r"pass(e[ds])?|success|solved|best|chosen|winner|errors?|edits?"
-)
-_BOOKKEEPING = re.compile(r"|(.*[_.])?(id|idx|index|seed|created)|unnamed.*|rerank_.*|__.*")
 
 
-@dataclass(frozen=True)
+class Sample(NamedTuple):
+    records: list[Any]
+    in_first_file: int
+    is_whole: bool
+
+
+@dataclass
 class Roles:
-    """A record is one candidate; or one input, whose candidates are in a list of objects, in
-    parallel arrays, or keyed by name."""
-
     shape: Shape
-    container: Key  # Of nested or keyed candidates
-    names: Sequence[str]  # Of keyed candidates, if the user chose them
-    of_record: dict[str, Key]  # id, reference, source
-    of_row: dict[str, Key]  # text, gain, system, sparse
-    features: dict[str, Key]
-    is_declared: bool  # Whether the features stand under a `features` key
-    ids_are_lines: bool  # Whether ids count the lines of other files, rather than name inputs
-    parallel: Sequence[Key]  # All the arrays with a value for each candidate
+    grouping: Grouping
+    of_record: dict[str, Key] = field(default_factory=dict)  # id, reference, source
+    # text, document, gain, system, cut_off, sparse
+    of_row: dict[str, Key] = field(default_factory=dict)
+    features: dict[str, Feature] = field(default_factory=dict)
+    levels: dict[Key, Level] = field(default_factory=dict)  # Of each key that a row has
+    optional: set[Key] = field(default_factory=set)  # Features that some records do without
+    is_declared: bool = False  # Whether the features stand under a `features` key
+    ids_are_lines: bool = False  # Whether ids count the lines of other files
+    are_systems: bool = False  # Whether the names of keyed or wide candidates are systems
+    keys: Sequence[str] = ()  # The inputs in order, where that is not the order of the records
+    only: tuple[Key, Any] | None = None  # A field and its value, in the records that are no copies
+    reading: Reading = field(default_factory=Reading)
+
+    @property
+    def parallel(self) -> list[Key]:
+        """All the arrays with a value for each candidate."""
+        return [self.shape.container, *(k for k, level in self.levels.items() if level == "array")]
+
+    def row_keys(self) -> list[Key]:
+        return [*self.of_row.values(), *(feature.key for feature in self.features.values())]
+
+    def record_keys(self) -> list[Key] | None:
+        """What is read of a record; None if that may be anything."""
+        if self.shape.kind in ("keyed", "wide") or self.only:
+            return None
+        container = self.shape.container
+        of_rows = [(*container, *k) if self.levels[k] == "row" else k for k in self.row_keys()]
+        return [*self.of_record.values(), *of_rows]
 
     def reads(self, name: str) -> bool:
-        """Whether anything is read under this key of a record."""
-        keys = [self.container, *self.of_record.values()]
-        keys += [*self.of_row.values(), *self.features.values()] * (self.shape != "nested")
-        return self.shape == "keyed" or (name,) in (key[:1] for key in keys)
+        keys = self.record_keys()
+        return keys is None or (name,) in (key[:1] for key in keys)
 
-    def candidates(self, record: Mapping[str, Any]) -> dict[str, Any]:
-        """A keyed record's, by name."""
-        holder, text = value_at(record, self.container) or {}, self.of_row["text"]
-        if self.names:
-            return {name: holder[name] for name in self.names if name in holder}
-        return {name: row for name, row in holder.items() if isinstance(value_at(row, text), str)}
+    def is_copy(self, record: Any) -> bool:
+        return self.only is not None and value_at(record, self.only[0]) != self.only[1]
 
 
-def value_at(record: Any, key: Key) -> Any:
-    for part in key:
-        record = record.get(part) if isinstance(record, Mapping) else None
-    return record
-
-
-def roles_of(
-    records: Sequence[Any], columns: Sequence[str], name: str, quiet: bool = False
-) -> Roles:
-    if not records or not all(isinstance(record, Mapping) for record in records):
+def roles_of(sample: Sample, columns: Sequence[str], name: str) -> Roles:
+    records = sample.records
+    if not records or not all(isinstance(record, dict) for record in records):
         raise RerankError(
             f"{name}: expected records with named fields" if records else f"{name} has no rows"
         )
-    finder = _Finder(columns, name)
-    outer = _fields(records)
-    shape, container, names, inner = _shape(records, outer, finder)
-    of_row = {"text": finder.find("text", inner, are_scalars, needed=True) or ()}
-    if shape == "flat":
-        identity = finder.find("id", outer, are_scalars)
-        grouping = identity or finder.find("source", outer, are_texts)
-        if not grouping:
-            raise finder.missing("id", outer)
-        # What belongs to an input is the same on all its rows.
-        ids = [str(value_at(record, grouping)) for record in records]
-        outer = {
-            k: v for k, v in outer.items() if k in finder.chosen or _is_constant(k, ids, records)
-        }
-        of_record = {"id": grouping}
-    else:
-        outer = {k: v for k, v in outer.items() if shape == "keyed" or k != container}
-        outer = {
-            k: v for k, v in outer.items() if shape != "keyed" or _is_outside(k, container, inner)
-        }
-        of_record = {"id": key} if (key := finder.find("id", outer, are_scalars)) else {}
-    taken = {of_row["text"]} if shape in ("flat", "arrays") else set()
-    for role, fits in (("gain", are_numbers), ("system", are_scalars)):
-        if key := finder.find(role, {k: v for k, v in inner.items() if k != of_row["text"]}, fits):
-            of_row[role] = key
-            taken |= {key} if shape in ("flat", "arrays") else set()
-    for role, fits in (("source", are_texts), ("reference", are_references)):
-        if key := finder.find(role, {k: v for k, v in outer.items() if k not in taken}, fits):
-            of_record[role] = key
-    if ("sparse",) in inner:
-        of_row["sparse"] = ("sparse",)
-    used = {*of_row.values(), *(of_record.values() if shape in ("flat", "arrays") else ())}
-    features, is_declared = _features(inner, used, finder)
-    has_lines = shape == "flat" and of_record.keys() == {"id"} and are_lines(outer[of_record["id"]])
-    parallel = [key for key in inner if shape == "arrays" and key not in of_record.values()]
-    if renamed := [
-        f"{role}={'.'.join(k)}"
-        for role, k in (of_row | of_record).items()
-        if k not in ((), (role,))
-    ]:
-        finder.notes.insert(0, f"took {' '.join(renamed)}")
-    if finder.notes and not quiet:
-        log.info("%s: %s", name, "; ".join(finder.notes))
-    return Roles(
-        shape, container, names, of_record, of_row, features, is_declared, has_lines, parallel
+    finder, outer = Finder(columns, name, sample.is_whole), fields_of(records)
+    shape = shape_of(records, outer, finder, _has_repeats(outer))
+    held = _candidates(records, shape)
+    rows, sizes = list(chain.from_iterable(held)), list(map(len, held))
+    if not rows:
+        raise Misread(f"{name} has no candidates")
+    inner = outer if shape.kind == "flat" else _row_fields(rows, sizes, outer, shape)
+    if shape.kind != "flat":
+        outer = {k: v for k, v in outer.items() if _is_outside(k, shape, inner, held, records)}
+    grouping = grouping_of(records, outer, finder, sizes, shape.kind == "flat")
+    roles = Roles(shape, grouping, {"id": grouping.key} if grouping.key else {})
+    if shape.kind != "flat":
+        roles.only = _originals(held, outer, grouping.ids)
+    ids = list(chain.from_iterable(map(repeat, grouping.ids, sizes)))
+    _find_text(roles, rows, inner, ids, finder)
+    _find_gain(roles, rows, inner, outer, ids, finder)
+    _find_others(roles, rows, inner, ids, finder)
+    used = {*roles.of_row.values()} if shape.kind == "flat" else set()
+    _find_inputs(roles, records, {k: v for k, v in outer.items() if k not in used}, finder)
+
+    used = {*roles.of_row.values()}
+    used |= {
+        k for k in roles.of_record.values() if k in outer and inner.get(k, outer[k]).level != "row"
+    }
+    used |= {*roles.of_record.values()} if shape.kind == "flat" else set()
+    first_rows = sum(sizes[: sample.in_first_file])
+    roles.features, left, roles.is_declared = features_of(inner, rows, used, finder, first_rows)
+    roles.levels = {key: own.level for key, own in inner.items()}
+    _find_optional(roles, rows[:first_rows], inner)
+    if shape.kind in ("keyed", "wide") and not (shape.is_pair or "system" in finder.obeyed):
+        names = set(chain.from_iterable(map(shape.candidates, records)))
+        roles.are_systems = "system" not in roles.of_row and not are_places(list(names))
+    if grouping.key and shape.kind == "flat" and roles.of_record.keys() == {"id"}:
+        roles.ids_are_lines = _are_lines(outer[grouping.key])
+    roles.reading = _reading(roles, finder, left, inner)
+    if grouping.key and name_of(grouping.key) == "custom_id":
+        _order_batch(roles, finder)
+    return roles
+
+
+def _has_repeats(fields: Fields) -> bool:
+    keys = chain(*proposals("id", tuple(fields)), *proposals("source", tuple(fields)))
+    counts = [len(set(fields[key].spelt())) for key in keys if fields[key].are_scalars()]
+    records = max((len(own.values) for own in fields.values()), default=0)
+    return any(count < records and (count > 1 or len(counts) == 1) for count in counts) and (
+        min(counts) > 1 or max(counts) < records
     )
 
 
-class _Finder:
-    def __init__(self, columns: Sequence[str], name: str) -> None:
-        self.name, self.given, self.required = name, dict[str, str](), set[str]()
-        self.notes: list[str] = []
-        for column in columns:
-            role, equals, key = column.removeprefix(REMEMBERED).partition("=")
-            if not equals or role not in (*_USUAL, "features") or role in self.given:
-                roles = listed([*_USUAL, "features"])
-                raise RerankError(
-                    f"columns: expected ROLE=KEY, once for any of {roles}; not {column!r}"
-                )
-            self.given[role] = key
-            self.required |= set() if column.startswith(REMEMBERED) else {role}
-        self.chosen = {tuple(key.split(".")) for key in self.given.values()} | {
-            (k,) for k in self.given.values()
-        }
-
-    def find(self, role: str, fields: Fields, fits: Any, *, needed: bool = False) -> Key | None:
-        if () in fields:  # The candidates are bare strings.
-            return () if role == "text" else None
-        if role in self.given and (
-            not self.given[role] or (key := self.named(role, self.given[role], fields))
-        ):
-            return key if self.given[role] else None
-        fitting = [key for key, values in fields.items() if key not in self.chosen and fits(values)]
-        for group in _USUAL[role]:
-            found = [key for key in fitting if _plain(key[-1]) in group.split()]
-            found = [key for key in found if len(key) == min(map(len, found))]
-            if len(found) > 1:
-                advice = option("columns", f"{role}={'.'.join(found[0])}")
-                choices = f"{listed(map('.'.join, found))} could each be the {role}"
-                raise RerankError(f"{self.name}: {choices}; choose, as with {advice}")
-            if found:
-                return found[0]
-        if needed:
-            raise self.missing(role, fields)
-        return None
-
-    def named(self, role: str, name: str, fields: Iterable[Key]) -> Key | None:
-        key = next((key for key in fields if ".".join(key) == name), None)
-        if key is None and role in self.required:
-            raise RerankError(f"{self.name} has no {name!r} for the {role}; {_listing(fields)}")
-        return key
-
-    def missing(self, role: str, fields: Fields) -> RerankError:
-        advice = f"name it with {option('columns', f'{role}=KEY')}"
-        return RerankError(
-            f"{self.name}: no key looks like the {role}; {advice}; {_listing(fields)}"
-        )
+def _candidates(records: list[Any], shape: Shape) -> list[list[Any]]:
+    if shape.kind == "flat":
+        return [[record] for record in records]
+    if shape.kind in ("keyed", "wide"):
+        return [list(shape.candidates(record).values()) for record in records]
+    held = (value_at(record, shape.container) for record in records)
+    return [rows if isinstance(rows, list) else [] for rows in held]
 
 
-def _listing(keys: Iterable[Key]) -> str:
-    return f"the keys are {listed(map('.'.join, keys), 30)}"
-
-
-def _plain(name: str) -> str:
-    """`Ground Truth` and `groundTruth` as `ground_truth`."""
-    return re.sub(r"[ -]+|(?<=[a-z])(?=[A-Z])", "_", name.strip()).lower()
-
-
-def _fields(records: Iterable[Any], prefix: Key = ()) -> Fields:
-    children = defaultdict(list)
-    fields: Fields = {}
-    for record in records:
-        if isinstance(record, Mapping) and prefix[-1:] != ("sparse",):
-            for name, value in record.items():
-                children[name].append(value)
-        elif record is not None:
-            fields.setdefault(prefix, []).append(record)
-    for name, values in children.items():
-        if isinstance(name, str):
-            fields |= _fields(values, (*prefix, name))
+def _row_fields(rows: list[Any], sizes: list[int], outer: Fields, shape: Shape) -> Fields:
+    """A row has its own fields, those in parallel arrays, and those of a record of one row."""
+    fields = fields_of(rows)
+    for key, own in outer.items():
+        if key in fields or key == shape.container[: len(key)]:
+            continue
+        if own.kinds == {list} and shape.kind in ("nested", "arrays") and sizes_of(own) == sizes:
+            fields[key] = Field.of(list(chain.from_iterable(own.filled())), "array")
+        elif max(sizes) == 1 or name_of(key) in ("model", "system", "generator"):
+            values = list(chain.from_iterable(map(repeat, own.values, sizes)))
+            if max(sizes) == 1 or own.are_scalars():
+                fields[key] = Field(values, own.kinds, "record")
     return fields
 
 
-def _shape(
-    records: Sequence[Any], fields: Fields, finder: _Finder
-) -> tuple[Shape, Key, list[str], Fields]:
-    """Also where the candidates are, any names chosen for them, and their own fields."""
-    lists = {k: v for k, v in fields.items() if all(isinstance(x, list) for x in v) and any(v)}
-    given = finder.given.get("candidates", "")
-    if "," in given:
-        names = given.split(",")
-        for name in names:
-            finder.named("candidates", name, {key[:1] for key in fields})
-        return "keyed", (), names, _fields(record.get(name) for record in records for name in names)
-    holders = {key[:depth]: [] for key in fields for depth in range(1, len(key))}  # type: ignore[var-annotated]
-    container = finder.find("candidates", lists | holders, lambda _: True)
-    if container is None and "text" in finder.given:
-        container = next((key for key in lists if ".".join(key) == finder.given["text"]), None)
-    if container is None and not _has_text(fields, finder):
-        others = [key for key, values in lists.items() if _may_be_candidates(key, values)]
-        if len(others) > 1:
-            raise finder.missing("candidates", fields)
-        container = others[0] if others else None
-    if container in lists:
-        rows = [row for rows in lists[container] for row in rows]
-        if any(isinstance(row, Mapping) for row in rows):
-            return "nested", container, [], _fields(rows)
-        sizes = list(map(len, lists[container]))
-        alike = {k: v for k, v in lists.items() if list(map(len, v)) == sizes or k == container}
-        finder.given["text"] = ".".join(container)
-        return (
-            "arrays",
-            container,
-            [],
-            {k: [x for row in v for x in row if x is not None] for k, v in alike.items()},
+def _is_outside(
+    key: Key, shape: Shape, inner: Fields, held: list[list[Any]], records: list[Any]
+) -> bool:
+    """Whether a record's field is none of its candidates'."""
+    if shape.kind == "wide":
+        return all(key[0] not in columns.values() for columns in shape.columns.values())
+    if shape.kind == "keyed" and not shape.container:
+        return key[0] not in (shape.names or shape.candidates(records[0]))
+    depth = min(len(key), len(shape.container))
+    # Beside several candidates, an array of `answers` holds theirs.
+    is_parallel = key in inner and inner[key].level == "array" and max(map(len, held)) > 1
+    is_theirs = is_parallel and name_of(key) in DOUBTFUL_REFERENCES
+    return key[:depth] != shape.container[:depth] and not is_theirs
+
+
+def _originals(held: list[list[Any]], outer: Fields, ids: Sequence[Any]) -> tuple[Key, Any] | None:
+    """A harness may log the same candidates once for each way in which it scores them."""
+    count = len(set(ids))
+    if count == len(ids) or not is_constant(list(map(repr, held)), ids):
+        return None
+    are_varied = any(row != rows[0] for rows in held for row in rows)
+    for key, own in outer.items():
+        if own.kinds == {str} and (are_varied or name_of(key) == "filter"):
+            kept = list(compress(ids, (value == own.values[0] for value in own.values)))
+            if len(kept) == len(set(kept)) == count:
+                return key, own.values[0]
+    return None
+
+
+def _find_text(
+    roles: Roles, rows: list[Any], fields: Fields, ids: list[Any], finder: Finder
+) -> None:
+    """A text differs among a list's rows, and a document comes once among them."""
+    document = finder.named("document", fields, rows)
+    keys = list(chain(*finder.proposed("document", fields, Field.are_scalars)))
+    if name_of(roles.shape.container) in DOCUMENTS and "document" not in finder.obeyed:
+        keys += [key for key in (("id",), ("_id",)) if key in fields]
+    keys = [key for key in keys if key != roles.grouping.key and fields[key].level != "record"]
+    if roles.shape.kind == "wide":
+        text: Key | None = ("text",)
+    elif () in fields:
+        text = ()
+    else:
+        text = finder.named("text", fields, rows)
+    if text is None:
+        text = _proposed_text(roles, fields, ids, finder)
+    if text is None:
+        text = document or next(iter(keys), None)
+    if text is None:
+        texts = {
+            k: len(set(v.spelt()))
+            for k, v in fields.items()
+            if v.are_texts() and not v.are_numbers()
+        }
+        raise finder.missing("text", fields, max(texts, key=texts.__getitem__, default=()))
+    if document is None and text and is_within("document", text, 1):
+        document = None if "document" in finder.obeyed else text
+    elif document is None:
+        fitting = (
+            k for k in keys if None not in fields[k].values and are_distinct(fields[k].spelt(), ids)
         )
-    holder = [value_at(record, container or ()) or {} for record in records]
-    rows = [
-        row for held in holder for row in held.values() if container or isinstance(row, Mapping)
-    ]
-    with_text = {
-        n for held in holder for n, row in held.items() if _has_text(_fields([row]), finder)
-    }
-    if container or (
-        len(with_text) > 1
-        and not _has_text({k: v for k, v in fields.items() if len(k) == 1}, finder)
-    ):
-        return (
-            "keyed",
-            container or (),
-            [],
-            _fields(row for row in rows if container or _has_text(_fields([row]), finder)),
+        document = next(fitting, None)
+    roles.of_row = {"text": text} | ({"document": document} if document else {})
+
+
+def _proposed_text(roles: Roles, fields: Fields, ids: list[Any], finder: Finder) -> Key | None:
+    def fits(key: Key) -> bool:
+        own = fields[key]
+        if key == roles.grouping.key or own.level != "row" or bool in own.kinds:
+            return False
+        if is_within("text", key, GENERATED) or name_of(key) == "answer":
+            return own.are_scalars() or own.are_texts()
+        return own.are_texts()  # A count or a score may have a text's word in its name.
+
+    groups = _only(finder.proposed("text", fields, bool), fits)
+    if not groups:
+        chats = [key for key in (("messages",), ("conversation",)) if key in fields]
+        return next((key for key in chats if fields[key].are_texts()), None)
+    if sum(map(len, groups)) == 1 or len(set(ids)) == len(ids):
+        return finder.single("text", groups[0], fields)
+    steady = {key for key in chain(*groups) if is_constant(fields[key].spelt(), ids)}
+    group = next((group for group in groups if not steady.issuperset(group)), groups[0])
+    # What changes only from list to list belongs to the input.
+    rest = [key for key in group if key not in steady or len(set(fields[key].spelt())) == 1]
+    if rest and rest[0] != groups[0][0]:
+        finder.reasons["text"] = f"{dotted(groups[0][0])} is the same on all of a list's rows"
+    return finder.single("text", rest or group, fields)
+
+
+def _only(groups: list[list[Key]], fits: Callable[[Key], bool]) -> list[list[Key]]:
+    return list(filter(None, (list(filter(fits, group)) for group in groups)))
+
+
+def _find_gain(
+    roles: Roles, rows: list[Any], fields: Fields, outer: Fields, ids: list[Any], finder: Finder
+) -> None:
+    """A gain varies within some list. A `label` that does not is the input's."""
+
+    def fits(key: Key) -> bool:
+        own = fields[key]
+        if key in roles.of_row.values() or not own.filled():
+            return False
+        if not is_within("gain", key, 1) and _has_references(outer, finder):
+            return False
+        if name_of(key) not in DOUBTFUL_GAINS:
+            return own.are_numbers() or Field.of(list(map(as_verdict, own.values))).are_numbers()
+        values, texts = own.spelt(), fields[roles.of_row["text"]].spelt()
+        can_tell = len(set(ids)) < len(ids) or any(map(eq, values, texts))
+        if finder.is_whole and can_tell and is_constant(values, ids):
+            finder.reasons["reference"] = f"{dotted(key)} is the same on all of a list's rows"
+            return False
+        return own.are_numbers()
+
+    if key := finder.named("gain", fields, rows):
+        roles.of_row["gain"] = key
+    elif not roles.shape.is_pair:
+        for group in _only(finder.proposed("gain", fields, Field.are_scalars), fits)[:1]:
+            roles.of_row["gain"] = finder.single("gain", group, fields)
+
+
+def _has_references(fields: Fields, finder: Finder) -> bool:
+    keys = chain(*proposals("reference", tuple(fields)))
+    return bool(finder.given.get("reference")) or any(is_within("reference", k, 1) for k in keys)
+
+
+def _find_others(
+    roles: Roles, rows: list[Any], fields: Fields, ids: list[Any], finder: Finder
+) -> None:
+    system = finder.named("system", fields, rows)
+    for group in [] if system else finder.proposed("system", fields, Field.are_scalars):
+        # One model's name on a whole response says nothing, unless the list has others.
+        keys = [key for key in group if key not in (*roles.of_row.values(), roles.grouping.key)]
+        keys = [
+            k
+            for k in keys
+            if fields[k].level != "record"
+            or (len(k) == 1 and not is_constant(fields[k].spelt(), ids))
+        ]
+        if keys:
+            system = finder.single("system", keys, fields)
+            break
+    if system:
+        roles.of_row["system"] = system
+    if reasons := finder.proposed("cut_off", fields, lambda own: bool(own.kinds & {str, Cell})):
+        roles.of_row["cut_off"] = reasons[0][0]
+    if ("sparse",) in fields:
+        roles.of_row["sparse"] = ("sparse",)
+
+
+def _find_inputs(roles: Roles, records: list[Any], fields: Fields, finder: Finder) -> None:
+    """An input has one source and one set of references."""
+    ids = roles.grouping.ids
+
+    def steady(role: str, fits: Callable[[Field], bool]) -> list[list[Key]]:
+        return finder.proposed(
+            role, fields, lambda own: fits(own) and is_constant(own.spelt(), ids)
         )
-    return "flat", (), [], fields
 
-
-def _has_text(fields: Fields, finder: _Finder) -> bool:
-    """Whether a field is surely a candidate's text; `output` may be a reference."""
-    names = set(" ".join(_USUAL["text"][:2]).split()) - {"output"}
-    keys = (key for key, values in fields.items() if key and are_texts(values))
-    return any(
-        _plain(key[-1]) in names or ".".join(key) == finder.given.get("text") for key in keys
-    )
-
-
-def _may_be_candidates(key: Key, values: list[list]) -> bool:
-    first = next(filter(None, values))[0]
-    is_chat = isinstance(first, Mapping) and "role" in first
-    is_reference = _plain(key[-1]) in " ".join(_USUAL["reference"][:2]).split()
-    return isinstance(first, str | Mapping) and not (is_chat or is_reference)
-
-
-def _is_outside(key: Key, container: Key, inner: Fields) -> bool:
-    """Whether a field of a keyed record is none of its candidates'."""
-    return (
-        key[: len(container)] != container
-        or key[len(container) + 1 :] not in inner
-        or key[len(container) :] == key[:1]
-    )
-
-
-def _features(fields: Fields, used: set[Key], finder: _Finder) -> tuple[dict[str, Key], bool]:
-    if "features" in finder.given:
-        keys = (
-            finder.named("features", name, fields)
-            for name in finder.given["features"].split(",")
-            if name
+    source = finder.named("source", fields, records)
+    if sources := [] if source else list(chain(*steady("source", Field.are_texts))):
+        counts = [len(set(fields[key].spelt())) for key in sources]
+        # A data set's name, or an instruction that many share, is not the input.
+        source = next(
+            k for k, count in zip(sources, counts, strict=True) if 2 * count > max(counts)
         )
-        return {_label(key): key for key in keys if key}, False
-    if declared := {_label(key[1:]): key for key in fields if key[:1] == ("features",) and key[1:]}:
-        return declared, True
-    numeric = [
-        key
-        for key, values in fields.items()
-        if key and key not in used and are_mostly_numbers(values)
-    ]
-    numeric = [key for key in numeric if not _BOOKKEEPING.fullmatch(_plain(key[-1]))]
-    hidden = [key for key in numeric if _is_giveaway(key)]
-    features = {_label(key): key for key in numeric if key not in hidden}
-    left = f"; left out, as they may give the answer away: {listed(map('.'.join, hidden))}" * bool(
-        hidden
-    )
-    finder.notes.append(f"the features are {listed(features, 30) or 'none'}{left}")
-    return features, False
+    if source:
+        roles.of_record["source"] = source
+    reference = finder.named("reference", fields, records)
+    for group in [] if reference else steady("reference", _are_references):
+        keys = [
+            key
+            for key in group
+            if key != source and (len(key) == 1 or is_within("reference", key, 1))
+        ]
+        if keys:
+            sure = [key for key in keys if name_of(key) not in DOUBTFUL_REFERENCES]
+            reference = finder.single("reference", sure or keys, fields)
+            break
+    if reference:
+        roles.of_record["reference"] = reference
 
 
-def _is_giveaway(key: Key) -> bool:
-    words = re.findall(r"[a-z]+1?", _plain("_".join(key)))
-    return not key[-1].startswith("rerank:") and any(map(_GIVEAWAYS.fullmatch, words))
+def _are_references(own: Field) -> bool:
+    items = chain.from_iterable(x if isinstance(x, list) else [x] for x in own.filled())
+    return bool not in own.kinds and all(as_text(item) is not None for item in items)
 
 
-def _label(key: Key) -> str:
-    return re.sub(r"\s+", "_", ".".join(key).strip())
+def _find_optional(roles: Roles, rows: list[Any], fields: Fields) -> None:
+    for key in () if roles.is_declared else {feature.key for feature in roles.features.values()}:
+        if None in fields[key].values and (
+            fields[key].level != "row" or ABSENT in Values(rows).at(key).objects()
+        ):
+            roles.optional.add(key)
 
 
-def _is_constant(key: Key, ids: list[str], records: Sequence[Any]) -> bool:
-    pairs = (
-        (id_, repr(v))
-        for id_, r in zip(ids, records, strict=True)
-        if (v := value_at(r, key)) not in (None, "")
-    )
-    seen: dict[str, str] = {}
-    return all(seen.setdefault(id_, value) == value for id_, value in pairs)
+def _are_lines(ids: Field) -> bool:
+    """Small whole numbers, with few gaps."""
+    if not ids.kinds <= {int, float, Cell}:
+        return False
+    distinct = set(map(str, ids.filled()))
+    if not all(re.fullmatch(r"(0|[1-9][0-9]{0,9})(\.0)?", id_) for id_ in distinct):
+        return False
+    return max(map(float, distinct), default=0) <= min(MAX_ID, 1000 + 20 * len(distinct))
+
+
+def _order_batch(roles: Roles, finder: Finder) -> None:
+    """A server answers a batch in any order. Numbered requests show which order they had."""
+    if not finder.is_whole:
+        raise Misread(f"{finder.table}: a batch this long must be read from a file")
+    pieces = {id_: re.split(r"([0-9]{1,18})", id_) for id_ in roles.grouping.ids if id_}
+    if len({tuple(parts[::2]) for parts in pieces.values()}) == 1:
+        roles.keys = sorted(pieces, key=lambda id_: list(map(int, pieces[id_][1::2])))
+    else:
+        roles.reading.is_shuffled = True
+
+
+def _reading(roles: Roles, finder: Finder, left: Mapping[str, str], fields: Fields) -> Reading:
+    shape, reading = roles.shape, Reading(finder.table, _SHAPES[roles.shape.kind], plan=roles)
+    keys = {role: dotted(key) for role, key in (roles.of_record | roles.of_row).items()}
+    if shape.kind != "flat":
+        keys["candidates"] = dotted(shape.container) or ",".join(shape.columns or shape.names)
+    if shape.kind == "wide":
+        del keys["text"]
+    for role, key in keys.items():
+        reason = "you named it" if role in finder.obeyed else finder.reasons.get(role, "its name")
+        if key:
+            reading.roles[role] = key, reason
+    if roles.grouping.key is None and "id" in finder.reasons:
+        reading.notes.append(f"inputs go by their place: {finder.reasons['id']}")
+    if roles.only:
+        condition = f"{dotted(roles.only[0])}={roles.only[1]}"
+        reading.notes.append(f"records repeat, so only those with {condition} count")
+    if shape.is_pair:
+        reading.notes.append("the chosen row has the gain 1, and the rejected one 0")
+        reading.order = "text"
+    elif shape.kind == "flat" and "document" in roles.of_row:
+        by_name = {label.lower(): label for label in roles.features}
+        reading.order = by_name.get("score") or by_name.get("rank", "")
+    reading.guessed = reading.roles.keys() - finder.obeyed
+    if not (roles.is_declared or "features" in finder.given):
+        reading.guessed.add("features")
+    reading.features, reading.left = list(roles.features), dict(left)
+    if not finder.is_whole:
+        reading.doubts = {"id", "text", "gain"} & reading.guessed
+        if name_of(roles.of_row.get("gain", ())) not in DOUBTFUL_GAINS:
+            reading.doubts.discard("gain")
+    return reading

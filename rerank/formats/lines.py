@@ -1,0 +1,93 @@
+"""The check for formats of bare lines: texts hold no key or score that every line has.
+
+Where one is found, it is taken out and used as what it is.
+"""
+
+import re
+from collections.abc import Sequence
+from dataclasses import replace
+
+import numpy as np
+
+from rerank.data import MAX_MAGNITUDE, Lists, Reading, Texts
+from rerank.errors import RerankError
+from rerank.formats.numbers import NUMBER
+
+TRN = re.compile(r"\s*(.*?)\s*\(([^()\s]+)\)\s*")
+
+_BETWEEN = r"(?:\t|\|\|\|)"
+_SURE_SCORE = r"-\d+\.\d+|\d+\.\d{3,}"  # What no sentence after sentence starts or ends with
+_SCORED = [
+    re.compile(pattern)
+    for pattern in (
+        rf"(?:(?P<text>.*?) *{_BETWEEN} *)?(?P<score>{NUMBER})",
+        rf"(?P<score>{NUMBER})(?: *{_BETWEEN}[ \t]*(?P<text>.*))?",
+        rf"(?P<score>{_SURE_SCORE})(?: +(?P<text>.*))?",
+        rf"(?:(?P<text>.*?) +)?(?P<score>{_SURE_SCORE})",
+    )
+]
+_KEYED = re.compile(r"(\S*\d\S*)(?:([ \t])\s*(.*))?")
+_FEWEST_NUMBERED = 10  # Fewer lines may all start with a number by chance.
+
+
+def without_scores(lists: Lists, name: str) -> Lists:
+    """With the feature `score`, if each line has one before or after its text."""
+    first = lists.text[0].strip()
+    for pattern in (pattern for pattern in _SCORED if pattern.fullmatch(first)):
+        found = [pattern.fullmatch(line.strip()) for line in lists.texts]
+        matches = list(filter(None, found))
+        if 2 * sum(bool(match["text"]) for match in matches) < len(found):
+            continue
+        if len(matches) < len(found):
+            if len(matches) < 0.9 * len(found):
+                continue
+            line = found.index(None) + 1
+            raise RerankError(
+                f"{name}: nearly every row has a score in it, but row {line} has none"
+            )
+        scores = np.array([match["score"] for match in matches], np.float64)
+        if np.abs(scores).max() > MAX_MAGNITUDE:
+            raise RerankError(f"{name}: a score is past the limit of {MAX_MAGNITUDE:g}")
+        text = Texts.of(match["text"] or "" for match in matches)
+        lists = replace(lists, text=text).with_columns({"score": scores})
+        return noted(lists, name, "the number on each line is its score")
+    return lists
+
+
+def keyed(lines: Sequence[str]) -> tuple[list[str], list[str]] | None:
+    """Keys and texts, if every line is `key text`, or sclite's `text (key)`."""
+    if not (lines and (TRN.fullmatch(lines[0]) or _KEYED.fullmatch(lines[0]))):
+        return None
+    tagged = list(filter(None, map(TRN.fullmatch, lines)))
+    if len(tagged) == len(lines) and any(match[1] for match in tagged):
+        return [match[2] for match in tagged], [match[1] for match in tagged]
+    found = list(filter(None, map(_KEYED.fullmatch, lines)))
+    if len(found) < len(lines) or 2 * sum(bool(match[3]) for match in found) <= len(lines):
+        return None
+    keys = [match[1] for match in found]
+    if not all(re.search(r"[^\W\d]|\d[-_]\d", key) for key in keys):
+        is_sure = len(lines) >= _FEWEST_NUMBERED or all(match[2] == "\t" for match in found)
+        if not (is_sure and all(map(str.isdecimal, keys))):
+            return None
+    return keys, [match[3] or "" for match in found]
+
+
+def without_keys(lists: Lists, name: str) -> Lists:
+    """With the inputs' keys, if all the lines of each list have one and the same."""
+    if len(lists) < 2 or keyed([lists.text[0]] * _FEWEST_NUMBERED) is None:
+        return lists
+    if (pairs := keyed(lists.texts)) is None:
+        return lists
+    all_keys = np.array(pairs[0], object)
+    keys = all_keys[lists.offsets[:-1]]
+    if (keys.repeat(lists.sizes) != all_keys).any() or len(set(keys)) < len(keys):
+        return lists
+    inputs = replace(lists.inputs, keys=keys.tolist())
+    lists = replace(lists, text=Texts.of(pairs[1]), inputs=inputs)
+    return noted(lists, name, "each line has its input's key")
+
+
+def noted(lists: Lists, name: str, note: str) -> Lists:
+    reading = lists.inputs.reading or Reading(name)
+    reading.notes.append(note)
+    return replace(lists, inputs=replace(lists.inputs, reading=reading))

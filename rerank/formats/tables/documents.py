@@ -1,0 +1,180 @@
+"""The records in one JSON value, and how to put them back."""
+
+from collections.abc import Callable, Iterator
+from itertools import chain
+from typing import Any, NamedTuple
+
+from rerank.formats.tables.names import DOCUMENTS, Key, is_within, name_of, tier_of
+
+_DEEPEST_WRAPPER = 3
+
+
+class View(NamedTuple):
+    records: list[Any]
+    restore: Callable[[list[Any]], Any]  # From the same records, edited; None for a dropped one
+
+
+def view_of(value: Any) -> View:
+    if not isinstance(value, dict):
+        return _of_list(value if isinstance(value, list) else [value])
+    members = list(value.values())
+    if {"columns", "data"} <= value.keys() <= {"columns", "data", "index"}:
+        return _of_split(value)
+    if members and all(isinstance(member, dict) for member in members):
+        indices = list(members[0])
+        is_indexed = all(str(i).isdecimal() for i in indices) or any(map(_has_role, value))
+        if indices and is_indexed and all(list(member) == indices for member in members):
+            return _of_indexed_columns(value, indices)
+    if _are_columns(value):
+        return _of_columns(value)
+    if members and not any(_has_role(name) for name in value) and _is_by_id(value):
+        return _by_id(value)
+    wrapped = [] if _is_input(value) else list(_wrapped(value, ()))
+    if wrapped:
+        return _inside(value, max(wrapped)[1])
+    return View([value], lambda records: records[0])
+
+
+def _of_list(items: list[Any]) -> View:
+    if items and all(isinstance(item, list) for item in items):
+        return View([{"candidates": item} for item in items], lambda new: list(map(_bare, new)))
+    return View(items, lambda records: list(filter(None, records)))
+
+
+def _bare(record: dict[str, Any]) -> Any:
+    """Without what was added to make a record of it, if nothing else needs the place."""
+    rest = {name: value for name, value in record.items() if name != "id"}
+    return rest["candidates"] if list(rest) == ["candidates"] else rest
+
+
+def _of_split(value: dict[str, Any]) -> View:
+    """As pandas writes with `orient="split"`."""
+
+    def restore(records: list[Any]) -> Any:
+        kept = list(filter(None, records))
+        new = {"columns": list(kept[0]), "data": [list(record.values()) for record in kept]}
+        if "index" in value:
+            new["index"] = [i for i, record in zip(value["index"], records, strict=False) if record]
+        return value | new
+
+    rows = value["data"] if isinstance(value["data"], list) else []
+    names = list(map(str, value["columns"])) if isinstance(value["columns"], list) else []
+    records = [dict(zip(names, r, strict=False)) if isinstance(r, list) else r for r in rows]
+    return View(records, restore)
+
+
+def _of_indexed_columns(value: dict[str, Any], indices: list[str]) -> View:
+    def restore(records: list[Any]) -> Any:
+        kept = {index: record for index, record in zip(indices, records, strict=True) if record}
+        names = dict.fromkeys(chain.from_iterable(kept.values()))
+        return {name: {index: record.get(name) for index, record in kept.items()} for name in names}
+
+    return View([{name: value[name][index] for name in value} for index in indices], restore)
+
+
+def _are_columns(value: dict[str, Any]) -> bool:
+    """One input's parallel arrays have no array of ids or sources."""
+    sizes = {len(member) if isinstance(member, list) else 0 for member in value.values()}
+    has_inputs = any(_names_input((str(name).removesuffix("s"),)) for name in value)
+    return len(sizes) == 1 and sizes != {0} and has_inputs and len(value) > 1
+
+
+def _of_columns(value: dict[str, Any]) -> View:
+    def restore(records: list[Any]) -> Any:
+        kept = list(filter(None, records))
+        names = dict.fromkeys(chain.from_iterable(kept))
+        return {name: [record.get(name) for record in kept] for name in names}
+
+    rows = zip(*value.values(), strict=True)
+    return View([dict(zip(value, row, strict=True)) for row in rows], restore)
+
+
+def _is_by_id(value: dict[str, Any]) -> bool:
+    """A wrapper's few members differ in kind; inputs are all alike."""
+    members = list(value.values())
+    if all(isinstance(member, dict) for member in members):
+        return 2 * sum(member.keys() == members[0].keys() for member in members) > len(members) or (
+            not any(_wrapped(value, ()))
+        )
+    are_lists = all(isinstance(member, list) for member in members)
+    return are_lists and (len(members) > 1 or not any(_wrapped(value, ())))
+
+
+def _by_id(value: dict[str, Any]) -> View:
+    def restore(records: list[Any]) -> Any:
+        pairs = zip(value.items(), records, strict=True)
+        return {
+            id_: new if "id" in old else _bare_like(old, new) for (id_, old), new in pairs if new
+        }
+
+    own = [
+        member if isinstance(member, dict) else {"candidates": member} for member in value.values()
+    ]
+    return View([{"id": id_} | record for id_, record in zip(value, own, strict=True)], restore)
+
+
+def _bare_like(old: Any, new: dict[str, Any]) -> Any:
+    if isinstance(old, list):
+        return _bare(new)
+    return {name: value for name, value in new.items() if name != "id"}
+
+
+def _wrapped(value: dict[str, Any], path: Key) -> Iterator[tuple[tuple[bool, int], Key]]:
+    """Each place that holds the records of several inputs, after its standing."""
+    for name, member in value.items():
+        key = (*path, name)
+        items = list(member.values()) if isinstance(member, dict) else member
+        if isinstance(items, list) and items and _are_inputs(key, items, isinstance(member, dict)):
+            first = items[0][0] if isinstance(items[0], list) and items[0] else items[0]
+            yield (isinstance(first, str) or _has_rows(first), len(items)), key
+        elif isinstance(member, dict) and len(key) < _DEEPEST_WRAPPER:
+            yield from _wrapped(member, key)
+
+
+def _are_inputs(key: Key, items: list[Any], is_keyed: bool) -> bool:
+    """As against the candidates of one input."""
+    if all(isinstance(item, list) for item in items):
+        return len(items) > 1 and all(isinstance(x, str | dict) for x in chain(*items[:2]))
+    if not all(isinstance(item, dict) for item in items):
+        return False
+    names = [(str(name),) for name in items[0]]
+    if any(
+        name != ("id",) and (_names_input(name) or is_within("reference", name, 1))
+        for name in names
+    ):
+        return any(map(_has_rows, items[:2]))
+    if any(is_within("candidates", name, 1) for name in names):
+        return True
+    ids = [repr(item.get("id")) for item in items]
+    are_rows = is_within("candidates", key, 1) or name_of(key) in DOCUMENTS
+    has_ids = "id" in items[0] and not is_keyed
+    return has_ids and _has_rows(items[0]) and (len(set(ids)) < len(ids) or not are_rows)
+
+
+def _has_rows(record: Any) -> bool:
+    names = [(str(name),) for name in record] if isinstance(record, dict) else []
+    return any(tier_of(role, name) for name in names for role in ("text", "candidates", "document"))
+
+
+def _inside(value: dict[str, Any], path: Key) -> View:
+    member = value[path[0]]
+    if path[1:]:
+        inner = _inside(member, path[1:])
+    else:
+        inner = _by_id(member) if isinstance(member, dict) else _of_list(member)
+    return View(inner.records, lambda records: value | {path[0]: inner.restore(records)})
+
+
+def _is_input(value: dict[str, Any]) -> bool:
+    """Whether it has a question of its own, and not only an instruction or a data set's name."""
+    names = (name_of((str(name),)) for name, own in value.items() if isinstance(own, str))
+    return any(name in ("question", "problem", "query", "reference") for name in names)
+
+
+def _names_input(key: Key) -> bool:
+    return is_within("id", key, 3) or is_within("source", key, 1)
+
+
+def _has_role(name: Any) -> bool:
+    key = (str(name),)
+    return _names_input(key) or is_within("candidates", key, 1) or is_within("text", key, 1)

@@ -1,0 +1,213 @@
+"""Which records belong to one input. Each proposal must pass what is true of lists."""
+
+from collections import Counter
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from itertools import chain, groupby
+from typing import Any
+
+from rerank.errors import quoted
+from rerank.formats.check import is_constant, is_worth_ranking, repeat_length
+from rerank.formats.tables.names import (
+    DOUBTFUL_REFERENCES,
+    Key,
+    dotted,
+    is_within,
+    name_of,
+    proposals,
+    tier_of,
+)
+from rerank.formats.tables.sample import Field, Fields, Finder
+
+_FEWEST_RECORDS = 4  # With fewer, that no two share an id says nothing.
+
+
+@dataclass(frozen=True)
+class Grouping:
+    ids: Sequence[Any]  # Of the sample's records
+    key: Key | None = None  # None where records are inputs by their place
+    stride: int = 1  # The records of each such input
+    is_source: bool = False
+
+
+def grouping_of(
+    records: list[Any], fields: Fields, finder: Finder, sizes: list[int], is_flat: bool
+) -> Grouping:
+    """`sizes` are the candidates of each record."""
+    if key := finder.named("id", fields, records):
+        return Grouping(fields[key].spelt(), key)
+    given = finder.named("source", fields, records)
+    sources = [given] if given else list(chain(*finder.proposed("source", fields, Field.are_texts)))
+    ids = list(chain(*finder.proposed("id", fields, Field.are_scalars)))
+    has_lists = max(sizes) > 1
+    options = [Grouping(fields[key].spelt(), key) for key in ids if _is_id(key, fields, is_flat)]
+    if not has_lists:
+        options += [Grouping(fields[key].spelt(), key, is_source=True) for key in sources]
+    if not is_flat:
+        options.append(Grouping(range(len(records))))
+    if not options:
+        raise finder.missing("id", fields, _unnamed(fields, []) or ())
+
+    references = _references(records, fields, finder)
+    witnesses = {key: fields[key].spelt() for key in (*sources, *references, *ids)}
+    sound = _sound(options, witnesses, sources, references, finder)
+    first = next(sound)
+    if has_lists or not finder.is_whole or is_worth_ranking(first.ids, is_first=True):
+        return _confirmed(first, options, witnesses, finder)
+    if first.key is None:
+        return first
+    cause = f"by {dotted(first.key)}, each list would have one row"
+    for other in sound:
+        if is_worth_ranking(other.ids, is_first=False) and _may_replace(other):
+            finder.reasons["id"] = cause
+            return _confirmed(other, options, witnesses, finder)
+    unnamed = _unnamed(fields, [witnesses[key] for key in (*sources, *references)])
+    if unnamed and len(records) >= _FEWEST_RECORDS:
+        raise finder.unclear(cause, "id", unnamed, f"id={dotted(first.key)}")
+    return first
+
+
+def _sound(
+    options: list[Grouping],
+    witnesses: dict[Key, list[Any]],
+    sources: list[Key],
+    references: list[Key],
+    finder: Finder,
+) -> Iterator[Grouping]:
+    """Those that nothing contradicts. There is at least one, or else a refusal."""
+    refusal, has_one = None, False
+    for proposal in options:
+        witness = _contradiction(proposal, witnesses, sources, references)
+        if witness is None:
+            has_one = True
+            yield proposal
+        elif not has_one:
+            key = dotted(proposal.key or ())
+            cause = f"one {key} has several values of {dotted(witness)}"
+            refusal = refusal or finder.unclear(cause, "id", witness, f"id={key}")
+            if not _is_surely_wrong(proposal, witnesses[witness], witnesses, references):
+                raise refusal
+            finder.reasons["id"] = cause
+    if refusal and not has_one:
+        raise refusal
+
+
+def _is_id(key: Key, fields: Fields, is_flat: bool) -> bool:
+    """A `doc_id` names the input only where nothing else does. An inner `id` is a server's."""
+    if not is_within("id", key, 2):
+        others = chain(*proposals("id", tuple(fields)), *proposals("source", tuple(fields)))
+        return not is_flat or name_of(key) != "doc_id" or all(other == key for other in others)
+    return len(key) == 1 or name_of(key) != "id" or None not in fields[key].values
+
+
+def _references(records: list[Any], fields: Fields, finder: Finder) -> list[Key]:
+    """Those that could not be a candidate's grade."""
+    if given := finder.named("reference", fields, records):
+        return [given]
+    keys = chain(*finder.proposed("reference", fields, lambda own: bool not in own.kinds))
+    return [
+        key
+        for key in keys
+        if is_within("reference", key, 1) and not set(fields[key].spelt()) <= {"0", "1", "", None}
+    ]
+
+
+def _contradiction(
+    proposal: Grouping, witnesses: dict[Key, list[Any]], sources: list[Key], references: list[Key]
+) -> Key | None:
+    """A key that shows that a proposal puts several inputs in one list."""
+    ids, count = proposal.ids, len(set(proposal.ids))
+    if count == len(ids):
+        return None
+    others = {key: values for key, values in witnesses.items() if key != proposal.key}
+    varying = [key for key, values in others.items() if not is_constant(values, ids)]
+    for key in varying:
+        if key in references and name_of(key) not in DOUBTFUL_REFERENCES:
+            return key
+    # A prompt may differ among samples, if something else shows that the question does not.
+    steady = [key for key in (*sources, *references) if key in others and key not in varying]
+    if any(len(set(others[key])) > max(1, count / 2) for key in steady):
+        return None
+    for key in varying:
+        repeats = len(set(others[key])) < len(ids)
+        is_general = proposal.key is not None and name_of(proposal.key) == "id"
+        if key in sources or (is_general and repeats and _names_input(key)):
+            return key
+    return None
+
+
+def _names_input(key: Key) -> bool:
+    return (tier_of("id", key) or (0,))[0] == 2 and name_of(key) not in ("uid", "key")
+
+
+def _is_surely_wrong(
+    failed: Grouping, witness: list[Any], witnesses: dict[Key, list[Any]], references: list[Key]
+) -> bool:
+    """An id is, if it counts samples, or if references differ under it. Otherwise it may still be
+    right, and its samples have different prompts."""
+    is_inside = is_constant(failed.ids, witness)
+    counts_samples = name_of(failed.key or ()) == "id" and not is_inside
+    is_too_coarse = failed.is_source and is_inside and len(set(witness)) < len(witness)
+    answers_differ = any(
+        not is_constant(witnesses[key], failed.ids) and is_constant(witnesses[key], witness)
+        for key in references
+    )
+    return counts_samples or is_too_coarse or answers_differ
+
+
+def _may_replace(proposal: Grouping) -> bool:
+    """A data set's name, or an instruction that all share, is no question."""
+    is_question = name_of(proposal.key or ()) in ("question", "problem", "query", "prompt")
+    if proposal.is_source and not is_question:
+        return len(set(proposal.ids)) > 1 and any(" " in (id_ or "") for id_ in proposal.ids)
+    return is_question or len(set(proposal.ids)) > 1
+
+
+def _confirmed(
+    chosen: Grouping, options: list[Grouping], witnesses: dict[Key, list[Any]], finder: Finder
+) -> Grouping:
+    key = chosen.key
+    if key and _names_input(key):
+        for other in options[options.index(chosen) + 1 :]:
+            if not (other.key and _names_input(other.key) and len(other.key) == len(key)):
+                continue
+            is_rival = len(set(other.ids)) < len(other.ids) and not is_constant(
+                other.ids, chosen.ids
+            )
+            if is_rival and not _is_witnessed(chosen, witnesses):
+                cause = f"{dotted(key)}, {dotted(other.key)} could each be the id"
+                raise finder.unclear(cause, "id", key, f"id={dotted(other.key)}")
+    if not (key and chosen.is_source and finder.is_whole):
+        return chosen
+    runs = [(id_, len(list(run))) for id_, run in groupby(chosen.ids)]
+    stride = repeat_length(runs)
+    if stride == 0:
+        repeated = quoted(Counter(id_ for id_, _ in runs).most_common(1)[0][0] or "")
+        cause = f"the {dotted(key)} {repeated} comes back, which may be another input"
+        raise finder.unclear(cause, "id", key, "id=KEY")
+    if stride:
+        finder.reasons["id"] = f"a {dotted(key)} repeats, so every {stride} records are an input"
+        return Grouping([index // stride for index in range(len(chosen.ids))], stride=stride)
+    return chosen
+
+
+def _is_witnessed(grouping: Grouping, witnesses: dict[Key, list[Any]]) -> bool:
+    return any(
+        not tier_of("id", key) and is_constant(values, grouping.ids) and len(set(values)) > 1
+        for key, values in witnesses.items()
+    )
+
+
+def _unnamed(fields: Fields, witnesses: list[list[Any]]) -> Key | None:
+    """A key with no usual name that would give lists worth ranking."""
+    found = {}
+    for key, own in fields.items():
+        is_usual = any(tier_of(role, key) for role in ("text", "reference", "gain", "system"))
+        if is_usual or not own.are_scalars() or own.kinds & {bool, float} or not key:
+            continue
+        ids = own.spelt()
+        count = len(set(ids))
+        is_steady = all(is_constant(values, ids) for values in witnesses)
+        if count > 1 and is_worth_ranking(ids, False) and is_steady and None not in ids:
+            found[key] = (not any("." in id_ and len(id_) < 25 for id_ in ids), count)
+    return max(found, key=found.__getitem__, default=None)
