@@ -5,8 +5,10 @@ from typing import Any
 
 import numpy as np
 
+from rerank.answers import Convention
 from rerank.data import Lists, Reading, column_names
 from rerank.errors import RerankError, listed, quoted
+from rerank.features.answers import answers_note
 from rerank.formats.references import Lines, ReferencesLike, as_inputs
 from rerank.metrics import judging, metric_of
 from rerank.metrics.confirming import without_leaks
@@ -87,7 +89,11 @@ def inspect(
                 signature = judging.signature_of(lists)
             except RerankError as error:
                 problem = str(error)
-    return replace(_of(lists, format), metric=signature, problem=problem)
+        convention = getattr(lists.metric, "convention", None) or Convention.of(settings)
+        answers = answers_note(lists, convention) if lists.has_text else ""
+    found = _of(lists, format)
+    notes = [*found.notes, answers] if answers else found.notes
+    return replace(found, metric=signature, problem=problem, notes=notes)
 
 
 def _of(lists: Lists, format: str) -> Inspection:

@@ -61,6 +61,4 @@ def store(
         with updating(folder, ours, last=MANIFEST_FILE) as draft:
             write_store(draft, loader, references, metric, sources, Group())
     store = Store.open(out)
-    return store.judged_by(
-        metric_of(settings, store.manifest.metric) if metric.is_guess else metric
-    )
+    return store.judged_by(metric_of(settings, store.manifest.metric))

@@ -45,7 +45,10 @@ def judge(lists: Lists, references: ReferencesLike | None, metric: BaseMetric) -
 
 
 def judged(lists: Lists, references: References, metric: BaseMetric) -> Lists:
-    metric, inputs = metric.fitted(references), replace(lists.inputs, references=references)
+    metric, inputs = (
+        metric.fitted(references).settled(lists, references),
+        replace(lists.inputs, references=references),
+    )
     return replace(
         lists, inputs=inputs, metric=metric, statistics=metric.statistics(lists, references)
     )

@@ -56,9 +56,7 @@ def open_dataset(
             (folder := Path(scratch, "store")).mkdir()
             write_store(folder, loader, references, metric, [], group)
             store = Store.open(folder)
-            store = store.judged_by(
-                metric_of(settings, store.manifest.metric) if metric.is_guess else metric
-            )
+            store = store.judged_by(metric_of(settings, store.manifest.metric))
             yield store.dataset(group, _memory(settings), divided=True)
 
 
@@ -71,6 +69,7 @@ def _require_fit(
     manifest, files = store.manifest, [settings.run, settings.qrels]
     added = added_labels([*manifest.layout, *manifest.names])
     if loader.annotator:
+        loader.annotator.follow(added)
         files += loader.annotator.files
         if missing := {k for k, r in loader.annotator.specs.items() if not r.top} - {*added}:
             raise outdated(store.folder, f"it lacks {listed(sorted(missing))}")

@@ -68,6 +68,7 @@ def write_store(
         (folder / MANIFEST_FILE).write_bytes(msgspec.json.encode(manifest))
 
     streams &= not (metric.is_guess and are_answers(files[0])) if files else False
+    streams &= "|answer:auto" not in metric.signature(1)  # All the rows settle the convention.
     named = lookup("format", loader.settings.format)
     # A pipe cannot be read again, so it streams only if its format is named.
     streams &= getattr(named, "pools", False) or all(map(os.path.isfile, loader.paths))
