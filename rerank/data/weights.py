@@ -59,7 +59,7 @@ class Weights:
 
     def require_fit(self, lists: Lists) -> None:
         """Where an absent feature counts 0, renamed or lost ones would go unnoticed."""
-        if self.are_sorted_by_name and self.sparse and _has_only_columns(lists):
+        if self.are_sorted_by_name and self.sparse and lists.layout and _has_only_columns(lists):
             weighed = (name for name, weight in self.sparse.items() if weight and _is_column(name))
             if unknown := [name for name in weighed if name not in lists.layout]:
                 raise RerankError(f"the features differ; only in the model: {listed(unknown)}")

@@ -80,7 +80,7 @@ class Check:
             counts = listed(f"{label} ({rows:,})" for label, rows in nulls.items())
             reading.notes.append(f"each empty cell takes its list's mean, and is marked: {counts}")
         if log.isEnabledFor(logging.INFO) and (summary := reading.summary()):
-            log.info("%s: %s", reading.name, summary)
+            log.info("%s: %s", listed(reading.files or [reading.name], 1), summary)
 
     def _without_nulls(self, lists: Lists) -> Lists:
         """A list with no value at all takes 0."""
