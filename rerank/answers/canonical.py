@@ -14,7 +14,7 @@ from rerank.answers.spelling import respelt
 _INTEGER = re.compile(r"-?[1-9][0-9]*|0")
 _CHOICE = re.compile(
     r"(?i:(?:option|choice) )?(?:\(?([A-Za-z])\)?|\( ?([A-J]) ?\):? .*|([A-J])[):] .*"
-    r"|([A-E])\. (?!.\.).*)"
+    r"|([A-E])\. (?!.\.).*|\(?([a-j])\) \w.*)"
 )
 _NUMBER_WORDS = (
     *("zero", "one", "two", "three", "four", "five", "six", "seven", "eight", "nine", "ten"),
@@ -55,7 +55,9 @@ _COORDINATE = re.compile(r"(?<![A-Za-z\\])[xyz]{1,3}(?![A-Za-z])")
 _OPERATION = re.compile(r"[-+^]|\d ?[xyz]|[xyz]{2}")
 _CALL = re.compile(r"[A-Za-z](?:\^\{-1\}|')?\([^()]*\)")
 _ARTICLE = re.compile(r"^(?:the|an?) (?=[^\W\d_]{2})")
-_SPACE_BY_SIGN = re.compile(r" (?=\W)|(?<=\W) |[{}]")
+_STOP = re.compile(r"(?<=\b[a-z])\.")  # As in p.m.
+_LONE_GROUP = re.compile(r"\{(\w)\}(?!\w)")
+_SPACE_BY_SIGN = re.compile(r" (?=\W)|(?<=\W) ")
 _ROUND = str.maketrans("[]", "()")
 _MOST_DEPTH = 6
 
@@ -85,7 +87,8 @@ def canonical(answer: str) -> str:
 
 
 def _words(text: str) -> str:
-    text = _ARTICLE.sub("", text.casefold().strip("\"'!*_ .").replace("\\", ""))
+    text = _STOP.sub("", text.casefold().strip("\"'!*_ .").replace("\\", ""))
+    text = _ARTICLE.sub("", _LONE_GROUP.sub(r"\1", text))
     if text in _NUMBER_WORDS:
         return str(_NUMBER_WORDS.index(text))
     return '"' + _SPACE_BY_SIGN.sub("", text)

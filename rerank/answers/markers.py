@@ -106,6 +106,7 @@ _DISPLAY = re.compile(r"\\\[(.+?)\\\]|\$\$(.+?)\$\$", re.DOTALL)
 _SENTENCE_END = re.compile(
     r"[\n。]|<\||</s>|(?<!\b[A-Z])(?<!\b(?:Mr|Ms|Dr|St))\.(?=\**(?:\s|$))|(?<=^[A-J])\.(?!\S| .\.)"
     r"|,? \(?(?:because|since|which)\b|, (?:as|so|but|and (?:it|this|that))\b"
+    r"| as (?=s?he |it |they |there |we )|(?i:(?<=^yes)|(?<=^no)), (?!(?i:yes|no)\b)"
 )
 
 
@@ -147,7 +148,7 @@ def _stated(statement: str) -> str:
     return _unwrapped(statement)
 
 
-_WRAPPED = re.compile(r'\$+([^$]+)\$+|\\\(((?:(?!\\\)).)+)\\\)|<([^<>]+)>|"([^"]+)"')
+_WRAPPED = re.compile(r'\$+([^$]+)\$+|\\\(((?:(?!\\\)).)+)\\\)|<([^<>]+)>|\[?"([^"]+)"\]?')
 
 
 def _unwrapped(answer: str) -> str:

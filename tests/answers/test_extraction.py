@@ -43,6 +43,7 @@ CASES = {
         "The answer is \\(2\\sqrt{3}\\) square units.": r"2\sqrt{3}",
         "The correct option is (C) 12 apples.": "(C) 12 apples",
         "ANSWER: J. K. Rowling": "J. K. Rowling",
+        "The answer is No, he cannot.": "No",
         "Answer: Apollo 11": "Apollo 11",
         "Step 4. Answer: <7>": "7",
         "The answer is -5<|im_end|>": "-5",
