@@ -15,7 +15,6 @@ from rerank.runtime.hashing import number_keys
 _SAMPLE = 2000  # Distinct texts
 
 # Shares of the rows that hold any text
-_RARE = 0.01  # A marker in fewer is chance.
 _SOME = 0.1
 _MOST = 0.5
 _NEARLY_ALL = 0.8  # Any text may end in a number, so that takes more.
@@ -39,11 +38,11 @@ def choose_convention(text: Texts, references: Sequence[str] = ()) -> str:
     names = []
     for name, find in MARKED.items():
         rest = [row for row in left if not find(row[0])]
-        if share(left) - share(rest) >= _RARE:
+        if len(rest) < len(left):
             names.append(name)
             left = rest
     if share(left) <= _MOST:
-        if share([row for row in left if bare(row[0])]) >= _RARE:
+        if any(bare(text) for text, _ in left):
             names.append("bare")
         return "+".join(names)
     if share([row for row in left if is_short(row[0])]) >= _MOST * share(left):

@@ -126,6 +126,7 @@ _NUMBER = re.compile(
 _STRESSED = re.compile(r"\*\*(.+?)\*\*|\\\((.+?)\\\)|\$(?! )([^$]+)(?<! )\$(?!\d)")
 _WORD = re.compile(r"[\u3040-\u9fff]{1,3}|(?<![\\\w{])[^\W\d_]{2,}+(?![({])")
 _CLAUSE = re.compile(r"\b(?:is|are|was|were|has|have|had|be|will|[Hh]e|[Ss]he|[Tt]hey)\b")
+_CONCLUSION = re.compile(rf"(?:\bis|\bare|=) \$?({_NUMBER.pattern})\$?\.?\Z")
 _MOST_WORDS = 3
 
 
@@ -138,13 +139,19 @@ def _stated(statement: str) -> str:
         return inner
     if marker := _LAST_PHRASE(statement):
         statement = _sentence(statement, marker.end())
-    if len(statement) <= LONGEST and not _CHOICE.match(statement):
-        stressed, numbers = list(_STRESSED.finditer(statement)), _NUMBER.findall(statement)
-        is_clause = _CLAUSE.search(statement)
-        if len(stressed) == 1 and (is_clause or stressed[0].start() == 0):
-            return _unwrapped(stressed[0][0])
-        if len(numbers) == 1 and is_clause:
-            return numbers[0]
+    if _CHOICE.match(statement):
+        return _unwrapped(statement)
+    end = statement[-LONGEST:]
+    stressed, numbers = list(_STRESSED.finditer(end)), _NUMBER.findall(end)
+    is_clause, conclusion = _CLAUSE.search(end), _CONCLUSION.search(end)
+    if len(stressed) == 1 and stressed[0].start() == 0:
+        return _unwrapped(stressed[0][0])
+    if is_clause and conclusion:
+        return conclusion[1]
+    if is_clause and len(stressed) == 1:
+        return _unwrapped(stressed[0][0])
+    if is_clause and len(numbers) == 1:
+        return numbers[0]
     return _unwrapped(statement)
 
 

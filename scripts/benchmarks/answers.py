@@ -2,6 +2,7 @@
 
 import gzip
 import json
+import re
 import sys
 import time
 from collections.abc import Iterator
@@ -79,10 +80,7 @@ def _zeroeval(bench: Bench) -> None:
     outputs = [json.loads(gzip.decompress(file.read_bytes())) for file in files]
     texts = [[record["output"][0] for record in own] for own in zip(*outputs, strict=True)]
     references = [record["answer"] for record in outputs[0]]
-    judged = rerank.judge(texts, [references], metric="accuracy")
-    # On raw text Math-Verify often misses a JSON field, so it also gets the answers that we found.
-    found = iter(judged.metric.convention.answers(judged).texts.strings())
-    fields = [[f"${next(found)}$" for _ in own] for own in texts]
+    fields = [list(map(_field, own)) for own in texts]
 
     def judged_by(program: str, rows: list[list[str]]) -> tuple[float, np.ndarray]:
         (path := bench.folder("answers") / "rows.json").write_text(json.dumps([rows, references]))
@@ -97,10 +95,17 @@ def _zeroeval(bench: Bench) -> None:
         for number, file in enumerate(files)
     ]
     rows.append(("Seconds", *(f"{seconds:.2f}" for seconds, _ in results)))
-    vote = rerank.evaluate(texts, [references], metric="accuracy", feature="vote")["vote"].score
+    picks = rerank.apply(None, texts, feature="vote")
+    vote = 100 * _hits([[pick] for pick in picks], references).mean()
     rows.append(("The vote", f"{vote:.1f}", "", ""))
-    header = "Model", "rerank", "Math-Verify on the answers", "Math-Verify on the texts"
+    header = "Model", "rerank", "Math-Verify on the JSON field", "Math-Verify on the texts"
     print_table("ZeroEval's test half", header, rows)
+
+
+def _field(text: str) -> str:
+    """On raw text, Math-Verify often misses the JSON field that the models were asked for."""
+    found = re.findall(r'"answer":\s*(?:"([^"]*)"|([-\d.]+))', text)
+    return "$" + "".join(found[-1]).replace("\\\\", "\\") + "$" if found else text
 
 
 def _slow() -> Iterator[tuple]:

@@ -55,6 +55,7 @@ CASES = {
         '{"reasoning": "broken "quotes"", "answer": "2\\times\\u03c0"}': r"2\timesπ",
         '{"final_answer": -3.5, "sure": true}': "-3.5",
         "{'answer': [1, 2]}": "[1, 2]",
+        '{"answer": "There are 3 pairs. So the sum of $a$ is 4 + 2 = 6."}': "6",
         '{"answer": null}': "",
         '{"answer": "12': "",
     },
