@@ -1,5 +1,6 @@
 """The way in which rows give their answers. The patterns load only when one is needed."""
 
+import logging
 import re
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass, field
@@ -17,6 +18,8 @@ from rerank.settings import FeatureSettings
 
 if TYPE_CHECKING:
     from rerank.answers.extraction import Extractor
+
+log = logging.getLogger("rerank")
 
 AUTO, EXACT, WHOLE = "auto", "none", "whole"
 
@@ -68,6 +71,17 @@ class Convention:
         finished = np.flatnonzero(~cut_off(lists))
         text = lists.text.take(finished) if 0 < len(finished) < lists.rows else lists.text
         return cls(choose_convention(text, wanted))
+
+    def settled(self, lists: Lists, references: Sequence[Texts]) -> "Convention":
+        """For a metric. `auto` follows the lists' vote, or else chooses and says what it took."""
+        if self.name != AUTO:
+            return self
+        if voted := self.saved_in(lists.layout):
+            return voted
+        chosen = self.chosen_for(lists, references)
+        if chosen.extracts:
+            log.info("%s", chosen.tally(chosen.answers(lists).given.sum(), lists.rows))
+        return chosen
 
     @property
     def saved(self) -> str:

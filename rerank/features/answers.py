@@ -13,7 +13,7 @@ from rerank.errors import RerankError, option
 from rerank.features.spec import FeatureSpec, added_labels, spec_of
 from rerank.features.transforms import own_columns
 from rerank.formats.blocks import OutOfOrder
-from rerank.metrics.accuracy import row_answers
+from rerank.metrics.accuracy import Accuracy, row_answers
 from rerank.metrics.normalisation import Normalisation
 
 if TYPE_CHECKING:
@@ -84,11 +84,11 @@ def answers_for(lists: Lists, spec: FeatureSpec, own: Convention | None = None) 
 
 
 def answers_of(lists: Lists, signature: str = "", annotator: "Annotator | None" = None) -> Answers:
-    """As the user says; or else as the lists' metric, their vote, or the metric with a model's
-    `signature` finds them. Without any of those, a row's text is its answer."""
+    """As judged lists' accuracy finds them; or else their vote, the user's option, or the metric
+    with a model's `signature`. Without any of those, a row's text is its answer."""
     own = annotator.reader.convention if annotator else None
-    if lists.metric and (judged := convention_of(lists)) and judged.name != AUTO:
-        return row_answers(lists, judged, getattr(lists.metric, "normalisation", Normalisation()))
+    if isinstance(lists.metric, Accuracy):
+        return row_answers(lists, lists.metric.convention, lists.metric.normalisation)
     if vote := first_reader(lists.layout):
         return answers_for(lists, vote, own)
     convention = Convention.saved_in([signature])

@@ -1,6 +1,5 @@
 """The share of rows whose answer equals a reference's."""
 
-import logging
 from collections.abc import Mapping
 from dataclasses import dataclass, replace
 from typing import Any, Self
@@ -16,8 +15,6 @@ from rerank.metrics.pairs import Pairs
 from rerank.metrics.tokenize import without_markup
 from rerank.metrics.words import hash_sentences
 from rerank.settings import MetricSettings
-
-log = logging.getLogger("rerank")
 
 
 def percent(totals: Any, softness: float, width: int) -> Any:
@@ -61,16 +58,7 @@ class Accuracy(TextMetric):
         return replace(super().of(settings, depth, known), convention=convention)
 
     def settled(self, lists: Lists, references: References) -> "Accuracy":
-        """`auto` follows the lists' vote if they have one, which has then said what it took."""
-        if self.convention.name != AUTO:
-            return self
-        if voted := Convention.saved_in(lists.layout):
-            return replace(self, convention=voted)
-        lists = self._clean(lists)
-        convention = Convention.chosen_for(lists, references)
-        if convention.extracts:
-            log.info("%s", convention.tally(convention.answers(lists).given.sum(), lists.rows))
-        return replace(self, convention=convention)
+        return replace(self, convention=self.convention.settled(self._clean(lists), references))
 
     def statistics(self, lists: Lists, references: References) -> np.ndarray:
         if self.convention.name == AUTO:

@@ -1,7 +1,7 @@
 """Metrics of a number that comes with each row. The statistics are a value and a count of 1."""
 
 from collections.abc import Mapping
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Any, ClassVar, Self
 
 import numpy as np
@@ -21,7 +21,7 @@ def mean(totals: Any, softness: float, width: int) -> Any:
 class Gain(BaseMetric):
     """The top rows' mean gain, such as a COMET score or a reward."""
 
-    # The user's, for the vote that is the baseline
+    # For the vote that is the baseline
     convention: Convention | None = field(default=None, kw_only=True)
 
     name, is_unbounded = "gain", True
@@ -31,7 +31,12 @@ class Gain(BaseMetric):
 
     @classmethod
     def of(cls, settings: MetricSettings, depth: int, known: Mapping[str, str]) -> Self:
-        return cls(convention=Convention.of(settings) if settings.answer else None)
+        return cls(convention=Convention.of(settings))
+
+    def settled(self, lists: Lists, references: References) -> Self:
+        if not self.convention:
+            return self
+        return replace(self, convention=self.convention.settled(lists, references))
 
     def statistics(self, lists: Lists, references: References) -> np.ndarray:
         return np.column_stack([self.values(lists), np.ones(lists.rows)])
