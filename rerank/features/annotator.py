@@ -227,9 +227,9 @@ class Annotator:
         for spec in named:
             require_positive_weights(lists, spec)
         vote = next((spec for spec in (*named, *specs.values()) if spec.reads_answers), None)
-        if vote and Convention(vote.answer or EXACT).extracts:
-            self.reader.count(answers_for(lists, vote, self.reader.convention))
-        if vote in named and vote and not self.turnout.is_sound:
+        if vote:
+            self.reader.count(lists, vote)
+        if vote and vote in named and not self.turnout.is_sound:
             self.turnout.add(lists, answers_for(lists, vote, self.reader.convention))
         return voter_columns(lists, specs, self.utilities, self.reader.convention)
 

@@ -2,8 +2,8 @@
 
 import logging
 from collections.abc import Iterable, Mapping
-from dataclasses import dataclass
-from typing import TYPE_CHECKING
+from dataclasses import dataclass, field
+from typing import TYPE_CHECKING, NamedTuple
 
 import numpy as np
 
@@ -33,14 +33,22 @@ class OtherConvention(OutOfOrder):
         RerankError.__init__(self, f"{cause}; choose with {option('answer')}, or pass one file")
 
 
+class _Block(NamedTuple):
+    first: int  # Of its ids
+    last: int
+    given: int  # Rows with an answer
+    rows: int
+    answer: str  # The convention's name
+
+
 @dataclass
 class AnswerReader:
     """One convention for all the blocks of an input."""
 
     convention: Convention  # The user's, or `auto` until it is settled
     is_guess: bool = False  # Whether it was chosen from the blocks so far
-    given: int = 0  # Of the rows that have not been reported, how many gave an answer
-    rows: int = 0
+    blocks: list[_Block] = field(default_factory=list)
+    has_reported: bool = False
 
     def follow(self, labels: Iterable[str]) -> None:
         """Settle `auto` as the features of a model or of stored lists have it."""
@@ -56,25 +64,26 @@ class AnswerReader:
             ours, theirs = (row_answers(lists, way, plain).hashes for way in (first, own))
             misread = np.count_nonzero((ours != theirs) & (theirs != 0))
             if misread >= max(_FEWEST_MISREAD, _SHARE_MISREAD * lists.rows):
-                self.convention, self.is_guess, self.given, self.rows = (
-                    Convention(AUTO),
-                    False,
-                    0,
-                    0,
-                )
+                self.convention, self.is_guess = Convention(AUTO), False
                 raise OtherConvention(first, own)
 
-    def count(self, answers: Answers) -> None:
-        if answers.is_extracted:
-            self.given += int(answers.given.sum())
-            self.rows += len(answers.hashes)
+    def count(self, lists: Lists, vote: FeatureSpec) -> None:
+        if not self.has_reported and Convention(vote.answer or EXACT).extracts:
+            given = answers_for(lists, vote, self.convention).given.sum()
+            self.blocks.append(
+                _Block(lists.ids.min(), lists.ids.max(), given, lists.rows, vote.answer)
+            )
 
     def finish(self) -> None:
         """Say what the whole input gave. Most rows of a sound one give an answer."""
-        if self.rows:
-            level = logging.WARNING if 2 * self.given < self.rows else logging.INFO
-            log.log(level, "%s", self.convention.tally(self.given, self.rows))
-        self.is_guess, self.given, self.rows = False, 0, 0
+        if self.blocks and not self.has_reported:
+            last = self.blocks[-1]
+            # After a false start, the last block is the whole input.
+            others = [b for b in self.blocks if b.first < last.first or b.last > last.last]
+            given, rows = np.sum([(b.given, b.rows) for b in (last, *others)], axis=0)
+            level = logging.WARNING if 2 * given < rows else logging.INFO
+            log.log(level, "%s", Convention(last.answer).tally(given, rows))
+        self.is_guess, self.has_reported = False, True
 
 
 def answers_for(lists: Lists, spec: FeatureSpec, own: Convention | None = None) -> Answers:

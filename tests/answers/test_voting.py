@@ -159,12 +159,13 @@ def test_the_option_is_refused_where_it_would_do_nothing():
         rerank.apply(None, records(3), feature="length", answer="boxed")
 
 
-def test_a_stream_gives_what_the_whole_file_gives(write, cli):
+def test_a_stream_gives_what_the_whole_file_gives(write, cli, caplog):
     table = records(6000) + records(3000, "phrase", 6000)
     for record in table:
         record["samples"][0]["text"] += " " * 1000  # Several blocks
     picks = cli("apply", "--nbest", write("in.jsonl", lines(table)), "--feature", "vote")
     assert picks.splitlines() == rights(table)
+    assert "boxed+phrase finds an answer in 45,000 of 45,000 rows" in caplog.text
 
 
 def test_later_blocks_keep_the_first_ones_convention():
