@@ -8,6 +8,7 @@ from rerank.features.annotator import Annotator
 from rerank.features.spec import FeatureSpec
 from rerank.formats.references import ReferencesLike
 from rerank.metrics import judge, judged, metrics_of
+from rerank.metrics.confirming import without_leaks
 from rerank.metrics.normalisation import Normalisation
 from rerank.scorers import Model, as_trained
 from rerank.settings import EvaluateSettings, refuse_unused
@@ -59,8 +60,10 @@ def read_for(
         else:
             results[metric] = judged(lists, results[leading].inputs.references, metric)
     unweighed = {label: _name(r) for label, r in annotator.specs.items() if label not in weighed}
-    return Reading([results[metric] for metric in metrics], annotator, unweighed)
+    first, *others = (results[metric] for metric in metrics)
+    first = without_leaks(first, {name for model in models for name in model.weights.names})
+    return Reading([first, *others], annotator, unweighed)
 
 
 def _name(spec: FeatureSpec) -> str:
-    return spec.name if spec.reads_answers else str(replace(spec, normalisation=Normalisation()))
+    return str(replace(spec, normalisation=Normalisation(), answer=""))

@@ -116,7 +116,7 @@ def _on_one_line(text: Texts) -> Texts:
     if text.has_line_breaks():
         raise RerankError(
             "a text has a line break, which one line cannot hold; use "
-            f"{option('output', 'records')} or jsonl"
+            f"{option('output', 'records')}, jsonl or answer"
         )
     return text
 
