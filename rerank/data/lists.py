@@ -152,7 +152,7 @@ class Lists:
 
     @property
     def sizes(self) -> np.ndarray:
-        return np.diff(self.offsets)
+        return self.offsets[1:] - self.offsets[:-1]
 
     @property
     def row_ids(self) -> np.ndarray:
@@ -337,8 +337,10 @@ def require_same_features(first: Layout, first_name: str, second: Layout, second
 
 def group_ids(row_ids: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     """The ids and offsets of the runs of equal ids."""
-    starts = np.flatnonzero(np.diff(row_ids, prepend=-1))
-    return row_ids[starts], np.append(starts, len(row_ids))
+    is_bound = np.ones(len(row_ids) + 1, bool)
+    np.not_equal(row_ids[1:], row_ids[:-1], out=is_bound[1:-1])
+    offsets = is_bound.nonzero()[0]
+    return row_ids[offsets[:-1]], offsets
 
 
 def pool(parts: Iterable[Lists], hashes: Sequence[np.ndarray] | None = None) -> Lists:
@@ -348,7 +350,8 @@ def pool(parts: Iterable[Lists], hashes: Sequence[np.ndarray] | None = None) -> 
     """
     parts = list(parts)
     ranked = "rank" in parts[0].extras
-    if len(parts) == 1 and hashes is None and not ranked and (np.diff(parts[0].ids) > 0).all():
+    ids = parts[0].ids
+    if len(parts) == 1 and hashes is None and not ranked and (ids[1:] > ids[:-1]).all():
         return parts[0]
     row_ids = np.concatenate([part.row_ids for part in parts])
     rows = np.argsort(row_ids, kind="stable")

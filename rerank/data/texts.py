@@ -29,7 +29,10 @@ class Texts:
     @classmethod
     def from_lines(cls, lines: bytes) -> "Texts":
         data = np.frombuffer(bytearray(lines), np.uint8)
-        return cls(np.append(0, np.flatnonzero(data == NEWLINE) + 1), data)
+        ends = (data == NEWLINE).nonzero()[0]
+        offsets = np.zeros(len(ends) + 1, np.int64)
+        np.add(ends, 1, out=offsets[1:])
+        return cls(offsets, data)
 
     @classmethod
     def of(cls, strings: Iterable[str]) -> "Texts":

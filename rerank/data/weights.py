@@ -21,8 +21,9 @@ class Weights:
 
     dense: dict[str, list[float]]
     sparse: dict[str, float] = field(default_factory=dict)
-    # Whether only their names made weights sparse, as when they were written by hand
-    are_sorted_by_name: bool = field(default=False, compare=False, repr=False)
+
+    def __eq__(self, other: object) -> bool:
+        return isinstance(other, Weights) and vars(self) == vars(other)
 
     @classmethod
     def from_vector(
@@ -37,7 +38,7 @@ class Weights:
         """As in Moses, a single weight whose name has an underscore is sparse."""
         values = {name: _finite(name, value) for name, value in weights.items()}
         sparse = {name: v[0] for name, v in values.items() if "_" in name and len(v) == 1}
-        return cls({name: v for name, v in values.items() if name not in sparse}, sparse, True)
+        return _Written({name: v for name, v in values.items() if name not in sparse}, sparse)
 
     @property
     def layout(self) -> Layout:
@@ -59,10 +60,6 @@ class Weights:
 
     def require_fit(self, lists: Lists) -> None:
         """Where an absent feature counts 0, renamed or lost ones would go unnoticed."""
-        if self.are_sorted_by_name and self.sparse and lists.layout and _has_only_columns(lists):
-            weighed = (name for name, weight in self.sparse.items() if weight and _is_column(name))
-            if unknown := [name for name in weighed if name not in lists.layout]:
-                raise RerankError(f"the features differ; only in the model: {listed(unknown)}")
         if self.dense and not lists.absent_is_zero:
             return
         present = {*lists.layout, *lists.sparse.names}
@@ -117,6 +114,17 @@ class Weights:
             {label: [value / norm for value in values] for label, values in self.dense.items()},
             {name: value / norm for name, value in self.sparse.items()},
         )
+
+
+class _Written(Weights):
+    """Written by hand. Only its name makes a weight sparse, so it may be meant for a column."""
+
+    def require_fit(self, lists: Lists) -> None:
+        super().require_fit(lists)
+        if self.sparse and _has_only_columns(lists):
+            weighed = (name for name, weight in self.sparse.items() if weight and _is_column(name))
+            if unknown := [name for name in weighed if name not in lists.layout]:
+                raise RerankError(f"the features differ; only in the model: {listed(unknown)}")
 
 
 def _finite(name: str, value: float | Sequence[float]) -> list[float]:

@@ -24,7 +24,6 @@ from rerank.data import (
     first_equal,
     offsets_of,
     owners,
-    positions,
 )
 from rerank.errors import Misread, RerankError, listed, option, quoted
 from rerank.formats.files import system_names
@@ -186,7 +185,7 @@ class Names:
 
     def numbered(self, names: Texts) -> np.ndarray:
         local, firsts = number_keys(names.hashes())
-        distinct = names.take(firsts).strings()
+        distinct = (names if len(firsts) == len(names) else names.take(firsts)).strings()
         new = [name for name in distinct if name not in self.numbers]
         self.numbers.update(zip(new, count(len(self.names))))
         self.names += new
@@ -203,24 +202,13 @@ class Claims:
     def __post_init__(self) -> None:
         # A record's digest is 0 if it has no text, 1 if it has only empty ones, and else even.
         is_filled = self.texts.offsets[1:] - self.texts.offsets[:-1] > 1
-        hashes = self.texts.hashes() * 2 * is_filled
-        if (
-            len(self.texts) + 1 == len(self.offsets)
-            and (self.offsets[1:] > self.offsets[:-1]).all()
-        ):
-            self.digests = hashes + ~is_filled
-        else:
-            sums = np.diff(offsets_of(hashes)[self.offsets])
-            self.digests = sums + ((sums == 0) & (np.diff(self.offsets) > 0))
+        totals = offsets_of(self.texts.hashes() * 2 * is_filled)[self.offsets]
+        sums = totals[1:] - totals[:-1]
+        self.digests = sums + ((sums == 0) & (self.offsets[1:] > self.offsets[:-1]))
 
-    def of(self, records: np.ndarray) -> list[list[str]]:
-        starts, sizes = self.offsets[records], self.offsets[records + 1] - self.offsets[records]
-        bounds = offsets_of(sizes)
-        is_single = len(records) == bounds[-1] and sizes.all()
-        strings = self.texts.take(
-            starts if is_single else starts.repeat(sizes) + positions(bounds)
-        ).strings()
-        return [strings[i:j] for i, j in zip(bounds.tolist(), bounds[1:].tolist(), strict=False)]
+    def lists(self, records: Iterable[int]) -> list[list[str]]:
+        lines = (range(self.offsets[record], self.offsets[record + 1]) for record in records)
+        return [list(map(self.texts.__getitem__, own)) for own in lines]
 
 
 class Register:
@@ -245,6 +233,12 @@ class Register:
             known = np.zeros(2 * size, np.int64) if known is None else np.pad(known, (0, size))
             self.digests[role] = known
         held: list[Any] = self.source if role == "source" else self.targets
+        if len(ids) == size - len(held) and ids.tolist() == list(
+            range(len(held), size)
+        ):  # Each record is a new input.
+            known[ids] = claims.digests
+            held += claims.texts.strings() if role == "source" else claims.lists(range(len(ids)))
+            return
         held += ["" if role == "source" else []] * (size - len(held))
         digests, before = claims.digests, known[ids]
         strengths = _strength(digests)
@@ -253,7 +247,7 @@ class Register:
             news = news[np.argsort(-strengths[news], kind="stable")]
             news = news[number_keys(ids[news])[1]]
             known[ids[news]] = digests[news]
-            for id_, texts in zip(ids[news].tolist(), claims.of(news), strict=True):
+            for id_, texts in zip(ids[news].tolist(), claims.lists(news.tolist()), strict=True):
                 held[id_] = texts[0] if role == "source" else texts
         if (others := np.flatnonzero((strengths == 2) & (digests != known[ids]))).size:
             id_ = int(ids[others[0]])

@@ -121,7 +121,7 @@ class Chunk:
 
     def text(self, start: int, stop: int) -> str:
         try:
-            return self.data[start:stop].tobytes().decode()
+            return str(self.data[start:stop].data, "utf-8")
         except UnicodeDecodeError as error:
             raise self.error(start + error.start, NOT_UTF8) from None
 

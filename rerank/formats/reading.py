@@ -27,7 +27,7 @@ from rerank.settings import REMEMBERED, InMemory, ReadSettings, refuse_unused, s
 
 Extend = Callable[[Lists], Lists]  # Adds features to one file's lists, before they are pooled
 
-_SAMPLE_BYTES = 1 << 20
+_SAMPLE_BYTES, _PEEK_BYTES = 1 << 20, 1 << 16
 _FIRST_LINE = rb"(?m)^[ \t]*[^#\s].*"
 
 
@@ -155,9 +155,14 @@ def _formats() -> Iterator[Format]:
     return (format for format in found if isinstance(format, Format))
 
 
+def _boundary(data: np.ndarray) -> int:
+    """A chunk of lists with ||| ends where a list does."""
+    return last_list_start(data) if b"|||" in data[:_PEEK_BYTES].tobytes() else len(data)
+
+
 def _chunks(path: FilePath) -> tuple[Chunk, Iterator[Chunk]]:
     """The first chunk with a row, and all of them."""
-    rest, seen = chunks(path, last_list_start), []
+    rest, seen = chunks(path, _boundary), []
     for chunk in rest:
         seen.append(chunk)
         if re.search(_FIRST_LINE, chunk.data.data):
@@ -204,7 +209,7 @@ def _detect(chunk: Chunk) -> Format:
 def _recognised(chunk: Chunk) -> tuple[Format | None, int]:
     """Also where the line starts that shows it."""
     # fairseq's rows come after its logs.
-    found = re.search(rb"(?<![^\r\n])H-\d+\t.*", chunk.data[:_SAMPLE_BYTES].data)
+    found = re.search(rb"H-(?<![^\r\n]H-)\d+\t.*", chunk.data[:_SAMPLE_BYTES].data)
     if found := found or re.search(_FIRST_LINE, chunk.data.data):
         line = chunk.text(*found.span()).strip()
         named = (

@@ -108,7 +108,7 @@ class Loader:
             return lists if extend else checked(lists)
         refuse_unused(self.settings, {"format": ("files", False)})
         require_read_by(["columns"] if self.table else [], self.settings)
-        lists, is_new = self.nbest, True
+        lists, is_new = self.nbest, bool(self.table)
         if self.table:
             from rerank.formats.tables.reading import read_tables
 
@@ -117,9 +117,9 @@ class Loader:
             )
         elif is_run(lists):
             lists = runs_as_lists([entries_in(lists, "the run")])
+            is_new = True
         elif isinstance(lists, Lists):
             require_distinct_documents(lists)
-            is_new = False
         else:
             lists = Lists.from_candidates(lists.tolist() if hasattr(lists, "iloc") else lists)
         if self.settings.scores or self.settings.gains:

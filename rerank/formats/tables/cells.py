@@ -1,18 +1,19 @@
 """The one way in which a CSV file splits into records and cells, to be read or written back."""
 
 from dataclasses import dataclass, replace
+from functools import cached_property
 from typing import Any, NamedTuple
 
 import numpy as np
 
 from rerank.data import MAX_MAGNITUDE, NEWLINE, Texts
 from rerank.formats.files import LONE_RETURN, Chunk, count_byte
-from rerank.formats.scanning import RETURN, SPACE, TAB, scan_number
+from rerank.formats.scanning import POINT, RETURN, SPACE, TAB, is_blank, scan_number
 from rerank.formats.tables.values import ABSENT, Cell, Fault, Values
 from rerank.runtime.hashing import byte_at, number_keys
 from rerank.runtime.kernels import kernel
 
-QUOTE = ord('"')
+QUOTE, _COMMA = b'",'
 _AFTER_QUOTE, _RETURN_INSIDE = 1, 2
 _CAUSES = {
     _AFTER_QUOTE: "this is not CSV: more text follows a cell's closing quote",
@@ -57,6 +58,11 @@ class Split:
 
     def __getitem__(self, records: Any) -> "Split":
         return replace(self, firsts=self.firsts[records], counts=self.counts[records])
+
+    @cached_property
+    def spaced(self) -> np.ndarray:
+        comma = POINT if self.dialect.has_commas else _COMMA
+        return _spaced(self.chunk.data, self.dialect.separator, comma)
 
     def start(self, record: int) -> int:
         return int(self.bounds[self.firsts[record]]) + 1
@@ -113,6 +119,10 @@ class _Cells(Values):
         return _Cells(self.split, self.cells[indices])
 
     def texts(self) -> Texts:
+        return self._texts
+
+    @cached_property
+    def _texts(self) -> Texts:
         return self.split.texts(self.cells)
 
     def are_texts(self) -> bool:
@@ -122,15 +132,14 @@ class _Cells(Values):
         return self
 
     def numbers(self) -> np.ndarray:
-        texts = self.texts()
-        if self.split.dialect.has_commas:
-            texts.data[texts.data == ord(",")] = ord(".")
-        numbers = _numbers(texts.data, texts.offsets)
+        numbers = _numbers(self.split.spaced, self.split.bounds, self.cells)
         if (others := np.flatnonzero(np.isnan(numbers))).size:  # Few spellings, such as True
-            kinds, firsts = number_keys(texts.take(others).hashes())
-            spellings = texts.take(others[firsts]).strings()
+            texts = self.split.texts(self.cells[others])
+            kinds, firsts = number_keys(texts.hashes())
             try:
-                numbers[others] = Values(list(map(Cell, spellings))).numbers()[kinds]
+                numbers[others] = Values(list(map(Cell, texts.take(firsts).strings()))).numbers()[
+                    kinds
+                ]
             except Fault as fault:
                 raise Fault(others[firsts[fault.index]], fault.cause) from None
         return numbers
@@ -205,16 +214,19 @@ def _unquoted(
             stop -= 1
         while is_spaced and start < stop and byte_at(data, start) == SPACE:
             start += 1
-        if quotes and start < stop and byte_at(data, start) == QUOTE:
-            start += 1
-            while start < stop - 1:
-                text[np.uint64(size)] = byte = byte_at(data, start)
+        is_quoted = quotes and start < stop and byte_at(data, start) == QUOTE
+        source, target, inner_quotes = data[start + is_quoted : stop - is_quoted], text[size:], 0
+        for place in range(len(source)):
+            target[place] = source[place]
+            inner_quotes += source[place] == QUOTE
+        if is_quoted and inner_quotes:
+            place = 0
+            while place < len(source):
+                text[size] = source[place]
                 size += 1
-                start += 2 if byte == QUOTE else 1
+                place += 2 if source[place] == QUOTE else 1
         else:
-            for place in range(start, stop):
-                text[np.uint64(size + place - start)] = byte_at(data, place)
-            size += stop - start
+            size += len(source)
         text[size] = NEWLINE
         size += 1
         offsets[index + 1] = size
@@ -222,11 +234,27 @@ def _unquoted(
 
 
 @kernel
-def _numbers(data: np.ndarray, offsets: np.ndarray) -> np.ndarray:
+def _spaced(data: np.ndarray, separator: int, comma: int) -> np.ndarray:
+    """With blanks where a number may end, and `comma` for each comma."""
+    spaced = np.empty_like(data)
+    for place in range(len(data)):
+        byte = data[place]
+        is_mark = (byte == separator) | (byte == QUOTE)
+        spaced[place] = SPACE if is_mark else comma if byte == _COMMA else byte
+    return spaced
+
+
+@kernel
+def _numbers(spaced: np.ndarray, bounds: np.ndarray, cells: np.ndarray) -> np.ndarray:
     """NaN for a cell that holds anything but one plain number."""
-    numbers = np.empty(len(offsets) - 1)
-    for index in range(len(numbers)):
-        value, end = scan_number(data, offsets[index])
-        is_whole = offsets[index] < end == offsets[index + 1] - 1
-        numbers[index] = value if is_whole and abs(value) <= MAX_MAGNITUDE else np.nan
+    numbers = np.empty(len(cells))
+    for index in range(len(cells)):
+        start, stop = bounds[cells[index]] + 1, bounds[cells[index] + 1]
+        while start < stop and byte_at(spaced, start) == SPACE:
+            start += 1
+        value, end = scan_number(spaced, start)
+        is_number = start < end and abs(value) <= MAX_MAGNITUDE
+        while end < stop and is_blank(byte_at(spaced, end)):
+            end += 1
+        numbers[index] = value if is_number and end == stop else np.nan
     return numbers

@@ -241,7 +241,7 @@ def _lines(values: Values) -> np.ndarray:
 
 def _keys(values: Values) -> Texts:
     keys = values.texts()
-    values.require(np.diff(keys.offsets) > 1, "a name")
+    values.require(keys.offsets[1:] - keys.offsets[:-1] > 1, "a name")
     return keys
 
 

@@ -65,17 +65,20 @@ class Values:
             for index, items in enumerate(objects):
                 if isinstance(items, list) and len(items) > 1:
                     raise Fault(index, f"expected one item, as before, but found {len(items)}")
-        with suppress(KeyError, TypeError):
+        try:
             return Values([record[name] for record in objects])
-        return Values([child(record, name) for record in objects])
+        except (KeyError, TypeError):
+            return Values([child(record, name) for record in objects])
 
     def take(self, indices: np.ndarray) -> "Values":
         return Values(list(map(self.objects().__getitem__, indices.tolist())))
 
     def items(self) -> tuple["Values", np.ndarray]:
         """All the items of a column of lists, and how many each has."""
-        lists: list[Any] = [[] if items is None else items for items in self.objects()]
-        self.require([isinstance(items, list) for items in lists], "a list")
+        lists = self.objects()
+        if set(map(type, lists)) != {list}:
+            lists = [[] if items is None else items for items in lists]
+            self.require([isinstance(items, list) for items in lists], "a list")
         sizes = np.fromiter(map(len, lists), np.int64, len(lists))
         return Values(list(chain.from_iterable(lists))), sizes
 
@@ -110,7 +113,7 @@ class Values:
         return numbers
 
     def require(self, good: Sequence[bool] | np.ndarray, what: str) -> None:
-        if np.all(good):
+        if np.asarray(good).all():
             return
         index = int(np.argmin(good))
         [value] = self.take(np.array([index])).objects()
