@@ -106,7 +106,9 @@ def report(options: of.Report) -> None:
         unset = {f.name for f in structs.fields(of.Report) if getattr(options, f.name) == f.default}
         shared = unset.intersection(trained) - {"out", "seed", "scorer"}
         if any("python:" in str(trained[name]) for name in shared):  # Loading never runs code.
-            raise RerankError(f"{config} names code of yours; give its --feature or --metric again")
+            raise RerankError(
+                f"{config} names code of yours; give its --feature, --metric or --answer again"
+            )
         options = structs.replace(options, **{name: trained[name] for name in shared})
     _call(rerank.report, options, options.model, out=options.out or "-")
 

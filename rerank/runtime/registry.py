@@ -55,7 +55,11 @@ REGISTRY: dict[str, dict[str, Any]] = {
         "approx-ndcg": "losses:approx_ndcg_loss",
         "lambda": "losses:lambda_loss",
     },
-    "scorer": {"linear": "scorers.linear:Linear", "mlp": "scorers.mlp:Mlp"},
+    "scorer": {
+        "linear": "scorers.linear:Linear",
+        "mlp": "scorers.mlp:Mlp",
+        "trees": "scorers.trees:Trees",
+    },
     "method": {
         "expected-gain": "training.methods.expected_gain:METHOD",
         "perceptron": "training.methods.perceptron:METHOD",

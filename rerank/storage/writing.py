@@ -15,7 +15,7 @@ from rerank.errors import RerankError
 from rerank.formats.references import ReferencesLike, read_references, references_for
 from rerank.metrics import BaseMetric, TextMetric, judge, judged, signature_of
 from rerank.metrics.confirming import without_leaks
-from rerank.metrics.suggestion import are_answers
+from rerank.metrics.suggestion import hold_answers
 from rerank.runtime.processes import Group
 from rerank.runtime.progress import progress
 from rerank.runtime.registry import lookup
@@ -67,7 +67,7 @@ def write_store(
             _save(reference_folder(folder, number), {"offsets": text.offsets, "text": text.data})
         (folder / MANIFEST_FILE).write_bytes(msgspec.json.encode(manifest))
 
-    streams &= not (metric.is_guess and are_answers(files[0])) if files else False
+    streams &= not (metric.is_guess and hold_answers(files[0])) if files else False
     streams &= "|answer:auto" not in metric.signature(1)  # All the rows settle the convention.
     named = lookup("format", loader.settings.format)
     # A pipe cannot be read again, so it streams only if its format is named.
