@@ -15,7 +15,7 @@ from rerank.data.sparse import Sparse
 from rerank.data.texts import Texts
 from rerank.metrics.bleu import Bleu
 from rerank.metrics.judging import judged
-from rerank.training.scaling import Scaling
+from rerank.training.prepare.scaling import Scaling
 
 ROOT = Path(__file__).parent.parent
 EXAMPLE = ROOT / "configs/example"

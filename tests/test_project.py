@@ -12,7 +12,17 @@ from helpers import ROOT
 
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
 LAYERS = [
-    *("errors", "settings", "runtime", "data", "formats", "answers", "metrics", "features"),
+    *(
+        "errors",
+        "migrations",
+        "settings",
+        "runtime",
+        "data",
+        "formats",
+        "answers",
+        "metrics",
+        "features",
+    ),
     *(
         "storage",
         "losses",

@@ -17,7 +17,7 @@ from rerank.formats.outputs import (
 )
 from rerank.formats.runs import is_ours
 from rerank.formats.weights_file import format_vector, format_weights
-from rerank.scorers import Mixture, Model, ModelLike, Neural
+from rerank.scorers import Model, ModelLike
 from rerank.scorers.to_moses import DOMAIN_MARK, domain_inis, moses_ini
 from rerank.settings import ExportFormat
 
@@ -46,8 +46,10 @@ class Distilled:
 def distil(model: ModelLike) -> Distilled:
     """The linear model that training fitted to stand in for a network."""
     model = Model.of(model)
-    if not isinstance(model.scorer, Neural):
-        raise RerankError("the model is linear, so there is nothing to distil")
+    if not model.scorer.stand_in():
+        raise RerankError(
+            "the model has no network with a linear stand-in, so there is nothing to distil"
+        )
     return Distilled(Model.of(model.linear_weights()), **model.about["distilled"])
 
 
@@ -74,7 +76,14 @@ def export(
     """
     loaded = Model.of(model)
     if loaded.plain:
-        log.warning("the model relies on the decoder's own order; these are the best weights alone")
+        scores = (
+            f", which score {loaded.plain.about['scores']}"
+            if "scores" in loaded.plain.about
+            else ""
+        )
+        log.warning(
+            "a decoder cannot compute the whole model; these are its plain weights%s", scores
+        )
     loaded = loaded.plain or loaded
     loaded = loaded if domain is None else loaded.of_domain(domain)
     format = format or ("moses" if template else "weights")
@@ -120,15 +129,14 @@ def _report_rounding(model: Model) -> None:
 
 def _require_exportable(model: Model, format: str, has_template: bool) -> None:
     by_domain, is_for_moses = model.domains.by_name, format.startswith("moses")
-    if isinstance(model.scorer, Neural) and not model.added:
-        cause = f"a network has no exact weight vector; {distil(model)}"
-        raise RerankError(f"{cause}; export that, from {option('distil')}")
+    obstacle = model.scorer.export_obstacle()
+    if model.scorer.stand_in() and not model.added:
+        raise RerankError(f"{obstacle}; {distil(model)}; export that, from {option('distil')}")
     refusals = {
         f"a decoder cannot compute {listed(model.added, 20)}; rerank its lists with apply, or "
-        "train without added features": model.added
-        and (format != "json" or isinstance(model.scorer, Neural) or model.late),
+        "train without added features": model.added and (format != "json" or obstacle),
         "only the moses formats take a template, and they need one": is_for_moses != has_template,
-        "a decoder cannot blend weights as this mixture does": isinstance(model.scorer, Mixture),
+        str(obstacle): obstacle,
         "corpus weights need the ini with the count tables as template": model.corpus
         and not has_template,
         f"the model has weights for each domain; choose one with {option('domain')}, or give a "

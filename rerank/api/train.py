@@ -1,18 +1,16 @@
 """`train`: from lists and references to a model."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack
 from copy import deepcopy
 from dataclasses import replace
-from functools import partial
 from importlib import import_module
 from typing import Any, NamedTuple
 
 from msgspec import structs
 
-from rerank.data import Dataset, Lists
-from rerank.domains.fit import extend_domains, fit_domains, require_domain_inputs
+from rerank.data import UNLABELLED, Dataset, Lists
 from rerank.errors import RerankError, option
 from rerank.features.annotator import Annotator
 from rerank.features.corpus_weights.recompute import CountTables
@@ -22,20 +20,22 @@ from rerank.formats.moses.ini import MosesIni
 from rerank.formats.outputs import FilePath
 from rerank.formats.references import Lines, ReferencesLike, as_inputs, as_lines, name_of
 from rerank.metrics import judge, metric_of
+from rerank.runtime.job import Job
 from rerank.runtime.processes import Group, joined_group
 from rerank.runtime.threads import limited_to
-from rerank.scorers import Model, ModelLike, as_trained, names_encoder
-from rerank.settings import Settings, refuse_unused, settings_of
+from rerank.scorers import Model, ModelLike, as_trained
+from rerank.scorers.cascade import TopRows
+from rerank.settings import Settings, fields_of, refuse_unused, settings_of
 from rerank.storage.datasets import open_dataset
 from rerank.storage.loading import ListsLike, Loader
-from rerank.training.cascade import fit_cascade, shortlister_of
 from rerank.training.fit import cross_validated, fit
-from rerank.training.job import Job
-from rerank.training.method import has_module, method_of
-from rerank.training.networks import fit_scorer
+from rerank.training.fitters import cascade
+from rerank.training.fitters.choice import fitter_of
+from rerank.training.fitters.domains.fit import Resources, require_domain_inputs, require_source
+from rerank.training.fitters.domains.fit import fitter as by_domains
+from rerank.training.fitters.fitter import Fitter
+from rerank.training.methods.method import Method, method_name, method_of
 from rerank.training.result import TrainResult
-from rerank.training.trainer import Trainer
-from rerank.training.voices import with_voices
 
 
 class Validation(NamedTuple):
@@ -66,6 +66,8 @@ def train(
 ) -> TrainResult:
     """Fit a scorer, so that the rows that it ranks first score well.
 
+    With no method, scorer, feature or start weights named, it searches for the best model.
+
     Args:
         nbest: `Lists`, n-best files to pool, or the folder of a `store`.
         references: a file, or for each reference a file or a list of lines.
@@ -82,82 +84,117 @@ def train(
             `settings`. `scorer`, `loss`, `metric` and `feature` may be objects of your own.
     """
     given = None if init is None else Model.of(init)
-    settings = as_trained(settings_of(Settings, settings, options), [given])
+    named = as_trained(settings_of(Settings, settings, options), [given])
     signature, given = given and given.about.get("metric"), given and (given.plain or given)
-    method, _ = method_of(settings)
     present = {"init": init, "source": source, "domains": domains, "corpora": corpora or None}
     present |= {"counts": counts, "alignment": alignment}
-    require_domain_inputs(settings, **{name: value is not None for name, value in present.items()})
-    _require_used(settings, given, validation, counts)
-    annotator = Annotator.of(settings).including(given.added if given else ())
-    annotator.checked(has_encoder := names_encoder(settings.scorer))
-    segmented = counts is not None or bool(settings.extend and given and given.corpus)
-    by_domain = domains is not None or settings.clusters is not None or segmented
-    shortlister = shortlister_of(annotator, settings, by_domain)
-    loader = Loader(nbest, settings, as_inputs(source, domains), annotator, segmented)
-    metric = metric_of(settings, loader.store.manifest.metric if loader.store else signature or "")
+    require_domain_inputs(named, **{name: value is not None for name, value in present.items()})
+    annotator = Annotator.of(named).including(given.added if given else ())
+    segmented = counts is not None or bool(named.extend and given and given.corpus)
+    by_domain = domains is not None or named.clusters is not None or segmented
+    job = Job()
+    fitter = _fitter(named, annotator, by_domain, job)
+    how = _for_method(named, fitter)
+    method, _ = method_of(how)
+    _require_used(named, fitter, method, validation, counts)
+    annotator.checked(fitter.is_pretrained)
+    loader = Loader(nbest, named, as_inputs(source, domains), annotator, segmented)
+    metric = metric_of(named, loader.store.manifest.metric if loader.store else signature or "")
     needs = {  # What cannot work on the lists part by part
-        f"the method {settings.method}": not method.takes_shards,
-        "training by domain": by_domain,
-        "a module": has_module(settings) and not has_encoder,
-        "a cascade": shortlister,
-        "polish": settings.polish,
-        "cross_validate": settings.cross_validate,
+        f"the method {method_name(named)}": not method.takes_shards,
+        fitter.title: not (fitter.takes_shards or fitter.divides_work),
+        "a search": named.search,
+        "polish": named.polish,
+        "cross_validate": named.cross_validate,
     }
-    if (need := next((name for name in needs if needs[name]), None)) and distributed:
+    need = next((name for name in needs if needs[name]), None)
+    if need and distributed:
         raise RerankError(f"{need} needs all the lists in one process, so it cannot be distributed")
     with ExitStack() as stack:
-        group = stack.enter_context(joined_group(settings.device)) if distributed else Group()
-        stack.enter_context(limited_to(settings.threads))
+        job.group = stack.enter_context(joined_group(named.device)) if distributed else Group()
+        stack.enter_context(limited_to(named.threads))
+        stack.enter_context(job)
+        # Older domains and other features leave no decoder's weights to fall back on.
+        shrink = named.shrink and not (named.extend or segmented)
+        how = structs.replace(how, quiet=named.quiet or job.group.rank > 0, shrink=shrink)
         with ThreadPoolExecutor(1) as background:
-            if method.needs_torch(settings):  # That takes as long as reading, so they overlap.
-                background.submit(import_module, "rerank.training.gradient")
-            # Older domains and other features leave no decoder's weights to fall back on.
-            shrink = settings.shrink and not (settings.extend or segmented)
-            how = structs.replace(settings, quiet=settings.quiet or group.rank > 0, shrink=shrink)
-            whole = bool(need) or has_encoder  # Processes then divide the encoder's batches.
+            if method.needs_torch(how) or fitter.needs_torch:  # That takes as long as reading.
+                background.submit(import_module, "rerank.training.optimisers.gradient")
+            whole = bool(need) or fitter.divides_work
             dataset = stack.enter_context(
-                open_dataset(loader, references, metric, how, group, whole=whole)
+                open_dataset(loader, references, metric, how, job.group, whole=whole)
             )
-            if settings.voices:
-                dataset, annotator = with_voices(dataset, annotator, method.trains_sparse)
-            loader = replace(loader, annotator=annotator)
             held = _validation(validation, dataset.head, loader, by_domain) if validation else None
-        fit_model: Callable[[Trainer], Model] = partial(
-            fit_scorer, job=stack.enter_context(Job(group))
-        )
-        if shortlister:
-            fit_model = partial(fit_cascade, shortlister=shortlister)
-        elif settings.extend and given:
-            fit_model = partial(extend_domains, model=given)
-        elif by_domain:
-            fit_model = partial(fit_domains, **_resources(dataset.head, corpora, counts, alignment))
-        untrained = deepcopy(settings.scorer) if settings.cross_validate else None
-        result = replace(fit(dataset, held, given, how, fit_model), settings=settings)
-        if not settings.cross_validate:
+        require_source(named, dataset.head.inputs.source is not None)
+        if by_domain:
+            extended = given.scorer if given and named.extend else None
+            resources = _resources(dataset.head, corpora, counts, alignment)
+            fitter = by_domains(replace(resources, extended=extended))
+        if named.search is None:
+            is_open = not (given or by_domain or _names_a_plan(named))
+            how = structs.replace(how, search=is_open and _suits_search(dataset, loader))
+        untrained = deepcopy(named.scorer) if named.cross_validate else None
+        result = fit(dataset, held, given, how, fitter, annotator)
+        result = replace(result, settings=structs.replace(named, search=how.search))
+        if not named.cross_validate:
             return result
 
-        def fit_fold(kept: Dataset) -> TrainResult:
+        def fit_fold(kept: Dataset) -> Model:
             quietly = structs.replace(
                 how, quiet=True, check_references=False, scorer=deepcopy(untrained)
             )
-            return fit(kept, held, given, quietly, fit_model)
+            return fit(kept, held, given, quietly, fitter, annotator).model
 
-        return replace(result, estimate=cross_validated(dataset, result.start, fit_fold, settings))
+        estimate = cross_validated(dataset, Model.of(result.start), fit_fold, annotator, named)
+        return replace(result, estimate=estimate)
+
+
+def _fitter(settings: Settings, annotator: Annotator, by_domain: bool, job: Job) -> Fitter:
+    fitter = fitter_of(settings, job)
+    has_top = any(spec.top for spec in annotator.specs.values())
+    if has_top and (by_domain or not fitter.gives_weights):
+        raise RerankError(f"top= needs {option('scorer', 'linear')}, without domains or clusters")
+    if by_domain and not fitter.gives_weights:
+        raise RerankError("a network takes no domains or counts")
+    if has_top:
+        return cascade.fitter(TopRows.of(annotator))
+    return by_domains(Resources()) if by_domain else fitter
+
+
+def _for_method(settings: Settings, fitter: Fitter) -> Settings:
+    """Without the options that the scorer takes in the method's place."""
+    given = settings.method_options.items()
+    options = {key: value for key, value in given if key not in fitter.own_method_options}
+    return structs.replace(settings, method_options=options)
+
+
+def _names_a_plan(settings: Settings) -> bool:
+    fields = fields_of(Settings)
+    names = "method", "loss", "scorer", "feature", "seeds", "polish", "shrink", "voices"
+    has_options = any(value is not None for value in settings.method_options.values())
+    return has_options or any(getattr(settings, name) != fields[name].default for name in names)
+
+
+def _suits_search(dataset: Dataset, loader: Loader) -> bool:
+    """Lists of a ||| format go back to a decoder, and those beyond memory would take too long."""
+    lists = dataset.head
+    is_nematus = bool(loader.paths) and UNLABELLED in lists.layout  # Its lines have no total.
+    return dataset.is_whole and not ("total" in lists.extras or is_nematus)
 
 
 def _require_used(
-    settings: Settings, given: Model | None, validation: object, counts: object
+    settings: Settings, fitter: Fitter, method: Method, validation: object, counts: object
 ) -> None:
+    if objection := fitter.objection(method):
+        raise RerankError(f"{method_name(settings)} {objection}")
     if validation and settings.held_out:
         raise RerankError("give validation lists or a held-out share, not both")
-    if settings.extend and given and hasattr(given.scorer, "module"):
-        raise RerankError("a network takes no domains")
+    can_stop = validation or settings.held_out or "patience" in fitter.options
     uses = {
-        "hidden": (option("scorer", "mlp"), settings.scorer == "mlp"),
-        "polish": ("linear scorers", settings.scorer == "linear"),
-        "seeds": ("the linear scorer and the MLP", not has_module(settings)),
-        "patience": ("validation lists", validation or settings.held_out or has_module(settings)),
+        "hidden": (option("scorer", "mlp"), "hidden" in fitter.options or settings.search),
+        "polish": ("linear scorers", "polish" in fitter.options),
+        "seeds": ("the linear scorer and the MLP", "seeds" in fitter.options),
+        "patience": ("validation lists", can_stop),
         "corpus_weights": (option("counts"), counts),
     }
     refuse_unused(settings, uses)
@@ -181,7 +218,7 @@ def _validation(given: tuple, training: Lists, loader: Loader, by_domain: bool) 
 
 def _resources(
     lists: Lists, corpora: Sequence[Lines], counts: FilePath | None, alignment: Lines | None
-) -> dict[str, Any]:
+) -> Resources:
     tables, aligned = CountTables(CountFiles.of(MosesIni.read(counts))) if counts else None, None
     if alignment is not None and lists.inputs.references:
         source, target = lists.inputs.source or [], lists.inputs.references[0].strings()
@@ -191,4 +228,4 @@ def _resources(
     texts = list(map(as_lines, corpora))
     if len(texts) == 1 or not all(texts):
         raise RerankError("corpora: cross-entropies need two or more, and none may be empty")
-    return {"corpora": texts, "tables": tables, "aligned": aligned}
+    return Resources(texts, tables, aligned)

@@ -39,7 +39,7 @@ from rerank.runtime.threads import limited_to
 from rerank.scorers import Model, ModelLike
 from rerank.scorers.to_moses import moses_ini
 from rerank.settings import TuneSettings, refuse_unused, settings_of
-from rerank.training.method import method_of
+from rerank.training.methods.method import method_of
 from rerank.tuning.decoders import Command, Decode, Decoder, Function
 from rerank.tuning.identity import decoder_identity, fingerprint
 from rerank.tuning.loop import tune_in_rounds
@@ -134,7 +134,8 @@ def _require_support(settings: TuneSettings, decoder: object, labelled: bool) ->
     is_moses, online = isinstance(decoder, str | PathLike), settings.online
     words = " ".join(map(str, decoder)) if isinstance(decoder, list | tuple) else ""
     uses = {
-        "scorer hidden mixture feature cache precision": ("train: a decoder takes weights", False),
+        "search hidden mixture feature cache precision": ("train: a decoder takes weights", False),
+        "scorer": ("train: a decoder takes weights", settings.scorer == "linear"),
         "scores gains run qrels": ("train: these lists are yet to be decoded", False),
         "extend corpus_weights cross_validate memory shrink": ("train", False),
         "passes batch": ("online tuning", online),

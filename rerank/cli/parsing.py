@@ -13,7 +13,8 @@ from rerank import __version__
 from rerank.cli.options import COMMANDS, PATH_TITLES
 from rerank.errors import RerankError, at_line, nearest
 from rerank.formats.outputs import note_input
-from rerank.formats.runs import CONFIG_OF_0_2, MODEL_FILE, is_ours
+from rerank.formats.runs import MODEL_FILE, is_ours
+from rerank.migrations import CONFIG_OF_0_2, upgraded_config
 from rerank.runtime.registry import REGISTRY
 from rerank.settings import Common, Settings, bare_type, fields_of, validated, values_of
 
@@ -87,7 +88,7 @@ def option_fields(kind: type[Common]) -> dict[str, inspect.Field]:
     """A command's own options, the settings that it inherits, and any of the methods'."""
     if not issubclass(kind, Settings):
         return fields_of(kind)
-    from rerank.training.method import method_flags
+    from rerank.training.methods.method import method_flags
 
     return fields_of(kind) | {key: next(iter(by.values())) for key, by in method_flags().items()}
 
@@ -101,7 +102,7 @@ def described(field: inspect.Field) -> tuple[str, str]:
         meaning += ", or python:FILE:NAME"
     default = "" if field.required or field.default in (None, ()) else str(field.default)
     if field.name not in {key for kind in COMMANDS.values() for key in kind.__struct_fields__}:
-        from rerank.training.method import method_flags
+        from rerank.training.methods.method import method_flags
 
         takers = method_flags()[field.name]
         default = default if len({other.default for other in takers.values()}) == 1 else "by method"
@@ -163,30 +164,10 @@ def _read_config(path: Path, kind: type[Common]) -> dict[str, Any]:
             raise at_line(path, line, f"{key} is set twice")
         config[key] = _paths(plain(value_node), fields[key], path.parent)
     if is_ours(path, CONFIG_OF_0_2):
-        config = _upgraded(config, path)
+        from rerank.training.methods.method import method_flags
+
+        config = upgraded_config(config, method_flags())
     return {key: value for key, value in config.items() if value is not None}
-
-
-def _upgraded(config: dict[str, Any], path: Path) -> dict[str, Any]:
-    """Release 0.2.0 saved every option, used or not."""
-    metric = str(config.get("metric")).lower()
-    of_text = re.search("bleu|chrf|ter|wer|cer", metric)
-    unused = {
-        "lowercase": config.get("lowercase") == "False" or not of_text,
-        "tokenize": not of_text,
-        "run": "retrieval" not in metric,
-        "qrels": "retrieval" not in metric,
-        "gains": not re.search("gain|cost|ndcg", metric),
-        "hidden": config.get("scorer") != "mlp",
-        "corpus_weights": not config.get("counts"),
-        "patience": not config.get("valid_nbest") and config.get("held_out") == "0.0",
-        **dict.fromkeys(("cache", "precision"), not config.get("feature")),
-    }
-    from rerank.training.method import method_flags
-
-    unused |= {key: config.get("method") not in takers for key, takers in method_flags().items()}
-    kept = {key: value for key, value in config.items() if not unused.get(key)}
-    return kept | ({"ndcg_gain": "exp"} if "retrieval" in metric else {})
 
 
 def _paths(value: Any, field: inspect.Field, folder: Path) -> Any:

@@ -8,12 +8,12 @@ from pathlib import Path
 
 from rerank.errors import RerankError, option
 from rerank.formats.outputs import require_replaceable
+from rerank.migrations import CONFIG_OF_0_2
 
 RUN_FILES = MODEL_FILE, CONFIG_FILE, HISTORY_FILE = "model.json", "config.yaml", "history.jsonl"
 TENSORS_FILE = "scorer.safetensors"
 ENCODER_FOLDER = "encoder"
 CONFIG_MARK = "# Written by `rerank train`.\n"
-CONFIG_OF_0_2 = r"threads: \w+\nquiet: \w+\nformat: \w+\ncandidates: "
 
 # How each file starts, if we wrote it
 _SIGNS = {

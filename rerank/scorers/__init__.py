@@ -1,5 +1,6 @@
 """From lists to scores, and the saved model."""
 
+from rerank.scorers.base import Scorer
 from rerank.scorers.domains import GLOBAL, Domains, Mixture
 from rerank.scorers.linear import Linear
 from rerank.scorers.model import Model, ModelLike, as_trained

@@ -3,8 +3,9 @@
 from collections.abc import Iterable
 from dataclasses import dataclass, field, replace
 from functools import cached_property
-from typing import Any
+from typing import Any, Self
 
+import msgspec
 import numpy as np
 from msgspec import structs
 
@@ -12,7 +13,8 @@ from rerank.data import Lists, Sparse, Weights, descending, first_equal, offsets
 from rerank.errors import RerankError, listed
 from rerank.features.annotator import Annotator
 from rerank.features.spec import PRETRAINED, FeatureSpec, added_labels, spec_of
-from rerank.scorers.linear import Scorer, weighted
+from rerank.scorers.base import Archive, Saved, Scorer, require_sound
+from rerank.scorers.linear import Linear, weighted
 from rerank.settings import FeatureSettings
 
 FIRST_STAGE = "first-stage"  # The column that holds its score
@@ -20,18 +22,19 @@ LENGTH = FeatureSpec("length")
 
 
 @dataclass(frozen=True)
-class Shortlister:
+class TopRows:
     """Cuts lists to their best rows, and adds the features that have `top=`."""
 
     top: int
     annotator: Annotator  # Of those features, without `top=`, and of the length
 
     @classmethod
-    def of(cls, annotator: Annotator) -> "Shortlister":
-        late = {label: spec for label, spec in annotator.specs.items() if spec.top}
-        if len(tops := {spec.top for spec in late.values()}) != 1:
+    def of(cls, annotator: Annotator) -> "TopRows":
+        costly = {label: spec for label, spec in annotator.specs.items() if spec.top}
+        tops = {spec.top for spec in costly.values()}
+        if len(tops) != 1:
             raise RerankError(f"a cascade has one value of top=, not {listed(sorted(tops))}")
-        specs = {label: spec.for_every_row() for label, spec in late.items()}
+        specs = {label: spec.for_every_row() for label, spec in costly.items()}
         return cls(tops.pop(), replace(annotator, specs=specs | {LENGTH.label: LENGTH}))
 
     def __call__(self, lists: Lists, scores: np.ndarray) -> tuple[np.ndarray, Lists]:
@@ -57,34 +60,58 @@ class Cascade(Scorer):
         return replace(self, settings=structs.replace(settings, feature=tuple(named)), makers={})
 
     @cached_property
-    def late(self) -> list[str]:
+    def own_features(self) -> list[str]:
         """The labels of the features that only the second stage sees."""
         return [label for label in added_labels(self.second.names) if spec_of(label).top]
 
-    @property
-    def is_whole(self) -> bool:
-        """Whether the second stage weighs just the columns that it will get."""
-        labels = *pretrained_labels(self.weights.dense), FIRST_STAGE, *self.late, LENGTH.label
-        return bool(self.late) and self.second.layout == dict.fromkeys(labels, 1)
+    def prepared(self, lists: Lists) -> Lists:
+        return lists
+
+    def weights_for(self, lists: Lists) -> Weights:
+        return self.weights.for_lists(lists)
+
+    def first_stage(self) -> Scorer:
+        return Linear(self.weights, self.sharpness)
+
+    def export_obstacle(self) -> str:
+        return "a cascade has no single weight vector"
+
+    def saved(self, archive: Archive) -> Saved:
+        return {"second_stage": self.second.dense}
+
+    @classmethod
+    def loaded(cls, weights: Weights, sharpness: float, saved: Saved, archive: Archive) -> Self:
+        second = Weights(msgspec.convert(saved["second_stage"], dict[str, list[float]]))
+        cascade = cls(weights, sharpness, second)
+        # The second stage must weigh just the columns that it will get.
+        costly = cascade.own_features
+        labels = *pretrained_labels(weights.dense), FIRST_STAGE, *costly, LENGTH.label
+        require_sound(bool(costly) and second.layout == dict.fromkeys(labels, 1), "second_stage")
+        return cascade
 
     @cached_property
-    def shortlister(self) -> Shortlister:
-        annotator = Annotator.of(self.settings).for_weights(self.late)
-        return Shortlister.of(replace(annotator, makers=self.makers))
+    def top_rows(self) -> TopRows:
+        annotator = Annotator.of(self.settings).for_weights(self.own_features)
+        return TopRows.of(replace(annotator, makers=self.makers))
 
     def scores(self, lists: Lists) -> np.ndarray:
-        """The second stage's scores are shifted, so that its rows stay above the others."""
         scores = weighted(lists, self.weights)
-        rows, kept = self.shortlister(lists.with_dense(self.weights.layout), scores)
-        second, starts = weighted(kept, self.second), kept.offsets[:-1]
-        lowest, floor = (
-            np.minimum.reduceat(values, starts).repeat(kept.sizes)
-            for values in (second, scores[rows])
-        )
-        # A text's other rows go no higher than the lowest of those kept.
-        scores = np.minimum(scores, floor[starts].repeat(lists.sizes))
-        scores[rows] = second - lowest + np.nextafter(floor, np.inf)
-        return scores
+        rows, kept = self.top_rows(lists.with_dense(self.weights.layout), scores)
+        return merged(lists, scores, kept, rows, weighted(kept, self.second))
+
+
+def merged(
+    lists: Lists, first: np.ndarray, kept: Lists, rows: np.ndarray, second: np.ndarray
+) -> np.ndarray:
+    """The second stage's scores are shifted, so that its `rows` stay above the others."""
+    starts = kept.offsets[:-1]
+    lowest, floor = (
+        np.minimum.reduceat(values, starts).repeat(kept.sizes) for values in (second, first[rows])
+    )
+    # A text's other rows go no higher than the lowest of those kept.
+    scores = np.minimum(first, floor[starts].repeat(lists.sizes))
+    scores[rows] = second - lowest + np.nextafter(floor, np.inf)
+    return scores
 
 
 def pretrained_labels(names: Iterable[str]) -> list[str]:

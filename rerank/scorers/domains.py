@@ -1,21 +1,40 @@
 """Weights for each domain, and which of them each input takes."""
 
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
+from typing import Self
 
+import msgspec
 import numpy as np
 
 from rerank.data import Inputs, Lists, Weights
 from rerank.errors import RerankError, at_line, listed, option, quoted
-from rerank.scorers.linear import Scorer, weighted
+from rerank.scorers.base import Archive, Saved, Scorer, as_lists, require_sound
+from rerank.scorers.linear import Linear, as_decoded, weighted
 from rerank.scorers.router import Router
 
 GLOBAL = ""
+
+
+class _Router(msgspec.Struct, forbid_unknown_fields=True):
+    kind: str
+    terms: list[str]
+    weights: dict[str, list[float]]  # By domain, one for each term
+
+
+class _Saved(msgspec.Struct):
+    domains: dict[str, Weights] = msgspec.field(default_factory=dict)
+    router: _Router | None = None
 
 
 @dataclass(frozen=True)
 class Domains(Scorer):
     by_name: dict[str, Weights] = field(default_factory=dict)  # On the global weights' scale
     router: Router | None = None
+
+    @classmethod
+    def of(cls, scorer: Scorer) -> "Domains":
+        """Any other scorer has only the global weights."""
+        return scorer if isinstance(scorer, Domains) else Domains(scorer.weights, scorer.sharpness)
 
     @property
     def names(self) -> list[str]:
@@ -28,6 +47,42 @@ class Domains(Scorer):
             if share.any():
                 scores += np.repeat(share, lists.sizes) * weighted(lists, weights)
         return scores
+
+    def prepared(self, lists: Lists) -> Lists:
+        return lists
+
+    def weights_for(self, lists: Lists) -> Weights:
+        return self.weights.for_lists(lists)
+
+    def of_domain(self, name: str) -> Scorer:
+        return Linear(self.by_name.get(name, self.weights), self.sharpness)
+
+    def export_obstacle(self) -> str | None:
+        return None
+
+    def as_exported(self) -> Self:
+        by_name = {name: as_decoded(weights) for name, weights in self.by_name.items()}
+        return replace(self, weights=as_decoded(self.weights), by_name=by_name)
+
+    def saved(self, archive: Archive) -> Saved:
+        saved: Saved = {"domains": self.by_name}
+        if router := self.router:
+            columns = dict(zip(router.names, router.matrix.T, strict=True))
+            saved["router"] = _Router(router.kind, router.terms, as_lists(columns))
+        return saved
+
+    @classmethod
+    def loaded(cls, weights: Weights, sharpness: float, saved: Saved, archive: Archive) -> Self:
+        own = msgspec.convert(saved, _Saved)
+        layouts = (other.layout for other in own.domains.values())
+        require_sound(all(layout == weights.layout for layout in layouts), "domains")
+        if not own.router:
+            return cls(weights, sharpness, own.domains)
+        names, terms = list(own.router.weights), own.router.terms
+        matrix = np.array(list(own.router.weights.values())).T
+        is_known = set(names) <= set(own.domains)
+        require_sound(is_known and matrix.shape == (len(terms), len(names)), "router")
+        return cls(weights, sharpness, own.domains, Router(names, terms, matrix, own.router.kind))
 
     def shares(self, inputs: Inputs, ids: np.ndarray) -> np.ndarray:
         """[ids, names], each row summing to 1. Labels override the router."""
@@ -58,6 +113,9 @@ class Domains(Scorer):
 
 class Mixture(Domains):
     """Each input takes a share of every domain's weights."""
+
+    def export_obstacle(self) -> str:
+        return "a decoder cannot blend weights as this mixture does"
 
     @staticmethod
     def blend(logits: np.ndarray) -> np.ndarray:

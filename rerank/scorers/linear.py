@@ -1,32 +1,58 @@
-"""What every scorer is, and the simplest one."""
+"""A weight for each feature."""
 
-from abc import ABC, abstractmethod
-from dataclasses import dataclass
-from typing import Any
+from collections.abc import Sequence
+from dataclasses import replace
+from typing import Self
 
 import numpy as np
 
 from rerank.data import Lists, Weights, linear_scores
-
-
-@dataclass(frozen=True)
-class Scorer(ABC):
-    weights: Weights  # Every scorer has a linear part, on the decoder's scale.
-    sharpness: float = 1.0  # Scores times this are log-probabilities, up to a constant.
-
-    @abstractmethod
-    def scores(self, lists: Lists) -> np.ndarray:
-        """One for each row, given lists with the dense features of `weights`."""
-
-    def using(self, settings: Any) -> "Scorer":
-        """With any pretrained model on the device, and in the precision, of `settings`."""
-        return self
+from rerank.scorers.base import Archive, Saved, Scorer
 
 
 class Linear(Scorer):
+    is_linear = True
+
     def scores(self, lists: Lists) -> np.ndarray:
         return weighted(lists, self.weights)
+
+    def prepared(self, lists: Lists) -> Lists:
+        return lists  # Weights find their columns by name.
+
+    def weights_for(self, lists: Lists) -> Weights:
+        return self.weights.for_lists(lists)  # Where absent means 0, they need no dense columns.
+
+    def export_obstacle(self) -> str | None:
+        return None
+
+    def as_exported(self) -> Self:
+        return replace(self, weights=as_decoded(self.weights))
+
+    def saved(self, archive: Archive) -> Saved:
+        return {} if type(self) is Linear else super().saved(archive)
+
+    @classmethod
+    def loaded(cls, weights: Weights, sharpness: float, saved: Saved, archive: Archive) -> Self:
+        return super().loaded(weights, sharpness, {"fields": {}} | saved, archive)
+
+    def __init_subclass__(cls) -> None:
+        cls.is_linear = False  # It may score in any way.
 
 
 def weighted(lists: Lists, weights: Weights) -> np.ndarray:
     return linear_scores(lists.dense, weights.for_lists(lists).vector(lists), lists.sparse)
+
+
+def as_decoded(weights: Weights) -> Weights:
+    return weights.normalised().in_single_precision()
+
+
+def weighted_sum(factors: Sequence[float], parts: Sequence[Weights]) -> Weights:
+    """Σ factor · weights, over the features of all."""
+    dense: dict[str, np.ndarray] = {}
+    sparse: dict[str, float] = {}
+    for factor, part in zip(factors, parts, strict=True):
+        for label, values in part.dense.items():
+            dense[label] = dense.get(label, 0) + factor * np.array(values)
+        sparse |= {name: sparse.get(name, 0.0) + factor * w for name, w in part.sparse.items()}
+    return Weights({label: values.tolist() for label, values in dense.items()}, sparse)

@@ -1,17 +1,19 @@
 """One hidden layer, which sees how a row differs from its list's best, and that row as context."""
 
-from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+from typing import NamedTuple, Self
 
+import msgspec
 import numpy as np
-import torch
-from torch import Tensor, nn
 
-from rerank.data import Lists, argmax, linear_scores, members, offsets_of
+from rerank.data import Lists, Weights, argmax, linear_scores
 from rerank.data.whitening import transformed, whitening
-from rerank.scorers.batch import Batch
+from rerank.scorers.base import Archive, Saved, Scorer, as_arrays, as_lists, require_sound
+from rerank.scorers.linear import weighted
 
 _MAX_CONTEXT = 5.0  # Deviations; an unusual input cannot push the network far from what it knows.
+_MAX_DIFFERENCE = 1e30  # Within single precision
 
 
 @dataclass(frozen=True, eq=False)
@@ -28,64 +30,107 @@ class Anchors:
         centre, deviation = anchors.mean(axis=0), (anchors - anchors[0]).std(axis=0)
         return cls(weights, transform, centre, whitening(anchors - centre, deviation, len(anchors)))
 
-    def __call__(self, batch: Batch) -> tuple[Tensor, Tensor]:
-        """Differences [lists, rows, columns] and contexts [lists, 1, columns]."""
-        given, rows = batch.given, batch.given_rows
-        owners = given.offsets.searchsorted(rows[:, 0], "right") - 1
-        owners, copies = np.unique(owners, return_inverse=True)  # Pairs of rows share their list.
-        anchors = anchor_rows(given, owners, self.weights)[copies, None]
-        differences = transformed(given.dense.take(rows, axis=0) - anchors, self.transform)
-        contexts = transformed(anchors - self.centre, self.whitening).clip(
-            -_MAX_CONTEXT, _MAX_CONTEXT
-        )
-        return batch.tensor(differences.clip(-1e30, 1e30)).float(), batch.tensor(contexts).float()
+    def differences(self, rows: np.ndarray, anchors: np.ndarray) -> np.ndarray:
+        values = transformed(rows - anchors, self.transform)
+        return values.clip(-_MAX_DIFFERENCE, _MAX_DIFFERENCE).astype(np.float32)
+
+    def contexts(self, anchors: np.ndarray) -> np.ndarray:
+        values = transformed(anchors - self.centre, self.whitening)
+        return values.clip(-_MAX_CONTEXT, _MAX_CONTEXT).astype(np.float32)
+
+    def inputs(self, lists: Lists) -> "Inputs":
+        anchors = anchor_rows(lists, self.weights)
+        differences = self.differences(lists.dense, anchors.repeat(lists.sizes, axis=0))
+        return Inputs(differences, self.contexts(anchors), lists.sizes)
 
 
-def anchor_rows(lists: Lists, positions: np.ndarray, weights: np.ndarray) -> np.ndarray:
-    dense = lists.dense.take(members(lists.offsets, positions), axis=0)
-    return dense[argmax(linear_scores(dense, weights), offsets_of(lists.sizes[positions]))]
+def anchor_rows(lists: Lists, weights: np.ndarray) -> np.ndarray:
+    return lists.dense[argmax(linear_scores(lists.dense, weights), lists.offsets)]
 
 
-class Mlp(nn.Module):
-    """output · tanh(differences @ row + contexts @ context + bias)."""
+class Inputs(NamedTuple):
+    differences: np.ndarray  # [rows, columns]
+    contexts: np.ndarray  # [lists, columns]
+    sizes: np.ndarray  # [lists]
 
-    batch_rows = None  # As many as for a linear scorer
 
-    def __init__(self, anchors: Anchors, parameters: Mapping[str, np.ndarray]) -> None:
-        super().__init__()
-        self.anchors = anchors
-        self.row, self.context, self.bias, self.output = (
-            nn.Parameter(torch.tensor(parameters[name], dtype=torch.float32, device="cpu"))
-            for name in ("row", "context", "bias", "output")
-        )
-        self.eval()
+class Layers(NamedTuple):
+    """output · tanh(differences @ row + contexts @ context + bias), in single precision."""
+
+    row: np.ndarray  # [columns, hidden]
+    context: np.ndarray  # [columns, hidden]
+    bias: np.ndarray  # [hidden]
+    output: np.ndarray  # [hidden]
 
     @classmethod
-    def random(cls, anchors: Anchors, hidden: int, seed: int) -> "Mlp":
+    def of(cls, *arrays: np.ndarray) -> "Layers":
+        return cls(*(np.asarray(values, np.float32) for values in arrays))
+
+    @classmethod
+    def random(cls, columns: int, hidden: int, seed: int) -> "Layers":
         """The output layer starts at zero, so training starts from the linear model."""
-        random, columns = np.random.default_rng(seed), len(anchors.weights)
+        random = np.random.default_rng(seed)
         row, context = random.normal(0, 0.5 / np.sqrt(columns), (2, columns, hidden))
-        bias = random.normal(0, 0.5, hidden)
-        return cls(
-            anchors, {"row": row, "context": context, "bias": bias, "output": np.zeros(hidden)}
-        )
+        return cls.of(row, context, random.normal(0, 0.5, hidden), np.zeros(hidden))
 
     @classmethod
-    def summed(cls, shares: np.ndarray, networks: Sequence["Mlp"]) -> "Mlp":
-        """Σ share · network, as one wider network. All must have the same anchors."""
-        parts = [network.arrays() for network in networks]
-        joined = {name: np.concatenate([part[name] for part in parts], -1) for name in parts[0]}
-        joined["output"] *= np.repeat(shares, len(parts[0]["output"]))
-        return cls(networks[0].anchors, joined).to(networks[0].output.device)
+    def summed(cls, factors: np.ndarray, networks: Sequence["Layers"]) -> "Layers":
+        """Σ factor · network, as one wider network. All must have the same anchors."""
+        *inner, output = (np.concatenate(parts, -1) for parts in zip(*networks, strict=True))
+        return cls.of(*inner, output * np.repeat(factors, len(networks[0].output)))
 
-    def arrays(self) -> dict[str, np.ndarray]:
-        return {name: values.double().numpy(force=True) for name, values in self.named_parameters()}
+    def activations(self, products: np.ndarray, inputs: Inputs) -> np.ndarray:
+        """[rows, hidden], in place of `products`, which are differences @ row."""
+        products += (inputs.contexts @ self.context + self.bias).repeat(inputs.sizes, axis=0)
+        return np.tanh(products, out=products)
 
-    def forward(self, batch: Batch) -> Tensor:
-        differences, contexts = batch.derived(self.anchors)
-        shifts = contexts @ self.context + self.bias
-        if torch.is_grad_enabled():  # tanh x = 2 · sigmoid 2x − 1, which CPUs compute far faster.
-            halves = (differences @ (2 * self.row)).add_(2 * shifts).sigmoid_()
-            return halves @ (2 * self.output) - self.output.sum()
-        # A matrix-vector product may round equal rows differently, which would break their tie.
-        return (differences @ self.row).add_(shifts).tanh_().mul_(self.output).sum(-1)
+    def scores(self, inputs: Inputs) -> np.ndarray:
+        # BLAS may round equal rows differently, which would break their tie.
+        products = np.einsum("rc,ch->rh", inputs.differences, self.row)
+        return np.einsum("rh,h->r", self.activations(products, inputs), self.output)
+
+
+class _Saved(msgspec.Struct):
+    anchors: dict[str, list]
+    network: dict[str, list]
+    distilled: Weights | None = None
+
+
+@dataclass(frozen=True)
+class Mlp(Scorer):
+    """The network's score is added to the linear one."""
+
+    anchors: Anchors = field(kw_only=True)
+    layers: Layers = field(kw_only=True)
+    distilled: Weights | None = None
+
+    def scores(self, lists: Lists) -> np.ndarray:
+        added = self.layers.scores(self.anchors.inputs(lists))
+        return weighted(lists, self.weights) + added.astype(np.float64) / self.sharpness
+
+    def stand_in(self) -> Weights | None:
+        return self.distilled
+
+    def export_obstacle(self) -> str:
+        return "a network has no exact weight vector"
+
+    def saved(self, archive: Archive) -> Saved:
+        arrays = as_lists(vars(self.anchors)), as_lists(self.layers._asdict())
+        return msgspec.structs.asdict(_Saved(*arrays, self.distilled))
+
+    @classmethod
+    def loaded(cls, weights: Weights, sharpness: float, saved: Saved, archive: Archive) -> Self:
+        own = msgspec.convert(saved, _Saved)
+        anchors, layers = Anchors(**as_arrays(own.anchors)), Layers(**as_arrays(own.network))
+        columns, hidden = sum(weights.layout.values()), layers.bias.size
+        vectors = {anchors.weights.shape, anchors.centre.shape}
+        matrices = {anchors.transform.shape, anchors.whitening.shape}
+        shapes = [values.shape for values in layers]
+        require_sound(
+            vectors == {(columns,)}
+            and matrices <= {(columns,), (columns, columns)}
+            and shapes == [(columns, hidden), (columns, hidden), (hidden,), (hidden,)]
+            and all(np.isfinite(values).all() for values in (*vars(anchors).values(), *layers)),
+            "network",
+        )
+        return cls(weights, sharpness, own.distilled, anchors=anchors, layers=Layers.of(*layers))

@@ -10,24 +10,25 @@ from msgspec import structs
 
 from rerank.data import UNLABELLED, Lists, Weights, first_equal
 from rerank.errors import RerankError, listed, option
-from rerank.features.corpus_weights.recompute import CorpusWeights, Recomputer
 from rerank.features.simple import TOTAL, with_total
 from rerank.features.spec import NGRAM_PREFIX, added_labels, refuse_top, spec_of
 from rerank.formats.outputs import FilePath
-from rerank.scorers.domains import GLOBAL, Domains
-from rerank.scorers.linear import Linear, Scorer
+from rerank.scorers.base import Scorer
+from rerank.scorers.confidence import Confidence
+from rerank.scorers.domains import Domains
+from rerank.scorers.linear import Linear
 from rerank.scorers.model_file import load_model, save_model
-from rerank.scorers.neural import ENCODER
 from rerank.settings import REMEMBERED, Decode, FeatureSettings, Options
 
 
 @dataclass(frozen=True, repr=False)
 class Model:
     scorer: Scorer
-    corpus: CorpusWeights | None = None
     remove: tuple[str, ...] = ()  # The markup that its features did not see
     about: dict[str, Any] = field(default_factory=dict)  # How it was trained and judged
-    plain: "Model | None" = None  # For a decoder, if this one needs the decoder's total or order
+    # Weights for a decoder, if this model needs features or parts that training added by itself
+    plain: "Model | None" = None
+    confidence: Confidence | None = None
 
     @classmethod
     def of(cls, given: "ModelLike", scorer: object = None) -> "Model":
@@ -57,7 +58,7 @@ class Model:
 
     def __repr__(self) -> str:
         dense, sparse = sum(self.weights.layout.values()), len(self.weights.sparse)
-        kind = getattr(self.scorer, "name", type(self.scorer).__name__)
+        kind = type(self.scorer).__name__
         return f"<{kind} model of {dense} dense and {sparse:,} sparse features>"
 
     @property
@@ -66,35 +67,28 @@ class Model:
 
     @property
     def domains(self) -> Domains:
-        """Any other scorer has only the global weights."""
-        return self.scorer if isinstance(self.scorer, Domains) else Domains(self.weights)
+        return Domains.of(self.scorer)
 
     @cached_property
     def added(self) -> list[str]:
         """The labels of the features that rerank adds to a decoder's."""
-        return added_labels([*self.weights.names, *self.late])
-
-    @property
-    def late(self) -> list[str]:
-        """Those of them that a cascade computes itself, for the top rows."""
-        return getattr(self.scorer, "late", [])
-
-    def first_stage(self) -> "Model":
-        is_cascade = bool(self.late)
-        return (
-            replace(self, scorer=Linear(self.weights, self.scorer.sharpness))
-            if is_cascade
-            else self
-        )
+        return added_labels(self.scorer.feature_names)
 
     @property
     def has_module(self) -> bool:
-        """Whether the scorer holds a module other than our MLP."""
-        return getattr(self.scorer, "name", "mlp") != "mlp"
+        return self.scorer.runs_module
 
     @property
     def has_encoder(self) -> bool:
-        return getattr(self.scorer, "name", "") == ENCODER
+        return self.scorer.runs_pretrained
+
+    @property
+    def corpus(self) -> Any:
+        """Any corpus weights, whose step needs the lists' text as it was decoded."""
+        return self.scorer.step
+
+    def first_stage(self) -> "Model":
+        return replace(self, scorer=self.scorer.first_stage(), confidence=None)
 
     def using(self, settings: FeatureSettings) -> "Model":
         """With the device, precision and cache for the pretrained models that its scorer runs."""
@@ -102,7 +96,7 @@ class Model:
         return replace(self, scorer=self.scorer.using(settings))
 
     def linear_weights(self) -> Weights:
-        return getattr(self.scorer, "distilled", None) or self.weights
+        return self.scorer.stand_in() or self.weights
 
     def scores(self, lists: Lists, decode: Decode = "max-derivation") -> np.ndarray:
         """One score for each row, in the order in which the rows were given."""
@@ -115,12 +109,10 @@ class Model:
         """
         lists = self._with_additions(lists)
         self.weights.require_fit(lists)
-        # Where absent means 0, weights alone need no dense columns, but a network does.
-        weights = self.weights if hasattr(self.scorer, "module") else self.weights.for_lists(lists)
         if lists.inputs.labels and not self.domains.by_name:
             self.domains.shares(lists.inputs, lists.ids)  # Refuses any label.
-        lists = self.recomputed(lists.matching(weights.layout, "the model"))
-        scores = self.scorer.scores(lists)
+        lists = lists.matching(self.scorer.weights_for(lists).layout, "the model")
+        scores = self.scorer.scores(self.scorer.prepared(lists))
         if decode == "max-translation":
             texts, sharpness = (
                 first_equal(lists.text.hashes(), lists.offsets),
@@ -134,7 +126,9 @@ class Model:
         if TOTAL in self.added and TOTAL not in lists.layout:
             lists = with_total(lists)
         present = added_labels([*lists.layout, *(lists.sparse.names if self.added else ())])
-        if missing := [label for label in self.added if label not in (*present, *self.late)]:
+        if missing := [
+            label for label in self.added if label not in (*present, *self.scorer.own_features)
+        ]:
             raise RerankError(f"the lists lack {listed(missing)}; annotate them first")
         spare = lists.layout if lists.inputs.has_spare_features else added_labels(lists.layout)
         if UNLABELLED in self.weights.dense:  # A bare vector weighs every column.
@@ -143,24 +137,14 @@ class Model:
             [n for n in spare if n not in self.weights.dense and n not in self.weights.sparse]
         )
 
-    def recomputed(self, lists: Lists) -> Lists:
-        """The lists with the translation features that each sentence's corpus weights give."""
-        if not self.corpus:
-            return lists
-        groups = self.domains.shares(lists.inputs, lists.ids).argmax(axis=1)
-        lambdas = np.stack([self.corpus.of(name) for name in self.domains.names])
-        return Recomputer(lists, self.corpus.tables).under(lambdas, groups)
-
     def of_domain(self, name: str) -> "Model":
         """A plain model that gives every sentence one domain's weights; "" for the global ones."""
         if name not in self.domains.names:
             known = listed(self.domains.by_name) or "global weights"
             raise RerankError(f"the model has no domain {name!r}, only {known}")
-        corpus = self.corpus and replace(self.corpus, lambdas={GLOBAL: self.corpus.of(name)})
         if not self.domains.by_name:
-            return replace(self, corpus=corpus)
-        weights = self.domains.by_name.get(name, self.weights)
-        return replace(self, scorer=Linear(weights, self.scorer.sharpness), corpus=corpus)
+            return self
+        return replace(self, scorer=self.domains.of_domain(name), confidence=None)
 
 
 ModelLike = Model | Weights | Mapping[str, float | Sequence[float]] | FilePath

@@ -3,26 +3,38 @@
 from collections.abc import Iterable
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any
+from typing import Any, Self
 
+import msgspec
 import numpy as np
 
 from rerank.data import Lists, Weights
 from rerank.errors import RerankError, option
+from rerank.formats.outputs import note_input
+from rerank.formats.runs import ENCODER_FOLDER, TENSORS_FILE, encoder_files
 from rerank.runtime.devices import isolated
-from rerank.runtime.registry import lookup
-from rerank.scorers.linear import Scorer, weighted
+from rerank.runtime.registry import REGISTRY, lookup
+from rerank.scorers.base import Archive, Saved, Scorer
+from rerank.scorers.linear import weighted
 
 ENCODER = "encoder"
 _MODULE_ROWS = 4096  # In a batch, unless the module has `batch_rows`
 
 
+class _Saved(msgspec.Struct):
+    module: str
+    module_share: float = 1.0
+    distilled: Weights | None = None
+
+
 @dataclass(frozen=True)
 class Neural(Scorer):
     module: Any = None  # From a `Batch` to [lists, rows]; None until a saved one is given again
-    name: str = "mlp"
+    name: str = ""
     share: float = 1.0  # 0 if the module gained nothing
     distilled: Weights | None = None  # The best linear stand-in
+
+    runs_module = True
 
     def scores(self, lists: Lists) -> np.ndarray:
         from rerank.scorers.batch import batches_of
@@ -32,15 +44,71 @@ class Neural(Scorer):
             raise RerankError(
                 f"the model needs your module {self.name}, and runs no code; {advice}"
             )
-        lists = lists.in_layout(self.weights.layout, "the model")
         batches = batches_of(lists, device_of(self.module), rows=batch_rows(self.module))
         added = module_scores(self.module, batches, lists.rows) if self.share else 0
         return weighted(lists, self.weights) + self.share * added / self.sharpness
 
-    def using(self, settings: Any) -> "Neural":
-        if self.name == ENCODER:
-            self.module.place(settings)
+    def stand_in(self) -> Weights | None:
+        return self.distilled
+
+    def export_obstacle(self) -> str:
+        return "a network has no exact weight vector"
+
+    def saved(self, archive: Archive) -> Saved:
+        files = self.write_module(archive.folder)
+        return msgspec.structs.asdict(_Saved(self.name, self.share, self.distilled)) | files
+
+    @classmethod
+    def loaded(cls, weights: Weights, sharpness: float, saved: Saved, archive: Archive) -> Self:
+        own = msgspec.convert(saved, _Saved)
+        module = cls.read_module(own.module, archive)
+        return cls(weights, sharpness, module, own.module, own.module_share, own.distilled)
+
+    def write_module(self, folder: Path) -> Saved:
+        from safetensors.torch import save_file
+
+        if self.module is None:
+            raise RerankError(f"load the model with its module {self.name} to save it again")
+        # Copies, since tied tensors would be refused.
+        tensors = {k: v.contiguous().clone() for k, v in self.module.state_dict().items()}
+        save_file(tensors, folder / TENSORS_FILE, {"written by": "rerank"})
+        return {}
+
+    @staticmethod
+    def read_module(name: str, archive: Archive) -> Any:
+        # The file may name a registered scorer, but never code to load.
+        given = name if archive.given is None and name in REGISTRY["scorer"] else archive.given
+        if given is None:
+            return None
+        note_input(archive.folder / TENSORS_FILE)
+        module = module_of(given)
+        load_tensors(module, archive.folder / TENSORS_FILE)
+        return module
+
+
+class FineTuned(Neural):
+    """With a pretrained encoder, which is saved whole in a folder of its own."""
+
+    runs_pretrained = True
+
+    def using(self, settings: Any) -> Self:
+        self.module.place(settings)
         return self
+
+    def write_module(self, folder: Path) -> Saved:
+        self.module.save(folder / ENCODER_FOLDER)
+        # What we wrote there, and so may replace
+        return {"encoder_files": sorted(path.name for path in (folder / ENCODER_FOLDER).iterdir())}
+
+    @staticmethod
+    def read_module(name: str, archive: Archive) -> Any:
+        from rerank.scorers.encoder import Encoder
+
+        if archive.given is not None and not names_encoder(archive.given):
+            raise RerankError(f"it holds its own encoder, and takes no {option('scorer')}")
+        for path in encoder_files(archive.folder):
+            note_input(path)
+        return Encoder(str(archive.folder / ENCODER_FOLDER), saved=True)
 
 
 def names_encoder(scorer: object) -> bool:

@@ -2,22 +2,31 @@
 
 from typing import Annotated, Any, Literal
 
-from msgspec import Meta, field, structs
+from msgspec import Meta, field
 
 from rerank.settings.fields import Count, Name, NonNegative, Positive, Whole, doc
 from rerank.settings.judging import MetricSettings
 
+AUTO = "auto"  # A method or a scorer that the user leaves open
+
 
 class Settings(MetricSettings, kw_only=True, frozen=True):
+    search: Annotated[
+        bool | None,
+        doc(
+            "try features, losses and scorers, and keep what held-out lists support; the default "
+            "unless you name any of those or start weights, or the lists are in a ||| format"
+        ),
+    ] = None
     method: Annotated[
         Name, doc("how to fit the scorer; auto is expected-gain, or ndcg for documents with qrels")
-    ] = "auto"
+    ] = AUTO
     # Given flat, like the others; each method declares its own.
     method_options: dict[str, Any] = field(default_factory=dict)
     loss: Annotated[Name | None, doc("a loss in place of the method's own")] = None
     scorer: Annotated[
-        Name, doc("any but linear adds a network to the weights; encoder:MODEL fine-tunes one")
-    ] = "linear"
+        Name, doc("auto is linear, unless a search finds better; encoder:MODEL fine-tunes a model")
+    ] = AUTO
     hidden: Annotated[Count, doc("mlp: hidden units")] = 16
     memory: Annotated[
         NonNegative | None,
@@ -38,8 +47,9 @@ class Settings(MetricSettings, kw_only=True, frozen=True):
     ] = True
     patience: Annotated[Count, doc("stop after this many epochs without a held-out gain")] = 5
     folds: Annotated[
-        Annotated[int, Meta(ge=2)], doc("folds of the cross-validation that chooses settings")
-    ] = 3
+        Annotated[int, Meta(ge=2)] | None,
+        doc("folds of the cross-validation; by default 3, or 5 for a search on few lists"),
+    ] = None
     fit_length: Annotated[
         bool, doc("correct the output's length after methods that judge sentences one by one")
     ] = True
@@ -61,11 +71,6 @@ class Settings(MetricSettings, kw_only=True, frozen=True):
     corpus_weights: Annotated[
         Literal["uniform", "perplexity", "bleu"], doc("with count tables, how to choose λ")
     ] = "perplexity"
-
-    def __post_init__(self) -> None:
-        if self.method == "auto":
-            method = "ndcg" if self.qrels and not self.run else "expected-gain"
-            structs.force_setattr(self, "method", method)
 
 
 class TuneSettings(Settings, kw_only=True, frozen=True):

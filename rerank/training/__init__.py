@@ -1,1 +1,1 @@
-"""What moves the weights. `fit.py` is the entry point; the methods only propose models."""
+"""From judged lists to a model. `fit.py` is the entry point; `selection.py` makes the choices."""

@@ -5,28 +5,26 @@ from dataclasses import replace
 
 import numpy as np
 
-from rerank.data import Dataset, Lists, Shard, Weights, argmax, concatenate
-from rerank.data.sentinels import with_clipped_outliers
+from rerank.data import Dataset, Lists
 from rerank.errors import RerankError
 from rerank.evaluation.scores import Evaluation
-from rerank.features.simple import TOTAL, with_total
-from rerank.metrics import oracle_scores
-from rerank.metrics.mismatch import require_matching_references
+from rerank.features.annotator import Annotator
 from rerank.runtime.devices import isolated
 from rerank.scorers import Model
 from rerank.settings import Settings
-from rerank.training.checks import require_trainable, with_start
-from rerank.training.folds import folds, hold_out
-from rerank.training.method import has_module, method_of
-from rerank.training.networks import fit_scorer
-from rerank.training.order import has_order, shuffled, totals_give_order, weights_of_order
+from rerank.training.fitters.fitter import Fitter
+from rerank.training.folds import FEWEST_HELD, Fold, hold_out, k_folds, whole_fold
+from rerank.training.plain import plain_training
+from rerank.training.plans import CrossValidation, Plan
+from rerank.training.prepare.checks import oracle_statistics, trained_on, with_start
+from rerank.training.prepare.order import has_order, shuffled
+from rerank.training.problem import Problem
 from rerank.training.result import TrainResult
-from rerank.training.scaling import Scaling
-from rerank.training.state import State
-from rerank.training.trainer import Trainer
-from rerank.training.verdict import CLEAR_GAIN, Verdict, statistics_of
-from rerank.training.voices import from_rule, near_rule, steadied
+from rerank.training.search import search
+from rerank.training.summary import result_of
+from rerank.training.trainer import Log
 
+_HELD_FOR_COSTLY = 0.15
 _SAMPLES = 1000
 
 
@@ -35,94 +33,66 @@ def fit(
     validation: Lists | None,
     given: Model | None,
     settings: Settings,
-    fit_model: Callable[[Trainer], Model] = fit_scorer,
+    fitter: Fitter,
+    annotator: Annotator,
 ) -> TrainResult:
-    """`given` holds the start weights. With domains, `fit_model` is theirs."""
+    """`given` holds the start weights."""
     dataset, start = with_start(dataset, given.linear_weights() if given else None)
-    start, sets = from_rule(start), {"training": dataset}
-    if validation:
-        sets["validation"] = Dataset.of(
-            validation.in_layout(dataset.head.layout, "the training lists")
-        )
-    elif settings.held_out:
-        sets["training"], sets["validation"] = hold_out(dataset, settings.held_out, settings.seed)
-    oracles = {name: _oracle(lists, settings.check_references) for name, lists in sets.items()}
-    if not (ordered := has_order(dataset)):  # Ties would favour whatever the file has first.
-        sets = {name: lists.map(shuffled, keep=False) for name, lists in sets.items()}
-
-    verdict = _verdict(sets, oracles, start, ordered, settings)
+    seen = trained_on(dataset, validation)
+    sets = _sets(dataset, validation, settings, fitter)
+    oracles = [oracle_statistics(lists, settings.check_references) for lists in sets]
+    is_ordered = has_order(dataset)
+    if not is_ordered:  # Ties would favour whatever the file has first.
+        sets = [lists.map(shuffled, keep=False) for lists in sets]
+    final = whole_fold(sets[-1])
+    problem = Problem(sets, start, given, is_ordered, final, fitter, annotator, settings, Log())
     with isolated():
-        result = verdict.on(fit_model(verdict.trainer), given)
-        may_need_total = settings.shrink and not has_module(settings) and totals_give_order(dataset)
-        if not may_need_total or verdict.reaches_order():
-            return result
-        # The total holds something that the features do not, so it becomes one of them.
-        sets = {name: lists.map(with_total, keep=False) for name, lists in sets.items()}
-        start = Weights(start.dense | {TOTAL: [0.0]}, start.sparse)
-        verdict = _verdict(sets, oracles, start, ordered, settings)
-        wider = verdict.on(fit_model(verdict.trainer), given)
-    list_statistics = statistics_of(verdict.selector, wider.model, result.model)
-    if result.improved and dataset.metric.compare_statistics(*list_statistics)[1] < CLEAR_GAIN:
-        return result
-    return replace(wider, model=replace(wider.model, plain=result.model.plain or result.model))
+        outcome = search(problem) if settings.search else plain_training(problem)
+        return result_of(outcome, oracles, seen)
+
+
+def _sets(
+    dataset: Dataset, validation: Lists | None, settings: Settings, fitter: Fitter
+) -> list[Dataset]:
+    if validation:
+        return [
+            dataset,
+            Dataset.of(validation.in_layout(dataset.head.layout, "the training lists")),
+        ]
+    share = settings.held_out
+    if not share and fitter.is_costly and _HELD_FOR_COSTLY * len(dataset) >= FEWEST_HELD:
+        share = _HELD_FOR_COSTLY
+    return list(hold_out(dataset, share, settings.seed)) if share else [dataset]
 
 
 def cross_validated(
-    dataset: Dataset, start: Weights, fit_fold: Callable[..., TrainResult], settings: Settings
+    dataset: Dataset,
+    start: Model,
+    train: Callable[[Dataset], Model],
+    annotator: Annotator,
+    settings: Settings,
 ) -> Evaluation:
-    """Rank each list by a model that never saw it."""
-    count, list_statistics = settings.cross_validate or 0, []
+    """The whole of training as one plan, against the start weights."""
+    count = settings.cross_validate or 0
     if len(dataset) < 2 * count:
         raise RerankError(f"cross_validate: {len(dataset)} lists are too few for {count} folds")
-    for kept, held, _ in folds(dataset, settings, "estimating", count):
-        model, lists = fit_fold(kept).model, held.whole.load()
-        routed = replace(lists, inputs=lists.inputs.known_to(model.domains.names))
-        scores = Model.of(start).row_scores(lists.without_labels()), model.row_scores(routed)
-        list_statistics.append(np.stack(list(map(lists.list_statistics, scores))))
-    systems = dict(zip(("start", "trained"), np.concatenate(list_statistics, axis=1), strict=True))
+
+    def plan(name: str, make: Callable[[Fold], Model]) -> Plan:
+        def score(fold: Fold) -> np.ndarray:
+            model, lists = make(fold), dataset.whole.load().select(fold.held)
+            lists = annotator.for_weights(model.added)(lists)
+            return model.row_scores(
+                replace(lists, inputs=lists.inputs.known_to(model.domains.names))
+            )
+
+        return Plan(name, lambda fold: make(fold).scorer, score)
+
+    def trained(fold: Fold) -> Model:
+        assert fold.kept is not None
+        return train(Dataset.of(dataset.whole.load().select(fold.kept)))
+
+    folds = k_folds(dataset, count, 1, settings.seed)
+    validation = CrossValidation(dataset, folds, whole_fold(dataset), settings)
+    plans = plan("start", lambda _: start), plan("trained", trained)
+    systems = {own.name: validation.statistics(own) for own in plans}
     return Evaluation.of(dataset.head, systems, samples=_SAMPLES, seed=settings.seed)
-
-
-def _oracle(dataset: Dataset, checks_references: bool) -> np.ndarray:
-    """The best ranking, whose top rows also show if the references are wrong."""
-
-    def best(shard: Shard) -> tuple[Lists, np.ndarray]:
-        scores = oracle_scores(lists := shard.load())
-        top = lists.text.take(argmax(scores, lists.offsets))
-        return Lists.from_rows(lists.ids.copy(), top), lists.list_statistics(scores)
-
-    tops, list_statistics = zip(*dataset.over_shards(best), strict=True)
-    if checks_references:
-        head = dataset.head
-        require_matching_references(
-            replace(concatenate(tops), inputs=head.inputs, metric=head.metric)
-        )
-    return np.concatenate(list_statistics)
-
-
-def _verdict(
-    sets: dict[str, Dataset],
-    oracles: dict[str, np.ndarray],
-    start: Weights,
-    ordered: bool,
-    settings: Settings,
-) -> Verdict:
-    """A trainer, and what its result is to be judged against."""
-    tame = {name: with_clipped_outliers(lists) for name, lists in sets.items()}
-    scaling = near_rule(Scaling.of(tame["training"], start), sets["training"], settings)
-    scaled = {name: scaling.applied(lists) for name, lists in tame.items()}
-    trainer = Trainer(
-        *method_of(settings), scaled["training"], scaled.get("validation"), scaling, settings
-    )
-    require_trainable(trainer := steadied(trainer), oracles["training"])
-    first = scaling.scaled(scaling.start_vector)
-    of_order = weights_of_order(tame["training"], scaling) if ordered and settings.shrink else None
-    prefers_start = bool(first.any())
-    if prefers_start and of_order is not None:  # Unless the decoder's weights are clearly better
-        list_statistics = (
-            State(weights).list_statistics(trainer.dataset) for weights in (of_order, first)
-        )
-        prefers_start = trainer.dataset.metric.compare_statistics(*list_statistics)[1] < CLEAR_GAIN
-    if settings.shrink:
-        trainer.baseline = first if prefers_start else of_order
-    return Verdict(trainer, sets, oracles, ordered, of_order, prefers_start)

@@ -1,6 +1,6 @@
 """What `train` returns, and the folder that it saves."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 import msgspec
@@ -10,6 +10,7 @@ import yaml
 from rerank.data import Weights, column_names
 from rerank.evaluation.scores import Evaluation
 from rerank.evaluation.tables import table
+from rerank.features.spec import title_of
 from rerank.formats.outputs import FilePath, claimed, updating, write_text
 from rerank.formats.runs import (
     CONFIG_FILE,
@@ -23,6 +24,7 @@ from rerank.runtime.registry import python_name
 from rerank.scorers import Model
 from rerank.settings import InMemory, Settings, values_of
 
+TRAINING, HELD_OUT, VALIDATION = "training", "held-out", "validation"
 _MOST_WEIGHTS_SHOWN = 30
 _MOST_DOMAINS_SHOWN = 6
 
@@ -33,10 +35,10 @@ class TrainResult:
 
     model: Model
     start: Weights
-    # Scores of "first-best", "start", "trained" and "oracle", by "training" and "validation"
+    # Scores of the baselines, "trained" and "oracle"; by "training", and then by "held-out" or
+    # "validation" unless cross-validation was skipped
     scores: dict[str, Evaluation]
-    # Whether training beat the start and the first-best. If not, `model` holds the best of those.
-    improved: bool
+    improved: bool  # Whether it beats the best baseline by more than chance and fitting explain
     history: list[dict[str, Any]]
     remarks: list[str]
     settings: Settings
@@ -57,18 +59,29 @@ class TrainResult:
 
     def __repr__(self) -> str:
         estimate = [f"Cross-validated:\n{self.estimate}"] if self.estimate else []
-        return "\n\n".join(
-            [self._weights_table(), self._scores_table(), *estimate, "\n".join(self.remarks)]
-        )
+        model = self._plans_table() if self.settings.search else self._weights_table()
+        return "\n\n".join([model, self._scores_table(), *estimate, "\n".join(self.remarks)])
 
     def _scores_table(self) -> str:
-        first = self.scores["training"]
-        columns = [
-            column for name, scores in self.scores.items() for column in scores.columns(f"{name} ")
-        ]
-        return (
-            table(list(zip(["", *first.systems], *columns, strict=True))) + "\n" + first.signature
+        """Those that the verdict goes by."""
+        name, scores = list(self.scores.items())[-1]
+        about, titles = self.model.about, {}
+        scores = replace(scores, systems={n: scores[n] for n in about["verdict"]["scores"]})
+        if "best_system" in about:
+            titles[about["best_system"]] = f"best system ({about['best_system']})"
+        rows = zip(
+            ["", *(titles.get(n, n) for n in scores.systems)],
+            *scores.columns(f"{name} "),
+            strict=True,
         )
+        return f"{table(list(rows))}\n{scores.signature}"
+
+    def _plans_table(self) -> str:
+        plans = [plan for plan in self.model.about.get("plans", ()) if not plan["baseline"]]
+        used = sorted((plan for plan in plans if plan["share"]), key=lambda plan: -plan["share"])
+        rows = [[plan["name"], f"{plan['share']:.0%}"] for plan in used]
+        count = f"The search tried {len(plans)} plans"
+        return f"{count}, and kept these:\n{table([['', 'share'], *rows])}" if used else f"{count}."
 
     def _weights_table(self) -> str:
         domains = list(self.model.domains.by_name.items())[:_MOST_DOMAINS_SHOWN]
@@ -80,7 +93,7 @@ class TrainResult:
             for weights in sets
         ]
         for name, *values in zip(column_names(layout), *columns, strict=True):
-            rows.append([name, *(f"{value:#.4g}" for value in values)])
+            rows.append([title_of(name), *(f"{value:#.4g}" for value in values)])
         hidden = len(rows) - 1 - _MOST_WEIGHTS_SHOWN
         lines = [table(rows[: _MOST_WEIGHTS_SHOWN + 1])]
         if hidden > 0:

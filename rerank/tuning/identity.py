@@ -1,6 +1,5 @@
 """What a run depends on, so that it resumes only with the same."""
 
-import re
 import shutil
 from collections.abc import Sequence
 from hashlib import sha256
@@ -11,31 +10,17 @@ import msgspec
 from rerank.formats.moses.ini import MosesIni
 from rerank.formats.outputs import FilePath
 from rerank.formats.references import several
+from rerank.migrations import TUNING_DEFAULTS, TUNING_ORDER
 from rerank.runtime.registry import python_name
 from rerank.scorers import Model
 from rerank.settings import TuneSettings, fields_of, values_of
 from rerank.storage.sources import digest
-from rerank.training.method import method_of
+from rerank.training.methods.method import method_of
 from rerank.tuning.decoders import Decode
 from rerank.tuning.task import Task
 
 # A run may resume with other values of these.
 _INCIDENTAL = ("threads", "quiet", "timeout", "rounds", "passes", "memory")
-# Runs of release 0.2.0 resume only if its options keep their order, and its defaults stay out.
-_ORDER = re.findall(
-    r"\w+",
-    "format candidates groups remove device metric tokenize lowercase method hidden seed seeds "
-    "held_out check_references patience epochs penalty folds learning_rate fit_length polish "
-    "clusters level update ndcg_loss cutoff derivations spread spread_rate restarts "
-    "random_directions size decoder_flags sample trust online batch",
-)
-_AS_UNSET = {
-    "method": "expected-gain",
-    "metric": "bleu",
-    "tokenize": "none",
-    "lowercase": False,
-    "derivations": "sum",
-}.items()
 
 
 def fingerprint(task: Task, start: Model, ini: MosesIni | None, settings: TuneSettings) -> str:
@@ -51,15 +36,16 @@ def fingerprint(task: Task, start: Model, ini: MosesIni | None, settings: TuneSe
         for key, value in sorted(given.items(), key=lambda item: _place(item[0]))
         if key not in _INCIDENTAL
         and value not in (None, defaults.get(key))
-        and (key, value) not in _AS_UNSET
+        and (key, value) not in TUNING_DEFAULTS.items()
     }
     references = [reference.strings() for reference in task.references]
-    inputs = task.source, task.labels, references, start.weights, ini and ini.lines, chosen
+    weights = {"dense": start.weights.dense, "sparse": start.weights.sparse}
+    inputs = task.source, task.labels, references, weights, ini and ini.lines, chosen
     return sha256(msgspec.json.encode(inputs)).hexdigest()
 
 
 def _place(key: str) -> tuple[int, str]:
-    return _ORDER.index(key) if key in _ORDER else len(_ORDER), key
+    return TUNING_ORDER.index(key) if key in TUNING_ORDER else len(TUNING_ORDER), key
 
 
 def decoder_identity(decoder: FilePath | Sequence[str] | Decode) -> str:

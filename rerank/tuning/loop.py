@@ -15,12 +15,14 @@ import numpy as np
 from msgspec import structs
 
 from rerank.data import Dataset, Lists, pool
-from rerank.domains.fit import fit_domains
 from rerank.errors import NoSignal, RerankError, option
+from rerank.features.annotator import Annotator
 from rerank.scorers import GLOBAL, Model
 from rerank.settings import TuneSettings
 from rerank.training.fit import fit
-from rerank.training.networks import fit_scorer
+from rerank.training.fitters import linear
+from rerank.training.fitters.domains import fit as domains
+from rerank.training.selection import difference
 from rerank.tuning.decoders import Decoder
 from rerank.tuning.rounds import Round, Rounds
 from rerank.tuning.task import Task
@@ -64,8 +66,8 @@ def tune_in_rounds(
             judged.list_statistics(each.of_domain(GLOBAL).row_scores(lists))
             for each in (new, model)
         )
-        evidence = task.metric.compare_statistics(after, before)[1]
-        settled = step < settings.trust and (evidence < _CLEAR_GAIN or step < _SLIGHT_TURN)
+        gain, error = difference(task.metric, after, before)
+        settled = step < settings.trust and (gain <= _CLEAR_GAIN * error or step < _SLIGHT_TURN)
         # Under poor weights, even the right references share little with the lists.
         if settings.check_references and (settled or _is_last(rounds, settings)):
             task.check_references(parts[-1])
@@ -88,8 +90,10 @@ def _train(lists: Lists, start: Model, by_domain: bool, settings: TuneSettings) 
     dataset = Dataset.of(lists if is_grouped else lists.without_labels())
     # The loop has its own trust region, and checks the references once the weights are good.
     quietly = structs.replace(settings, quiet=True, shrink=False, check_references=False)
+    fitter = domains.fitter(domains.Resources()) if is_grouped else linear.FITTER
     try:
-        return fit(dataset, None, start, quietly, fit_domains if is_grouped else fit_scorer).model
+        model = fit(dataset, None, start, quietly, fitter, Annotator.of(settings)).model
+        return Model(model.scorer, model.remove)  # Its figures are of this round's lists alone.
     except NoSignal as error:
         advice = f"a larger {option('sample')} may help"
         raise RerankError(f"{error}, in the lists of {len(lists)} sentences; {advice}") from None

@@ -15,10 +15,10 @@ from rerank.data.sentinels import without_sentinels
 from rerank.runtime.threads import thread_count
 from rerank.scorers import Linear, Model
 from rerank.settings import TuneSettings
-from rerank.training.length import length_corrector
-from rerank.training.method import method_of
-from rerank.training.scaling import Scaling
-from rerank.training.state import State
+from rerank.training.methods.method import method_of
+from rerank.training.optimisers.length import length_corrector
+from rerank.training.optimisers.state import State
+from rerank.training.prepare.scaling import Scaling
 from rerank.tuning.decoders import Decoder
 from rerank.tuning.rounds import Round, Rounds
 from rerank.tuning.task import Task

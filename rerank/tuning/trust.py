@@ -7,7 +7,7 @@ import numpy as np
 from rerank.data import Dataset, Lists, Weights
 from rerank.data.sentinels import without_sentinels
 from rerank.scorers import Model
-from rerank.training.scaling import Scaling
+from rerank.training.prepare.scaling import Scaling
 
 
 def within_reach(old: Weights, new: Model, pool: Lists, degrees: float) -> tuple[Model, float]:

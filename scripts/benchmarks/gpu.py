@@ -23,13 +23,14 @@ from rerank import losses
 from rerank.data import Dataset, Sparse, Weights
 from rerank.runtime.registry import lookup
 from rerank.runtime.threads import thread_count
-from rerank.scorers.mlp import Anchors, Mlp
-from rerank.training.annealing import stage
-from rerank.training.expectation import linear_term
-from rerank.training.gradient import Flat, Trainable, tensor_term
-from rerank.training.method import MethodOptions
-from rerank.training.scaling import Scaling
-from rerank.training.state import State
+from rerank.scorers.mlp import Anchors, Layers
+from rerank.training.kernels.expectation import linear_term
+from rerank.training.methods.method import MethodOptions
+from rerank.training.optimisers.annealing import stage
+from rerank.training.optimisers.gradient import Flat, Trainable, tensor_term
+from rerank.training.optimisers.mlp_module import MlpModule
+from rerank.training.optimisers.state import State
+from rerank.training.prepare.scaling import Scaling
 
 _LISTS, _DEPTH = 100_000, 100
 _TEST_SECONDS, _LAST_START = 120, 400  # No job starts later, so that all end within eight minutes.
@@ -158,7 +159,7 @@ def _start(dataset: Dataset, hidden: int) -> State:
     lists, width = dataset.whole.load(), dataset.width
     anchors = Anchors.of(lists.dense[:1000].astype(float), np.ones(width), np.eye(width))
     weights = np.append(np.full(width, 0.25), np.zeros(len(lists.sparse.names)))
-    return State(weights, Mlp.random(anchors, hidden, 0) if hidden else None)
+    return State(weights, MlpModule(anchors, Layers.random(width, hidden, 0)) if hidden else None)
 
 
 def _gradient(dataset: Dataset, hidden: int, device: str, is_baseline: bool) -> Callable:

@@ -1,6 +1,5 @@
 """The user's own scorer, loss, metric and training loop."""
 
-import inspect
 import json
 
 import numpy as np
@@ -11,7 +10,6 @@ from torch.utils.data import DataLoader
 import rerank
 from helpers import METHODS, Small, hidden_in_the_middle, made_up, sacrebleu
 from rerank import Lists, RerankError, losses
-from rerank.training.methods import expected_gain
 
 PLUGINS = """
 import torch
@@ -56,7 +54,7 @@ class FScore(rerank.Metric):
 def test_a_module_learns_what_no_linear_model_can(method, tmp_path):
     data, unseen = (made_up(s, 300, (4, 14), hidden_in_the_middle, ["a", "b"]) for s in (0, 1))
     result = rerank.train(*data, method=method, scorer=Small())
-    assert bleu(result.model, *unseen) > bleu(rerank.train(*data).model, *unseen) + 2
+    assert bleu(result.model, *unseen) > bleu(rerank.train(*data, search=False).model, *unseen) + 2
     assert result.history[-1].keys() >= {"loss", "train", "validation"}
 
     result.save(tmp_path)
@@ -172,7 +170,7 @@ def test_the_command_line_names_all_three(cli, write, tmp_path):
     named = {"scorer": "Wrong", "loss": "hinge", "metric": "words"}
     config = "".join(f"{key}: python:plugins.py:{name}\n" for key, name in named.items())
     files = "--nbest", rows, "--ref", write("ref", "\n".join(references))
-    assert "rose by" in cli(
+    assert "Training improved" in cli(
         "train", "--config", write("c.yaml", config), *files, "--out", tmp_path / "m"
     )
     apply = "apply", "--model", tmp_path / "m", "--nbest", rows
@@ -204,21 +202,3 @@ def test_rank_goes_by_the_order_given(write):
     lists = Lists.from_candidates([[], ["a", "b\nc"], []], [[], [[1], [2]], []], ["x"])
     assert rerank.rank({"x": 1}, lists).best == [-1, 1, -1]
     assert rerank.apply({"x": 1}, lists) == ["", "b\nc", ""]
-
-
-@pytest.mark.parametrize("scorer", ["linear", Small])
-def test_the_forward_pass_is_at_most_twelve_frames_from_train(scorer, monkeypatch):
-    depths, target = (
-        set(),
-        (expected_gain, "linear_term") if scorer == "linear" else (Small, "forward"),
-    )
-    forward, here = getattr(*target), len(inspect.stack(0))
-
-    def watched(*arguments):
-        if torch.is_grad_enabled():
-            depths.add(len(inspect.stack(0)) - here)
-        return forward(*arguments)
-
-    monkeypatch.setattr(*target, watched)
-    rerank.train(*made_up(lists=30, rows=3), scorer=scorer, epochs=1)
-    assert 0 < max(depths) <= 12

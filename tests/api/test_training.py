@@ -22,7 +22,7 @@ VARIANTS = [{"method": method} for method in METHODS] + [
     {"method": "perceptron", "update": "bold"},
     {"method": "perceptron", "update": "hybrid"},
     {"method": "ndcg", "ndcg_loss": "approx"},
-    {"method": "likelihood", "derivations": "single"},
+    {"method": "likelihood", "derivations": "sum"},
     {"method": "mert", "restarts": 1, "random_directions": 2},
 ]
 
@@ -65,7 +65,7 @@ def test_sparse_features_train(method):
     scores = rerank.evaluate(*unseen, result.model)
     gain, room = (scores[name].score - scores["first-best"].score for name in ("model", "oracle"))
     assert gain > 0.8 * room
-    assert "Cross-validation (linear) chose" in str(result)
+    assert "Held-out lists chose penalty" in str(result)
 
 
 @pytest.mark.parametrize("method", ["expected-gain", "adagrad"])
@@ -111,7 +111,7 @@ def test_constant_columns_keep_their_weights_beside_duplicated_ones(method):
 
     data = made_up(features=features, rows=(1, 9), names=["a", "b", "constant"])
     result = rerank.train(
-        *data, init={"a": 1, "b": 1, "constant": 0.37}, **fixed({"method": method}, 1)
+        *data, init={"a": 1, "b": 1, "constant": 0.37}, epochs=20, **fixed({"method": method}, 1)
     )
     assert result.model.weights.dense["constant"] == [0.37]
     assert result.model.weights.dense["a"] + result.model.weights.dense["b"] == pytest.approx(
@@ -147,8 +147,9 @@ def test_mlp_learns_what_no_linear_model_can(method, tmp_path):
 
 
 def test_seeds_average_networks_and_report_their_spread():
-    result = rerank.train(*DEV, init=INI, method="pro", scorer="mlp", seeds=3, hidden=4, penalty=1)
-    assert result.model.scorer.module.output.shape == (12,)
+    data = made_up(features=hidden_in_the_middle, names=["a", "b"])
+    result = rerank.train(*data, method="pro", scorer="mlp", seeds=3, hidden=4, penalty=1)
+    assert result.model.scorer.layers.output.shape == (12,)
     assert "averages 3 seeds" in str(result)
 
 
@@ -179,9 +180,9 @@ def test_a_worse_model_is_not_a_success():
     lists, references = made_up()
     start = {"good": 1, "bad": -1, "noise": 0}
     misleading = replace(lists, dense=-lists.dense)
-    result = rerank.train(misleading, references, init=start, validation=(lists, references))
+    result = rerank.train(misleading, references, init=start, validation=made_up(seed=1))
     assert not result.improved
-    assert "did NOT improve" in str(result)
+    assert "did NOT clearly improve" in str(result)
     assert result.model.weights == rerank.Weights.of(start)
 
 
@@ -196,7 +197,9 @@ def test_a_worse_model_is_not_a_success():
 )
 def test_no_signal(texts, features, cause):
     with pytest.raises(RerankError, match=f"no signal.*{cause}"):
-        rerank.train(Lists.from_candidates([texts] * 3, [features] * 3), [["a b c d"] * 3])
+        rerank.train(
+            Lists.from_candidates([texts] * 3, [features] * 3), [["a b c d"] * 3], search=False
+        )
 
 
 def test_start_weights_must_fit_the_lists():

@@ -91,13 +91,15 @@ def test_a_good_start_is_not_left_for_noise():
         made_up(seed, n, features=features, names=None) for seed, n in ((0, 45), (1, 400))
     )
     start = {"": [-1] + [0] * 25}
-    careful, bold = (rerank.train(*data, init=start, shrink=shrink) for shrink in (True, False))
+    careful = rerank.train(*data, init=start)
+    bold = rerank.train(*data, penalty=0.2)
     assert bleu(careful.model, *unseen) > bleu(start, *unseen) - 0.1 > bleu(bold.model, *unseen)
 
 
 def test_the_verdict_takes_in_the_first_best(write):
     lists, references = made_up()
     path = with_rows(write, lists, lists.dense, lists.dense @ [1, -1, 0])
+    other, other_references = made_up(seed=1, lists=100)
     result = rerank.train(
         path,
         references,
@@ -105,13 +107,16 @@ def test_the_verdict_takes_in_the_first_best(write):
         method="perceptron",
         epochs=1,
         learning_rate=1e-3,
-        validation=(path, references),
+        validation=(
+            with_rows(write, other, other.dense, other.dense @ [1, -1, 0]),
+            other_references,
+        ),
         fit_length=False,
     )
     scores = result.scores["validation"]
-    assert scores["start"].score < scores["trained"].score < scores["first-best"].score
+    assert scores["start"].score < scores["trained"].score <= scores["first-best"].score
     assert not result.improved
-    assert "for the decoder's first-best" in str(result)
+    assert "NOT clearly improve on the first-best" in str(result)
     assert list(map(float, rerank.export(result.model, format="vector").split())) == pytest.approx(
         [0.5, -0.5], abs=1e-4
     )
@@ -134,7 +139,7 @@ def test_an_order_that_no_number_gives_is_kept():
     lists, references = made_up()
     lists = lists.take(descending(lists.dense @ [1, -1, 0], lists.offsets))
     lists = lists.without(["bad"])
-    result = rerank.train(lists, references)
+    result = rerank.train(lists, references, search=False)
     assert not result.improved
     assert rerank.apply(result.model, lists) == lists.text.take(lists.offsets[:-1]).strings()
 

@@ -90,7 +90,8 @@ def test_mistakes_are_one_line(cli, write, tmp_path, config, flags, message):
 def test_shipped_configs_run(cli, config, tmp_path, monkeypatch):
     # Pretrained models have their own tests, and would take minutes here.
     monkeypatch.setattr(PretrainedColumn, "__call__", lambda self, lists: length(lists))
-    assert "rose by" in cli("train", "--config", config, "--out", tmp_path)
+    cli("train", "--config", config, "--out", tmp_path)
+    assert json.loads((tmp_path / "model.json").read_text())["about"]["verdict"]["gain"] > 0
 
 
 def test_the_script_is_rerank_train(tmp_path):

@@ -8,13 +8,13 @@ import torch
 import rerank
 from rerank import Model, RerankError
 from rerank.data.inputs import Inputs
-from rerank.domains.corpus_weights.perplexity import DevPairs
 from rerank.features.corpus_weights.recompute import CountTables, Recomputer
 from rerank.features.corpus_weights.translation import TranslationFeatures
 from rerank.formats.files import read_lines
 from rerank.formats.moses.alignments import AlignedSentence
 from rerank.formats.moses.count_tables import CountFiles
 from rerank.formats.moses.ini import MosesIni
+from rerank.training.fitters.domains.corpus_weights.perplexity import DevPairs
 
 FILLER = "a b c d"
 INI = """[feature]

@@ -6,11 +6,11 @@ import pytest
 import rerank
 from helpers import DEV, EXAMPLE, INI, METHODS, TEST, made_up, sacrebleu
 from rerank import Lists, Model, RerankError, Weights
-from rerank.domains.entropy import bigram_model
 from rerank.formats.files import read_lines
 from rerank.formats.moses.domains import safe_ids
 from rerank.scorers.domains import Domains
 from rerank.scorers.router import terms_of
+from rerank.training.fitters.domains.entropy import bigram_model
 
 TOPICS = {
     "Sport": "ball goal group match win",

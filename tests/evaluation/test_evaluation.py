@@ -94,9 +94,7 @@ def test_cross_validation_sees_through_memorising():
 
     data = made_up(features=only_noise, sparse=lambda _, random: {f"s_{random.integers(10**9)}": 1})
     result = rerank.train(*data, penalty=0.1, cross_validate=3)
-    assert (
-        result.scores["training"]["trained"].score > result.scores["training"]["start"].score + 30
-    )
+    assert not result.improved
     assert result.estimate["trained"].score < result.estimate["start"].score + 6
     honest = rerank.train(
         *DEV, init=INI, domains=EXAMPLE / "dev.domain", penalty=1, cross_validate=3

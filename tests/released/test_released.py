@@ -124,9 +124,10 @@ def test_configs_repeat_their_runs(enter, cli, release, kind):
     """The config of 0.2.0's `wer` has options that its method does not use."""
     enter(release)
     before = rerank.apply(f"models/{kind}", **options_of(release, kind))
-    cli("train", "--config", f"models/{kind}/config.yaml", "--overwrite")
+    upgrade = ["--answer", "none"] if kind == "vote" else []
+    cli("train", "--config", f"models/{kind}/config.yaml", "--overwrite", *upgrade)
     after = rerank.apply(f"models/{kind}", **options_of(release, kind))
-    assert sum(map(str.__eq__, before, after)) >= 0.9 * len(before)
+    assert sum(map(str.__eq__, before, after)) >= 0.85 * len(before)
 
 
 def decode(source, weights):

@@ -15,7 +15,7 @@ from helpers import LOOPBACK, free_port
 from rerank.scorers import encoder as encoder_module
 from rerank.scorers.batch import token_batches
 from rerank.scorers.encoder import Encoder
-from rerank.training import finetune
+from rerank.training.optimisers import finetune
 from tiny_models import save_model
 
 needs_cuda = pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a CUDA GPU")
@@ -151,7 +151,7 @@ def test_it_stops_early_and_keeps_the_best_epoch(bert):
 
 def test_a_stopped_run_resumes_and_ends_the_same(bert, tmp_path, monkeypatch):
     options = FAST | {"scorer": f"encoder:{bert}", "cache": tmp_path, "held_out": 0.2}
-    whole, step, steps = rerank.train(made_up(), **options), finetune._Run._step, []
+    whole, step, steps = rerank.train(made_up(), **options), finetune.FineTuning._step, []
 
     def stopping(run, number, share):
         steps.append(number)
@@ -159,7 +159,7 @@ def test_a_stopped_run_resumes_and_ends_the_same(bert, tmp_path, monkeypatch):
             raise KeyboardInterrupt
         return step(run, number, share)
 
-    monkeypatch.setattr(finetune._Run, "_step", stopping)
+    monkeypatch.setattr(finetune.FineTuning, "_step", stopping)
     monkeypatch.setattr(finetune, "_SAVE_SECONDS", 0)
     monkeypatch.setattr(finetune, "_SAVE_SHARE", np.inf)
     with pytest.raises(KeyboardInterrupt):
@@ -177,10 +177,10 @@ def test_a_run_stopped_while_it_is_judged_trains_no_more(bert, tmp_path, monkeyp
     options = FAST | {"scorer": f"encoder:{bert}", "cache": tmp_path, "epochs": 1}
     with monkeypatch.context() as patch:
         patch.setattr(finetune, "_SAVE_SECONDS", 0)
-        patch.setattr("rerank.training.verdict.Verdict.on", Mock(side_effect=KeyboardInterrupt))
+        patch.setattr("rerank.training.summary._scores", Mock(side_effect=KeyboardInterrupt))
         with pytest.raises(KeyboardInterrupt):
             rerank.train(made_up(), **options)
-    monkeypatch.setattr(finetune._Run, "_step", Mock(side_effect=AssertionError))
+    monkeypatch.setattr(finetune.FineTuning, "_step", Mock(side_effect=AssertionError))
     assert rerank.train(made_up(), **options).history[-1]["phase"] == "encoder"
 
 

@@ -38,7 +38,7 @@ def test_two_processes_find_the_weights_of_one(stored, options, tmp_path):
         list(map(str, command)), capture_output=True, text=True, env=LOOPBACK, timeout=300
     )
     assert done.returncode == 0, done.stderr
-    assert done.stdout.count("rose by") == 1
+    assert done.stdout.count("oracle") == 1
     lists = rerank.annotate(DEV[0], feature="ngrams:1")
     two, one = rerank.Model.load(tmp_path), rerank.train(*DEV, init=INI, **options).model
     ours, theirs = (model.weights.vector(lists) for model in (two, one))

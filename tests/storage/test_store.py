@@ -74,7 +74,7 @@ def test_parts_train_as_the_whole_does_whatever_stays_in_memory(options, tmp_pat
 def test_large_lists_go_by_parts_with_sparse_features_folds_and_a_network(monkeypatch):
     monkeypatch.setattr(writing, "SHARD_BYTES", 40_000)
     lists, references = made_up(lists=60, rows=(2, 30), sparse=telling_sparse)
-    for options in ({}, {"scorer": "mlp", "penalty": 3, "epochs": 1}):
+    for options in ({"search": False}, {"scorer": "mlp", "penalty": 3, "epochs": 1}):
         whole, parts = (rerank.train(lists, references, memory=gb, **options) for gb in (1, 0))
         assert parts.remarks[0] == whole.remarks[0]
         assert np.corrcoef(parts.model.scores(lists), whole.model.scores(lists))[0, 1] > 0.999
@@ -109,7 +109,7 @@ def test_a_store_notices_what_changed(cli, write, tmp_path):
         assert f"{path} changed" in cli(*train, fails=True)
         path.write_text(before)
     nbest.unlink()
-    assert "rose" in cli(*train, "--ref", DEV[1])
+    assert "better than" in cli(*train, "--ref", DEV[1])
 
 
 def test_damage_and_later_formats_are_named(tmp_path):
@@ -165,6 +165,8 @@ def test_a_store_of_format_1_opens(tmp_path):
         '"references": 1, "sources": [], "layout": {"f": 1}, "names": ["s_a", "s_b"],'
         '"absent_is_zero": false, "keys": null, "shards": [[1, 2, 1]]}'
     )
-    weights = rerank.train(shutil.move(tmp_path / "old", tmp_path / "moved")).model.weights
+    weights = rerank.train(
+        shutil.move(tmp_path / "old", tmp_path / "moved"), search=False
+    ).model.weights
     assert weights.dense["f"][0] > 0
     assert weights.sparse["s_b"] > 0 == weights.sparse["s_a"]

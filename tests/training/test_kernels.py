@@ -11,19 +11,17 @@ from sklearn.naive_bayes import MultinomialNB
 
 from helpers import DEV, dataset_of, made_up, telling_sparse
 from rerank.data import Sparse, linear_scores
-from rerank.domains.clustering import TermCounts, cosine_kmeans
 from rerank.losses import entropy, expected_statistics, lambda_loss
-from rerank.metrics.graded import Gain
 from rerank.runtime.threads import limited_to
-from rerank.training import expectation
-from rerank.training.expectation import linear_term
-from rerank.training.folds import blended, simplest
-from rerank.training.gradient import Flat, Trainable, tensor_term
-from rerank.training.lambda_rank import lambda_steps
-from rerank.training.method import MethodOptions
+from rerank.training.fitters.domains.clustering import TermCounts, cosine_kmeans
+from rerank.training.kernels import expectation
+from rerank.training.kernels.expectation import linear_term
+from rerank.training.kernels.lambda_rank import lambda_steps
 from rerank.training.methods import mert, ndcg
-from rerank.training.shortlist import DEPTH, shortlisted
-from rerank.training.state import State
+from rerank.training.methods.method import MethodOptions
+from rerank.training.optimisers.gradient import Flat, Trainable, tensor_term
+from rerank.training.optimisers.state import State
+from rerank.training.prepare.pruning import DEPTH, pruned
 
 needs_cuda = pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a CUDA GPU")
 
@@ -70,7 +68,7 @@ def test_expectations_do_not_depend_on_the_threads(monkeypatch):
 
 
 def test_the_lambda_kernel_takes_the_steps_of_torch(monkeypatch):
-    monkeypatch.setattr("rerank.training.lambda_rank.lists_per_step", lambda count: count)
+    monkeypatch.setattr("rerank.training.kernels.lambda_rank.lists_per_step", lambda count: count)
     dataset = dataset_of(*made_up(lists=12, rows=(1, 12), sparse=telling_sparse))
     lists, random = dataset.whole.load(), np.random.default_rng(0)
     matrix, sizes = as_matrix(lists), lists.sizes.tolist()
@@ -95,7 +93,7 @@ def test_the_lambda_kernel_takes_the_steps_of_torch(monkeypatch):
 
 def test_a_shortlist_holds_the_first_row_and_the_best():
     dataset = dataset_of(*made_up(lists=8, rows=(DEPTH // 2, 3 * DEPTH), sparse=telling_sparse))
-    short, weights = shortlisted(dataset, np.array([1.0, -1, 0])), np.array([1.0, -1, 0])
+    short, weights = pruned(dataset, np.array([1.0, -1, 0])), np.array([1.0, -1, 0])
     for whole, cut in zip(dataset.whole.load(), short.whole.load(), strict=True):
         best = 1 + np.argsort(-(whole.dense @ weights)[1:])[: DEPTH - 1]
         assert cut.extras["row"].tolist() == whole.extras["row"][[0, *sorted(best)]].tolist()
@@ -134,18 +132,3 @@ def test_the_default_method_on_the_cpu_never_imports_torch():
     call = f"rerank.train(*{list(map(str, DEV))}, quiet=True)"
     script = f"import sys, rerank; {call}; assert 'torch' not in sys.modules"
     subprocess.run([sys.executable, "-c", script], check=True)
-
-
-def test_a_near_tie_between_penalties_does_not_flip():
-    gains = np.random.default_rng(0).normal(size=(3, 400))
-    gains -= gains.mean(axis=1, keepdims=True)
-
-    def list_statistics(*means):
-        return np.stack([gains + np.array(means)[:, None], np.ones_like(gains)], axis=-1)
-
-    def chosen(*means):
-        return blended((100, 4, 1), list_statistics(*means), Gain())
-
-    assert [simplest(list_statistics(0, 1, last), Gain()) for last in (0.99, 1.01, 2)] == [1, 1, 2]
-    assert chosen(0, 1, 1.0001) == chosen(0, 1.0001, 1) == 2
-    assert chosen(0, 1, 0) == 4

@@ -6,8 +6,8 @@ import pytest
 
 from helpers import TOY_FEATURES, TOY_WEIGHTS, made_up, scaled
 from rerank import Lists
-from rerank.training.lbfgs import minimise
-from rerank.training.line_search import Direction, line_search
+from rerank.training.optimisers.lbfgs import minimise
+from rerank.training.optimisers.line_search import Direction, line_search
 
 
 def test_worked_example():

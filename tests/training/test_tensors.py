@@ -9,12 +9,13 @@ from helpers import Small, dataset_of, made_up, scaled, telling_sparse
 from rerank.runtime.devices import uses_gpu
 from rerank.runtime.registry import lookup
 from rerank.scorers.batch import batches_of
-from rerank.scorers.mlp import Anchors, Mlp
-from rerank.training.gradient import Flat, Trainable, tensor_term
-from rerank.training.method import MethodOptions
-from rerank.training.sparse_product import SparseMatrix
-from rerank.training.state import State, work_of
-from rerank.training.sums import penalised
+from rerank.scorers.mlp import Anchors, Layers
+from rerank.training.methods.method import MethodOptions
+from rerank.training.optimisers.gradient import Flat, Trainable, tensor_term
+from rerank.training.optimisers.mlp_module import MlpModule
+from rerank.training.optimisers.sparse_product import SparseMatrix
+from rerank.training.optimisers.state import State, work_of
+from rerank.training.optimisers.sums import penalised
 from second_device import DEVICE, Dispatched, SecondDevice
 
 needs_cuda = pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a CUDA GPU")
@@ -22,9 +23,9 @@ needs_cuda = pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a C
 
 @pytest.fixture
 def away(monkeypatch):
-    for module in ("training.gradient", "training.networks", "domains.adjustment"):
-        monkeypatch.setattr(f"rerank.{module}.device_for", lambda *_: DEVICE)
-    for module in ("trainer", "methods.expected_gain", "methods.ndcg"):
+    for module in ("optimisers.gradient", "fitters.module", "fitters.domains.adjustment"):
+        monkeypatch.setattr(f"rerank.training.{module}.device_for", lambda *_: DEVICE)
+    for module in ("trainer", "fitters.mlp", "methods.expected_gain", "methods.ndcg"):
         monkeypatch.setattr(f"rerank.training.{module}.uses_gpu", lambda *_: True)
 
 
@@ -143,7 +144,7 @@ def test_the_second_device_catches_a_stray_tensor():
 @needs_cuda
 def test_the_network_on_cuda_agrees_with_the_cpu():
     lists, _ = made_up(lists=5)
-    network = Mlp.random(Anchors.of(lists.dense[:9], np.ones(3), np.eye(3)), 4, 0)
+    network = MlpModule(Anchors.of(lists.dense[:9], np.ones(3), np.eye(3)), Layers.random(3, 4, 0))
     network.output.data += 1
     expected = network(batch := rerank.collate(list(lists)))
     torch.testing.assert_close(network.cuda()(batch.to("cuda")).cpu(), expected)

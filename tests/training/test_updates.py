@@ -6,10 +6,10 @@ from numba import njit
 
 from helpers import TOY_GAINS, TOY_WEIGHTS, dataset_of, made_up, telling_sparse, toy_kernel_features
 from rerank.metrics.bleu import Bleu
-from rerank.training import margin
+from rerank.training.kernels import margin
+from rerank.training.kernels.pairs import sample_pairs
 from rerank.training.methods import adagrad
 from rerank.training.methods.perceptron import target_gains
-from rerank.training.pairs import sample_pairs
 
 
 @njit

@@ -7,9 +7,9 @@ import numpy as np
 
 from rerank.data import Dataset, add_row, dot_row
 from rerank.runtime.kernels import helper, kernel
-from rerank.training.method import Epochs, Method, MethodOptions, Penalty, Rate, widened
-from rerank.training.pairs import sample_pairs
-from rerank.training.state import State
+from rerank.training.kernels.pairs import sample_pairs
+from rerank.training.methods.method import Epochs, Method, MethodOptions, Penalty, Rate, widened
+from rerank.training.optimisers.state import State
 
 _PAIRS_PER_LIST = 15
 _LISTS_PER_STEP = 20

@@ -6,10 +6,10 @@ from typing import Annotated, Any, Literal
 from rerank.data import Dataset
 from rerank.runtime.devices import uses_gpu
 from rerank.settings import doc
-from rerank.training.annealing import anneal
-from rerank.training.expectation import linear_term
-from rerank.training.method import Epochs, Method, MethodOptions, Objective, Penalty, Rate
-from rerank.training.state import State, work_of
+from rerank.training.kernels.expectation import linear_term
+from rerank.training.methods.method import Epochs, Method, MethodOptions, Objective, Penalty, Rate
+from rerank.training.optimisers.annealing import anneal
+from rerank.training.optimisers.state import State, work_of
 
 _TEMPERATURE, _RATE = 0.1, 0.01
 
@@ -27,7 +27,7 @@ def steps(dataset: Dataset, start: State, options: Options) -> Iterator[State]:
     if start.network is None and not uses_gpu(options, work_of(dataset, start)):
         points = anneal(linear_term, start.weights, dataset, options, is_flexible)
         return (State(point, None, notes) for point, notes in points)
-    from rerank.training.gradient import Trainable, anneal_tensors
+    from rerank.training.optimisers.gradient import Trainable, anneal_tensors
 
     scorer = Trainable(dataset, start, options)
     stages = anneal_tensors(scorer, scorer.parameters, dataset, options, is_flexible)
@@ -54,7 +54,7 @@ class LossOptions(MethodOptions, kw_only=True, frozen=True):
 
 def loss_steps(dataset: Dataset, start: State, options: LossOptions) -> Iterator[State]:
     """The user's loss may have corners, where L-BFGS would stall."""
-    from rerank.training.minibatch import adam_steps
+    from rerank.training.optimisers.minibatch import adam_steps
 
     rate = options.learning_rate or _RATE
     return adam_steps(
@@ -74,8 +74,9 @@ METHOD = Method(
     takes_shards=True,
     for_loss=_FOR_LOSS,
     has_kernel=True,
-    shortlists=True,
-    network_epochs=1,
+    prunes=True,
+    flexible_epochs=1,
     gating_penalties=(1.5,),
-    blends_penalties=True,
+    prior_penalty=2.0,
+    anneals=anneal,
 )

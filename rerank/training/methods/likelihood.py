@@ -14,8 +14,8 @@ import numpy as np
 
 from rerank.data import Dataset, Shard, first_equal
 from rerank.settings import doc
-from rerank.training.method import Epochs, Method, MethodOptions, Objective, Penalty
-from rerank.training.state import State
+from rerank.training.methods.method import Epochs, Method, MethodOptions, Objective, Penalty
+from rerank.training.optimisers.state import State
 
 
 class Options(MethodOptions, kw_only=True, frozen=True):
@@ -27,7 +27,7 @@ class Options(MethodOptions, kw_only=True, frozen=True):
 
 
 def steps(dataset: Dataset, start: State, options: Options) -> Iterator[State]:
-    from rerank.training.gradient import lbfgs_steps
+    from rerank.training.optimisers.gradient import lbfgs_steps
 
     return lbfgs_steps(dataset, start, options, objective(dataset, options))
 

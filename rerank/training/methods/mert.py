@@ -5,15 +5,16 @@ from functools import partial
 from typing import Annotated
 
 import numpy as np
+from msgspec import structs
 
 from rerank.data import Dataset
 from rerank.runtime.threads import threaded_map
 from rerank.settings import Whole, doc
-from rerank.training.length import length_vector
-from rerank.training.line_search import Direction, line_search
-from rerank.training.method import Epochs, Method, MethodOptions
-from rerank.training.shortlist import is_deep, shortlisted
-from rerank.training.state import State
+from rerank.training.methods.method import Epochs, Method, MethodOptions
+from rerank.training.optimisers.length import length_vector
+from rerank.training.optimisers.line_search import Direction, line_search
+from rerank.training.optimisers.state import State
+from rerank.training.prepare.pruning import is_deep, pruned
 
 # Starting points are climbed a few at a time. The first wave is random; each later one scatters
 # around the best point so far, which finds better optima (Moore and Quirk 2008).
@@ -36,7 +37,7 @@ def steps(dataset: Dataset, start: State, options: Options) -> Iterator[State]:
     for first in range(0, options.restarts + 1, _WAVE):
         if first == _WAVE and is_deep(dataset, np.asarray(varying)):
             # Near a good point, few rows can win.
-            fields.append((short := shortlisted(dataset, best), search_directions(short, options)))
+            fields.append((short := pruned(dataset, best), search_directions(short, options)))
         points = [best.copy() for _ in range(min(_WAVE, options.restarts + 1 - first))]
         for number, point in enumerate(points, first):
             dense, noise = point[: dataset.width], random.normal(size=dataset.width) * varying
@@ -56,7 +57,7 @@ def _search(
     record: float,
     point: np.ndarray,
 ) -> State:
-    """Climb on the last field, which may be a shortlist of the first. A point that sets a record
+    """Climb on the last field, which may be a pruned copy of the first. A point that sets a record
     among all the rows then climbs on among them."""
     (whole, directions), (short, short_directions) = fields[0], fields[-1]
     state = climb(short, point, short_directions, sweeps)
@@ -106,4 +107,12 @@ def climb(
     return State(weights * size, None, {"score": float(best), "searches": searches})
 
 
-METHOD = Method(steps, Options, trains_sparse=False, misses_length=False, stops_early=False)
+METHOD = Method(
+    steps,
+    Options,
+    quickly=partial(structs.replace, restarts=0),
+    step_count=lambda options: options.restarts + 1,
+    trains_sparse=False,
+    misses_length=False,
+    stops_early=False,
+)

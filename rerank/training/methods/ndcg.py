@@ -10,9 +10,9 @@ from rerank.data import Dataset, Shard
 from rerank.metrics.ranking import Ranked
 from rerank.runtime.devices import uses_gpu
 from rerank.settings import Count, doc
-from rerank.training.lambda_rank import lambda_steps
-from rerank.training.method import Epochs, Method, MethodOptions, Objective, Penalty, Rate
-from rerank.training.state import State, work_of
+from rerank.training.kernels.lambda_rank import lambda_steps
+from rerank.training.methods.method import Epochs, Method, MethodOptions, Objective, Penalty, Rate
+from rerank.training.optimisers.state import State, work_of
 
 # Each loss's rate, and a factor that brings it to the other's scale beside the penalty
 _RATES = {"approx": (0.02, 100), "lambda": (0.01, 1)}
@@ -36,7 +36,7 @@ def steps(dataset: Dataset, start: State, options: Options) -> Iterator[State]:
     if is_plain and not uses_gpu(options, work_of(dataset, start)):
         gains, list_weights = (make(dataset, dataset.whole) for make in _targets(dataset))
         return lambda_steps(dataset, start, options, gains, list_weights, rate)
-    from rerank.training.minibatch import adam_steps
+    from rerank.training.optimisers.minibatch import adam_steps
 
     goal = objective(dataset, options)
     return adam_steps(dataset, start, options, goal, (rate, rate), options.penalty / factor)
@@ -81,4 +81,5 @@ METHOD = Method(
     ("ndcg_loss", "cutoff"),
     penalises_dense=False,
     has_kernel=True,
+    prior_penalty=1.0,
 )

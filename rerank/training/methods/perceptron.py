@@ -11,10 +11,18 @@ from typing import Annotated, Literal
 import numpy as np
 
 from rerank.data import Dataset, Shard
-from rerank.metrics import is_reference
+from rerank.metrics import TextMetric, is_reference
 from rerank.settings import doc
-from rerank.training.method import Epochs, Learner, Method, MethodOptions, Objective, Penalty, Rate
-from rerank.training.state import State
+from rerank.training.methods.method import (
+    Epochs,
+    Learner,
+    Method,
+    MethodOptions,
+    Objective,
+    Penalty,
+    Rate,
+)
+from rerank.training.optimisers.state import State
 
 _RATE, _NETWORK_RATE = 0.003, 0.03
 
@@ -44,10 +52,21 @@ def objective(dataset: Dataset, options: Options) -> Objective:
 
 
 def learner(dataset: Dataset, start: State, options: Options) -> Learner:
-    from rerank.training.minibatch import AveragedDescent
+    from rerank.training.optimisers.minibatch import AveragedDescent
 
     rate = options.learning_rate or (_RATE if start.network is None else _NETWORK_RATE)
     return AveragedDescent(dataset, start, options, objective(dataset, options), rate)
 
 
-METHOD = Method.online(learner, Options, (100, 10, 0), (10, 1), objective, penalises_dense=False)
+def reachable(dataset: Dataset) -> list[str]:
+    if not isinstance(dataset.metric, TextMetric):
+        return []
+    hits = dataset.joined(
+        lambda lists: np.logical_or.reduceat(is_reference(lists), lists.offsets[:-1])
+    )
+    return [f"References reachable: {hits.sum():,} of {len(hits):,}."]
+
+
+METHOD = Method.online(
+    learner, Options, (100, 10, 0), (10, 1), objective, remarks=reachable, penalises_dense=False
+)

@@ -7,9 +7,9 @@ from functools import cache, partial
 import numpy as np
 
 from rerank.data import Dataset, Lists, Shard
-from rerank.training.method import Epochs, Method, MethodOptions, Objective, Penalty
-from rerank.training.pairs import sample_pairs
-from rerank.training.state import State
+from rerank.training.kernels.pairs import sample_pairs
+from rerank.training.methods.method import Epochs, Method, MethodOptions, Objective, Penalty
+from rerank.training.optimisers.state import State
 
 _PAIRS_PER_LIST = 50
 _FIRST_WINS = np.array([1, 0], np.float32)
@@ -22,7 +22,7 @@ class Options(MethodOptions, kw_only=True, frozen=True):
 
 def steps(dataset: Dataset, start: State, options: Options) -> Iterator[State]:
     from rerank.losses import likelihood_loss
-    from rerank.training.gradient import lbfgs_steps
+    from rerank.training.optimisers.gradient import lbfgs_steps
 
     def paired(shard: Shard) -> Lists:
         lists, random = (shard := shard.loaded()).load(), np.random.default_rng(options.seed)

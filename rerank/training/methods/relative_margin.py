@@ -6,9 +6,9 @@ import numpy as np
 
 from rerank.data import Dataset
 from rerank.settings import Positive, doc
-from rerank.training.margin import Limits, MarginLearner
-from rerank.training.method import Epochs, Method, MethodOptions, Penalty
-from rerank.training.state import State
+from rerank.training.kernels.margin import Limits, MarginLearner
+from rerank.training.methods.method import Epochs, Method, MethodOptions, Penalty
+from rerank.training.optimisers.state import State
 
 
 class Options(MethodOptions, kw_only=True, frozen=True):

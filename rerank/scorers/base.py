@@ -1,0 +1,126 @@
+"""What every scorer is. Each kind owns its scoring, its saving and loading, and its device."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass, field, fields
+from pathlib import Path
+from typing import Any, ClassVar, Self
+
+import msgspec
+import numpy as np
+
+from rerank.data import Lists, Weights
+from rerank.errors import RerankError
+
+Saved = dict[str, Any]  # What JSON can hold
+
+
+@dataclass(frozen=True)
+class Archive:
+    """The folder that a model is saved in or loaded from."""
+
+    folder: Path
+    write_part: Callable[["Scorer", "Archive"], Saved]
+    read_part: Callable[[Saved, "Archive"], "Scorer"]
+    given: object = None  # What the user passed as `scorer`, since loading runs no code
+
+
+@dataclass(frozen=True)
+class Scorer(ABC):
+    """For a scorer of your own, subclass this as a frozen dataclass with `fit` and `scores`. Its
+    fields may be numbers, strings, arrays and lists of those, and are saved with the model."""
+
+    # The linear part, on the decoder's scale. It also names the dense features that are needed.
+    weights: Weights = field(default_factory=lambda: Weights({}))
+    sharpness: float = 1.0  # Scores times this are log-probabilities, up to a constant.
+
+    is_linear: ClassVar[bool] = False  # Whether `weights` are all that there is to it
+    runs_module: ClassVar[bool] = False  # Whether it runs code that may not be safe in threads
+    runs_pretrained: ClassVar[bool] = False
+
+    @property
+    def step(self) -> Any:
+        """What `prepared` recomputes some of the lists' own features by, if anything."""
+        return None
+
+    @classmethod
+    def fit(cls, lists: Lists, gains: np.ndarray, seed: int) -> Self:
+        """`gains` has one for each row: 0 for a list's worst, and deviating by 1 within lists."""
+        raise RerankError(f"the scorer {cls.__name__} has no method called fit")
+
+    @abstractmethod
+    def scores(self, lists: Lists) -> np.ndarray:
+        """One for each row, given lists that are `prepared`."""
+
+    def prepared(self, lists: Lists) -> Lists:
+        """The lists with just the dense columns of `weights`, in their order."""
+        layout = self.weights.layout
+        return lists.without(lists.layout.keys() - layout.keys()).in_layout(layout, "the model")
+
+    def weights_for(self, lists: Lists) -> Weights:
+        """Its dense weights name the columns that these lists must have."""
+        return self.weights
+
+    @property
+    def feature_names(self) -> list[str]:
+        return [*self.weights.names, *self.own_features]
+
+    @property
+    def own_features(self) -> list[str]:
+        """The labels of added features that it computes itself."""
+        return []
+
+    def using(self, settings: Any) -> Self:
+        """With any pretrained model on the device, and in the precision, of `settings`."""
+        return self
+
+    def first_stage(self) -> "Scorer":
+        """What ranks every row."""
+        return self
+
+    def stand_in(self) -> Weights | None:
+        """Linear weights that were fitted to pick the same rows, if it has none that are exact."""
+        return None
+
+    def export_obstacle(self) -> str | None:
+        """Why no decoder can hold it, if none can."""
+        return "this scorer has no exact weight vector"
+
+    def as_exported(self) -> "Scorer | None":
+        """What a decoder would compute from its export."""
+        return None
+
+    def saved(self, archive: Archive) -> Saved:
+        """What it holds besides `weights` and `sharpness`."""
+        own = {name: getattr(self, name) for name in _own_fields(type(self))}
+        try:
+            return {"fields": msgspec.to_builtins(own, enc_hook=_plain)}
+        except (TypeError, AttributeError) as error:
+            raise RerankError(f"cannot save the scorer {type(self).__name__}: {error}") from None
+
+    @classmethod
+    def loaded(cls, weights: Weights, sharpness: float, saved: Saved, archive: Archive) -> Self:
+        given = {"weights": weights, "sharpness": sharpness, **saved["fields"]}
+        return msgspec.convert(given, cls, dec_hook=lambda _, values: np.array(values))
+
+
+def _own_fields(kind: type[Scorer]) -> list[str]:
+    return [own.name for own in fields(kind)[len(fields(Scorer)) :]]
+
+
+def _plain(value: Any) -> Any:
+    return value.tolist()  # NumPy's arrays and numbers
+
+
+def as_lists(arrays: Mapping[str, np.ndarray]) -> dict[str, list]:
+    return {name: array.tolist() for name, array in arrays.items()}
+
+
+def as_arrays(lists: Mapping[str, list]) -> dict[str, np.ndarray]:
+    return {name: np.array(values, np.float64) for name, values in lists.items()}
+
+
+def require_sound(condition: object, key: str) -> None:
+    """For what was saved under `key`."""
+    if not condition:
+        raise ValueError(f"what it holds under {key!r} does not fit the rest")

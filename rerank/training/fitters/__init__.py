@@ -1,0 +1,1 @@
+"""How each kind of scorer is trained: one file or folder for each."""

@@ -1,0 +1,95 @@
+"""Which lists share weights: by their labels, or by clusters of their source."""
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, replace
+from typing import Any
+
+import numpy as np
+
+from rerank.data import Dataset, Inputs, Weights, argmax
+from rerank.scorers import GLOBAL, Domains, Router
+from rerank.training.fitters.linear import LinearFit
+from rerank.training.folds import Fold
+from rerank.training.optimisers.state import State
+
+
+@dataclass(frozen=True)
+class Partition:
+    names: list[str]
+    groups: np.ndarray  # For all the training lists: from 1, or 0 for the global weights
+    router: Router | None = None
+
+    def members(self, kept: np.ndarray | None = None) -> dict[str, np.ndarray]:
+        """Each domain's lists, among those that are `kept`. The global weights learn from all."""
+        lists = np.arange(len(self.groups)) if kept is None else kept
+        named = {name: lists[self.groups[lists] == g] for g, name in enumerate(self.names, 1)}
+        return {GLOBAL: lists, **named}
+
+    def routing(self, weights: Weights) -> Domains:
+        return Domains(weights, by_name=dict.fromkeys(self.names, weights), router=self.router)
+
+
+Grouping = Callable[[Fold], Partition]
+
+
+def inputs_of(dataset: Dataset) -> Inputs:
+    return dataset.whole.load().renumbered().inputs
+
+
+def by_labels(dataset: Dataset, known: Domains | None = None) -> Grouping:
+    """For the labels that are not `known`."""
+    inputs = inputs_of(dataset)
+    labels = inputs.labels or [GLOBAL] * len(dataset)
+    names = sorted(set(labels).difference(known.names if known else [GLOBAL]))
+    index = {name: group for group, name in enumerate(names, start=1)}
+    groups = np.array([index.get(label, 0) for label in labels])
+    router = _label_router(inputs, names, groups, known) if names else None
+    return lambda _: Partition(names, groups, router)
+
+
+def _label_router(
+    inputs: Inputs, names: list[str], groups: np.ndarray, known: Domains | None
+) -> Router | None:
+    """Naive Bayes learns each domain by itself, so new ones join an old router as columns."""
+    old = known.router if known else None
+    if inputs.source is None or (known and not (old and old.kind == "bayes")):
+        return old
+    from rerank.training.fitters.domains.clustering import TermCounts
+
+    labelled = np.flatnonzero(groups)
+    source = [inputs.source[i] for i in labelled.tolist()]
+    labels = np.array(names)[groups[labelled] - 1]
+    if not old:
+        return TermCounts.of(source).common(np.arange(len(source))).bayes_router(labels)
+    new = TermCounts.of(source, old.terms).bayes_router(labels)
+    return replace(old, names=old.names + new.names, matrix=np.hstack([old.matrix, new.matrix]))
+
+
+def by_clusters(
+    linear: LinearFit, counts: Sequence[int], corpora: Sequence[Sequence[str]]
+) -> list[Grouping]:
+    """One for each number of clusters."""
+    source, seed = inputs_of(linear.trainer.dataset).source or [], linear.trainer.settings.seed
+    clusterer = _clusterer(linear, source, corpora)
+
+    def grouping(count: int) -> Grouping:
+        def partition(fold: Fold) -> Partition:
+            lists = np.arange(len(source)) if fold.kept is None else fold.kept
+            router = clusterer.router(lists, count, seed)
+            return Partition(router.names, router.logits(source).argmax(axis=1) + 1, router)
+
+        return lambda fold: fold.once(partition, lambda: partition(fold))
+
+    return list(map(grouping, counts))
+
+
+def _clusterer(linear: LinearFit, source: Sequence[str], corpora: Sequence[Sequence[str]]) -> Any:
+    from rerank.training.fitters.domains.clustering import ProfileClusterer
+    from rerank.training.fitters.domains.entropy import EntropyClusterer
+
+    if corpora:
+        return EntropyClusterer(source, corpora)
+    dataset, base = linear.trainer.dataset, linear.base(linear.validation.final)
+    best = argmax(State(base).scores(dataset.whole), dataset.offsets)
+    words = np.array([len(sentence.split()) + 1 for sentence in source])
+    return ProfileClusterer(source, dataset.whole.original().dense[best] / words[:, None])

@@ -1,0 +1,206 @@
+"""Fitting the MLP on top of the linear weights, by the method's own optimiser."""
+
+from collections import deque
+from collections.abc import Iterator
+from dataclasses import dataclass, field, replace
+from functools import partial
+from typing import Any, NamedTuple
+
+import numpy as np
+from msgspec import structs
+
+from rerank.data import Dataset, Lists, Shard, argmax
+from rerank.errors import RerankError
+from rerank.runtime.devices import uses_gpu
+from rerank.scorers.mlp import Anchors, Layers, Mlp, anchor_rows
+from rerank.training.fitters.fitter import Fitter
+from rerank.training.fitters.linear import LinearFit
+from rerank.training.folds import Fold
+from rerank.training.kernels.expectation import network_term
+from rerank.training.methods.method import Method, Objective
+from rerank.training.optimisers.length import length_corrector
+from rerank.training.optimisers.state import State, at_unit_variance, work_of
+from rerank.training.plans import Plan
+from rerank.training.selection import choice, most_supported
+from rerank.training.trainer import Trainer
+
+_GATING = 0.3  # With rows this faint, the context mostly picks among nearly linear scorers.
+_FEWEST_SEEDS = 3  # Each MLP errs in its own way, so their mean is better than any.
+
+
+class Shape(NamedTuple):
+    """What held-out lists choose."""
+
+    options: Any  # The method's
+    row_scale: float = 1.0  # Of the rows' differences, beside their context
+    seeds: int = 1  # For the final fit
+
+
+@dataclass(frozen=True)
+class _MlpState(State):
+    anchors: Anchors = field(kw_only=True)
+    layers: Layers = field(kw_only=True)
+
+    def scores(self, shard: Shard) -> np.ndarray:
+        return super().scores(shard) + self.layers.scores(self.anchors.inputs(_unscaled(shard)))
+
+
+def plan(linear: LinearFit) -> Plan:
+    trainer, validation = linear.trainer, linear.validation
+    if not trainer.scaling.deviation[: trainer.scaling.width].any():
+        raise RerankError("an MLP needs dense features that vary")
+    validation.run([linear.plan])
+    plans = [network_plan(linear, shape, distils=True) for shape in _shapes(linear)]
+    network = choice(validation, plans, most_supported, "MLP")
+    result = choice(validation, (linear.plan, network), most_supported)
+    if not result.uses(network, validation.final):
+        trainer.log.remarks.append(
+            "The MLP did not beat the linear scorer, so the model is linear."
+        )
+    return result
+
+
+def usual_shape(linear: LinearFit) -> Shape:
+    """For a search, which has no time to try several."""
+    return _shapes(linear)[-1]
+
+
+def _shapes(linear: LinearFit) -> list[Shape]:
+    trainer, method = linear.trainer, linear.trainer.method
+    if trainer.is_named("penalty") or not linear.validation.is_held_out:
+        return [Shape(trainer.options)]
+    options = trainer.for_many_weights().options
+    return [
+        Shape(structs.replace(options, penalty=penalty), scale, _FEWEST_SEEDS)
+        for scale, penalties in (
+            (1.0, method.network_penalties),
+            (_GATING, method.gating_penalties),
+        )
+        for penalty in penalties
+    ]
+
+
+def network_plan(linear: LinearFit, shape: Shape, name: str = "", distils: bool = False) -> Plan:
+    trainer = linear.trainer
+
+    def state(fold: Fold) -> _MlpState:
+        return fold.once((linear, shape), partial(_fitted, linear, shape, fold))
+
+    def make(fold: Fold) -> Mlp:
+        own, distilled = state(fold), None
+        if distils and fold.is_final:
+            distilled = trainer.linear(_distilled(linear, own)).weights
+        weights, sharpness = trainer.scaling.weights(own.weights)
+        return Mlp(weights, sharpness, distilled, anchors=own.anchors, layers=own.layers)
+
+    def score(fold: Fold) -> np.ndarray:
+        return linear.held_scores(state(fold), fold)
+
+    return Plan(name, make, score, in_threads=trainer.in_threads and _uses_arrays(trainer))
+
+
+def _fitted(linear: LinearFit, shape: Shape, fold: Fold) -> _MlpState:
+    trainer, kept = linear.trainer, fold.kept_of(linear.likely_rows)
+    base = at_unit_variance(linear.base(fold), kept)
+    weights = trainer.scaling.unscaled(base)[: kept.width]
+    rows = kept.over_shards(lambda shard: anchor_rows(_unscaled(shard), weights))
+    anchors = Anchors.of(np.concatenate(rows), weights, shape.row_scale * trainer.scaling.transform)
+
+    def steps(options: Any) -> Iterator[State]:
+        layers = Layers.random(kept.width, trainer.settings.hidden, options.seed)
+        start = _MlpState(base, anchors=anchors, layers=layers)
+        optimiser = _array_steps if _uses_arrays(trainer) else _tensor_steps
+        return optimiser(trainer, kept, start, options)
+
+    if not fold.is_final:
+        return deque(steps(shape.options), maxlen=1)[0]  # type: ignore[return-value]
+    on_kept = replace(trainer, dataset=kept)
+    states: Any = [
+        on_kept.run("mlp", steps(options), options)
+        for options in trainer.seeded(shape.options, shape.seeds)
+    ]
+    factors = on_kept.seed_factors(states)
+    layers = Layers.summed(factors, [state.layers for state in states])
+    mean = _MlpState(factors @ [state.weights for state in states], anchors=anchors, layers=layers)
+    return next(trainer.at_best_length(trainer.dataset, iter([mean])))  # type: ignore[return-value]
+
+
+def _uses_arrays(trainer: Trainer) -> bool:
+    """On a CPU, importing torch takes longer than most of these fits."""
+    work = work_of(trainer.dataset, State(trainer.start)) * (1 + 2 * trainer.settings.hidden)
+    return trainer.method.anneals is not None and not uses_gpu(trainer.options, work)
+
+
+def _unscaled(shard: Shard) -> Lists:
+    """With only the dense features as they were read, which is quicker than all."""
+    lists = shard.load()
+    return replace(lists, dense=shard.original().dense.take(lists.extras["row"], axis=0))
+
+
+def _array_steps(
+    trainer: Trainer, dataset: Dataset, start: _MlpState, options: Any
+) -> Iterator[State]:
+    """A network needs its own penalty, so the sparse weights stay as the linear fit left them."""
+    dense, sparse = np.split(start.weights, [dataset.width])
+    ends = np.cumsum([values.size for values in (dense, *start.layers)])[:-1]
+
+    def state(point: np.ndarray, notes: dict[str, float]) -> _MlpState:
+        own, *parts = np.split(point, ends)
+        layers = Layers.of(*map(np.reshape, parts, (values.shape for values in start.layers)))
+        return _MlpState(np.append(own, sparse), None, notes, anchors=start.anchors, layers=layers)
+
+    def term(values_of: Any, shard: Shard, point: np.ndarray) -> Any:
+        own = state(point, {})
+        inputs = shard.derived(start.anchors, lambda: start.anchors.inputs(_unscaled(shard)))
+        return network_term(shard.load(), values_of(shard), own.weights, own.layers, inputs)
+
+    assert trainer.method.anneals
+    dataset.gain_unit  # noqa: B018 (all processes must work it out together, before any pass)
+    first = np.concatenate([dense, *(values.ravel() for values in start.layers)])
+    states = (
+        state(*found) for found in trainer.method.anneals(term, first, dataset, options, True)
+    )
+    return trainer.at_best_length(dataset, states)
+
+
+def _tensor_steps(
+    trainer: Trainer, dataset: Dataset, start: _MlpState, options: Any
+) -> Iterator[State]:
+    from rerank.training.optimisers.mlp_module import MlpModule
+
+    first = State(start.weights, MlpModule(start.anchors, start.layers))
+    for state in trainer.steps(dataset, first, options):
+        layers = state.network.layers()
+        yield _MlpState(state.weights, None, state.notes, anchors=start.anchors, layers=layers)
+
+
+def _distilled(linear: LinearFit, teacher: State) -> np.ndarray:
+    """Maximise the likelihood of the rows that the MLP picks, then correct the length."""
+    from rerank.losses import likelihood_loss
+    from rerank.training.methods.likelihood import Options
+    from rerank.training.optimisers.gradient import lbfgs_steps
+
+    def picked(_: Dataset, shard: Shard) -> np.ndarray:
+        lists = shard.load()
+        gains = np.zeros(lists.rows, np.float32)
+        gains[argmax(teacher.scores(shard), lists.offsets)] = 1
+        return gains
+
+    options = Options(epochs=2, penalty=0.01, device=linear.trainer.settings.device)
+    objective = Objective(likelihood_loss, picked)
+    *_, state = lbfgs_steps(linear.likely_rows, State(teacher.weights), options, objective)
+    return length_corrector(linear.trainer.dataset)(state).weights
+
+
+def _objection(method: Method) -> str:
+    return "" if method.uses_torch else "trains linear scorers only"
+
+
+FITTER = Fitter(
+    "the MLP",
+    plan,
+    options=("hidden", "seeds"),
+    objection=_objection,
+    needs_torch=True,  # For its linear stand-in
+    takes_shards=True,
+)

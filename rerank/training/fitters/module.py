@@ -1,0 +1,118 @@
+"""Training the user's own module in place, by Adam, on top of the linear weights."""
+
+from collections.abc import Callable
+from dataclasses import replace
+from functools import partial
+from typing import Any
+
+from msgspec import structs
+
+from rerank.errors import RerankError
+from rerank.runtime.devices import device_for
+from rerank.runtime.registry import REGISTRY, python_name
+from rerank.scorers import Neural, module_of
+from rerank.settings import Settings, validated
+from rerank.training.fitters.fitter import Fitter
+from rerank.training.fitters.linear import LinearFit
+from rerank.training.folds import Fold
+from rerank.training.methods.method import Epochs, Method, MethodOptions, Rate
+from rerank.training.optimisers.state import State, at_unit_variance
+from rerank.training.plans import Plan
+from rerank.training.selection import choice, most_supported
+from rerank.training.trainer import Trainer
+
+DENSE_RATE = 0.003
+
+
+class ModuleOptions(MethodOptions, kw_only=True, frozen=True):
+    epochs: Epochs = 30
+    learning_rate: Rate = None
+
+
+def rate_for(module: Any, options: ModuleOptions) -> float:
+    """From 0.01 for a tiny module, to the usual 5e-5 for a pretrained encoder."""
+    size = sum(values.numel() for values in module.parameters() if values.requires_grad)
+    if not size:
+        raise RerankError("the scorer has no parameter to train")
+    return options.learning_rate or min(0.01, 0.25 / size**0.5)
+
+
+def module_plan(
+    title: str,
+    train: Callable[[Trainer, State, ModuleOptions], Neural],
+    named: dict[str, Any],
+    linear: LinearFit,
+) -> Plan:
+    """`named` are the module's own options. If it gains nothing, it stays with a share of 0, so
+    that the model takes the same arguments either way."""
+    trainer, validation = linear.trainer, linear.validation
+    shared = {key: getattr(trainer.options, key) for key in MethodOptions.__struct_fields__}
+    options = structs.replace(validated(ModuleOptions, named), **shared)
+
+    def trained(fold: Fold) -> Neural:
+        start = State(at_unit_variance(linear.base(fold), trainer.dataset))
+        return replace(train(trainer, start, options), distilled=linear.plan.fit(fold).weights)
+
+    def idle(fold: Fold) -> Neural:
+        own, scorer = linear.plan.fit(fold), network.fit(fold)
+        assert isinstance(scorer, Neural)
+        return replace(scorer, weights=own.weights, sharpness=own.sharpness, share=0.0)
+
+    network = Plan(title, trained)
+    without = Plan("", idle, partial(validation.fold_scores, linear.plan))
+    result = choice(validation, (without, network), most_supported)
+    if not result.uses(network, validation.final):
+        remark = f"The {title} did not beat the linear scorer, so its score counts 0."
+        trainer.log.remarks.append(remark)
+    return result
+
+
+def module_fitter(title: str, train: Callable[..., Neural], settings: Settings) -> Fitter:
+    keys = "epochs", "learning_rate"
+    named = {k: v for k, v in settings.method_options.items() if k in keys and v is not None}
+    return Fitter(
+        f"a {title}",
+        partial(module_plan, title, train, named),
+        options=("patience",),
+        own_method_options=keys,
+        objection=_objection,
+        needs_torch=True,
+        needs_features=False,
+        is_costly=True,
+    )
+
+
+def fitter(settings: Settings) -> Fitter:
+    return module_fitter("module", _trained, settings)
+
+
+def _objection(method: Method) -> str:
+    if not method.uses_torch:
+        return "trains linear scorers only"
+    return "" if method.objective else "trains no module of yours"
+
+
+def _trained(trainer: Trainer, start: State, options: ModuleOptions) -> Neural:
+    import torch
+
+    from rerank.scorers.batch import batches_of
+    from rerank.training.optimisers.minibatch import adam_steps
+
+    settings, dataset = trainer.settings, trainer.dataset
+    assert trainer.method.objective
+    with torch.random.fork_rng():
+        torch.manual_seed(settings.seed)
+        device = device_for(settings)
+        module = module_of(settings.scorer).to(device)
+        # A first call gives lazy layers their sizes.
+        first = next(batches_of(dataset.whole.load(), device, dataset.whole.original, most=1))
+        with torch.no_grad():
+            module.eval()(first)
+        rates = DENSE_RATE, rate_for(module, options)
+        objective = trainer.method.objective(dataset, trainer.options)
+        start = replace(start, network=module.train())
+        states = adam_steps(dataset, start, options, objective, rates, 0)
+        state = trainer.run("module", trainer.at_best_length(dataset, states), options)
+    is_registered = isinstance(settings.scorer, str) and settings.scorer in REGISTRY["scorer"]
+    name = settings.scorer if is_registered else f"python:{python_name(module)}"
+    return Neural(*trainer.scaling.weights(state.weights), module.eval(), name)

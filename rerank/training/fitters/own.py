@@ -1,0 +1,49 @@
+"""A scorer that fits itself: any subclass of `Scorer` with a `fit` method."""
+
+from dataclasses import replace
+from functools import partial
+
+import numpy as np
+
+from rerank.data import Dataset, Lists, Weights
+from rerank.errors import RerankError
+from rerank.scorers import Scorer
+from rerank.training.fitters.fitter import Fitter
+from rerank.training.fitters.linear import LinearFit
+from rerank.training.folds import Fold
+from rerank.training.plans import Plan
+from rerank.training.selection import choice, first_supported
+
+
+def fitter(kind: type[Scorer]) -> Fitter:
+    return Fitter(kind.__name__, partial(_plan, kind), needs_features=False)
+
+
+def fitting_plan(
+    kind: type[Scorer], linear: LinearFit, name: str, in_threads: bool = False
+) -> Plan:
+    def make(fold: Fold) -> Scorer:
+        kept = fold.kept_of(linear.trainer.dataset)
+        return _fitted(kind, kept.whole.unscaled(), kept, linear.trainer.settings.seed)
+
+    return Plan(name, make, in_threads=in_threads)
+
+
+def _plan(kind: type[Scorer], linear: LinearFit) -> Plan:
+    """The user asked for this scorer, so only a baseline that is clearly better replaces it."""
+    plan = fitting_plan(kind, linear, kind.__name__)
+    plans = [plan, linear.guard.best] if linear.guard.best else [plan]
+    return choice(linear.validation, plans, first_supported)
+
+
+def _fitted(kind: type[Scorer], lists: Lists, dataset: Dataset, seed: int) -> Scorer:
+    scorer = kind.fit(lists, dataset.gains(dataset.whole).astype(np.float64), seed)
+    if not isinstance(scorer, kind):
+        raise RerankError(f"{kind.__name__}.fit must return a {kind.__name__}")
+    # Its weights name the columns that it will be given.
+    zeros = {label: [0.0] * width for label, width in lists.layout.items()}
+    scorer = replace(scorer, weights=Weights(zeros | scorer.weights.dense, scorer.weights.sparse))
+    scores = scorer.scores(lists)
+    if np.shape(scores) != (lists.rows,) or not np.isfinite(scores).all():
+        raise RerankError(f"{kind.__name__}.scores must give a finite number for each row")
+    return scorer

@@ -1,0 +1,1 @@
+"""The inner loops of training on the CPU, compiled by Numba."""

@@ -1,0 +1,65 @@
+"""Expected gain under softmax(scores), by L-BFGS with annealing (Smith and Eisner 2006).
+
+A reward for entropy keeps the softmax flat, where the objective is smooth and has few local optima.
+Lowering that temperature in stages sharpens the softmax towards the top row. It stays well above
+zero, since a sharp softmax fits the accidents of single lists.
+"""
+
+from collections.abc import Callable, Iterator
+from functools import partial
+from typing import Any
+
+import numpy as np
+
+from rerank.data import Dataset, Shard
+from rerank.training.optimisers.lbfgs import Function, minimise
+from rerank.training.optimisers.sums import penalised
+
+_FIRST_TEMPERATURE = 0.3
+_LAST_TEMPERATURE = 0.05
+_LAST_FLEXIBLE_TEMPERATURE = 0.1  # Sparse weights or a network memorise more easily.
+_SOFTNESS = 0.002
+_STAGE_STEPS = 40
+_TOLERANCE = 2e-4  # In deviations of a sentence's gain: about 0.002 BLEU.
+
+
+def anneal(
+    term: Callable[..., Any], point: np.ndarray, dataset: Dataset, options: Any, is_flexible: bool
+) -> Iterator[tuple[np.ndarray, dict[str, float]]]:
+    """Yields the point after each stage, and notes. Given a function for each shard's values,
+    `term` is a `Term` for the entropy and their expectation, as `linear_term` is."""
+    last = _LAST_FLEXIBLE_TEMPERATURE if is_flexible else _LAST_TEMPERATURE
+    for temperature in np.geomspace(last, _FIRST_TEMPERATURE, options.epochs)[::-1].tolist():
+        function = stage(term, dataset, options, temperature)
+        point, value = minimise(function, point, steps=_STAGE_STEPS, tolerance=_TOLERANCE)
+        yield point, {"loss": value, "temperature": temperature}
+
+
+def stage(term: Callable[..., Any], dataset: Dataset, options: Any, temperature: float) -> Function:
+    """(penalty · ‖w‖² / 2 − gain − temperature · entropy) / lists."""
+    metric, by_corpus = dataset.metric, options.level == "corpus"
+    # What turns the corpus score into a sum of sentence gains
+    scale = float(len(dataset) * dataset.typical[metric.size_column] / dataset.gain_unit)
+    firsts = len(dataset) * dataset.typical
+
+    def values(shard: Shard) -> np.ndarray:
+        return shard.load().statistics if by_corpus else dataset.gains(shard)[:, None]
+
+    def loss(sums: np.ndarray) -> tuple[float, np.ndarray]:
+        gain, slopes = sums[1], np.ones(1)
+        if by_corpus:
+            gain, slopes = _with_slopes(metric, firsts + sums[1:])
+            gain, slopes = scale * gain, scale * slopes
+        return float(-gain - temperature * sums[0]), -np.append(temperature, slopes)
+
+    return penalised(dataset, partial(term, values), loss, options.penalty)
+
+
+def _with_slopes(metric: Any, totals: np.ndarray) -> tuple[float, np.ndarray]:
+    """The smooth score, and its derivative by central differences: a formula may be any Python."""
+    steps = 1e-6 * np.abs(totals).clip(min=1e-2)
+    moves = np.column_stack([np.zeros(len(totals)), np.diag(steps), -np.diag(steps)])
+    with np.errstate(all="ignore"):  # A count of 0 has no score below it, and no row changes it.
+        scores = metric.smooth_score(totals[:, None] + moves, _SOFTNESS)
+        slopes = (scores[1 : len(steps) + 1] - scores[len(steps) + 1 :]) / (2 * steps)
+    return scores[0], np.where(np.isfinite(slopes), slopes, 0)

@@ -1,0 +1,199 @@
+"""Fine-tuning an encoder together with the dense weights.
+
+Under torchrun every process holds all the lists, and a step sums one batch from each. A step's
+batches and its dropout follow from its number, so a resumed run ends as an unbroken one would.
+"""
+
+import logging
+from dataclasses import dataclass, field, replace
+from hashlib import sha256
+from time import monotonic
+from typing import Any
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from rerank.data import Shard, linear_scores
+from rerank.errors import RerankError, option
+from rerank.features.pretrained.hub import cache_folder
+from rerank.runtime.processes import Group
+from rerank.runtime.progress import progress
+from rerank.runtime.registry import python_name
+from rerank.scorers import module_scores
+from rerank.scorers.batch import Batch, batches_of, token_batches
+from rerank.scorers.encoder import Encoder
+from rerank.training.optimisers.checkpoint import Checkpoint, Progress
+from rerank.training.optimisers.gradient import Trainable, targets, with_loss
+from rerank.training.optimisers.gradient_sums import GradientSums
+from rerank.training.optimisers.state import State
+from rerank.training.trainer import Trainer
+
+log = logging.getLogger("rerank")
+
+_EPOCH_STEPS = 256  # Few tokens make smaller batches.
+_STEP_TOKENS = 256, 16_384
+_WARM_UP, _DECAY, _LONGEST_GRADIENT = 0.1, 0.01, 1.0
+_SAVE_SECONDS = 60.0
+_SAVE_SHARE = 0.05  # Of the time, at most, since a large model is slow to write
+_BLOCK_ROWS = 4096
+
+
+def rate_share(step: int, steps: int) -> float:
+    """Up in a line, and then down in a line."""
+    return min((step + 1) / (_WARM_UP * steps), (steps - step) / ((1 - _WARM_UP) * steps), 1.0)
+
+
+class FineTuning:
+    def __init__(
+        self, trainer: Trainer, start: State, options: Any, rates: tuple[float, float], group: Group
+    ) -> None:
+        """`rates` are for the dense weights, and for the encoder."""
+        self.trainer, self.options, self.group, dataset = trainer, options, group, trainer.dataset
+        self.rates = rates
+        assert trainer.method.objective
+        objective = trainer.method.objective(dataset, trainer.options)
+        start = replace(start, weights=self.group.gather(start.weights)[0])
+        self.scorer, self.encoder = Trainable(dataset, start, options), start.network
+        self.objective, shard = with_loss(objective, options.loss), dataset.whole
+        batches, digest = _batches(self.encoder, shard, self.scorer.device, options.seed)
+        self.batches = targets(self.objective, dataset, shard, batches)
+        self.epoch_steps = -(-len(batches) // self.group.size)
+
+        dense, *others = parameters = self.scorer.parameters
+        groups: Any = [{"params": [dense], "weight_decay": 0}, {"params": others}]
+        self.optimiser = torch.optim.AdamW(groups, weight_decay=_DECAY, fused=True)
+        for values in parameters:  # Adam would make its state later, too late to restore it.
+            moments = {key: torch.zeros_like(values) for key in ("exp_avg", "exp_avg_sq")}
+            self.optimiser.state[values] = {"step": values.new_zeros(())} | moments
+        self.sums = GradientSums(parameters, self.group)
+        self.best = [values.detach().to("cpu", copy=True) for values in others]
+        state = [values for own in self.optimiser.state.values() for values in own.values()]
+        self.tensors = [*parameters, *state, *self.best]
+        name = f"{self._identity(start, digest)}.checkpoint"
+        self.checkpoint = Checkpoint(cache_folder(trainer.settings.cache) / name)
+
+    def finish(self) -> State:
+        """The best epoch's."""
+        trainer, steps = self.trainer, self.options.epochs * self.epoch_steps
+        done, due = self._restored(), monotonic() + _SAVE_SECONDS
+        if done.step and not trainer.settings.quiet:
+            log.info("resuming at step %d of %d", done.step, steps)
+        counts = {"initial": done.step, "total": steps, "unit": " steps"}
+        with progress(trainer.settings, "encoder", **counts) as bar:
+            loss = self.scorer.dense.new_tensor(done.loss, dtype=torch.float64)
+            while done.step < steps and not self._is_idle(done.scores):
+                loss += self._step(done.step, rate_share(done.step, steps))
+                done.step += 1
+                bar.update()
+                if done.step % self.epoch_steps == 0:
+                    self._end_epoch(done, loss.item())
+                    loss.zero_()
+                if self.group.rank == 0 and (now := monotonic()) >= due:
+                    self.checkpoint.save(replace(done, loss=loss.item()), self.tensors)
+                    due = now + max(_SAVE_SECONDS, (monotonic() - now) / _SAVE_SHARE)
+        if self.group.rank == 0 and self.checkpoint.path.exists():
+            self.checkpoint.save(done, self.tensors)  # Judging the model takes long too.
+        for values, best in zip(self.scorer.parameters[1:], self.best, strict=True):
+            values.detach().copy_(best)
+        self.optimiser.zero_grad()
+        trainer.log.history += done.history
+        return State(np.array(done.weights), self.encoder)
+
+    def _step(self, step: int, share: float) -> Tensor:
+        """The summed loss. Nothing here waits for its value."""
+        (epoch, place), group, seed = divmod(step, self.epoch_steps), self.group, self.options.seed
+        order = np.random.default_rng([seed, epoch]).permutation(len(self.batches))
+        torch.manual_seed(np.random.default_rng([seed, step, group.rank]).integers(1 << 62))
+        loss = self.sums.cleared_loss()
+        if (position := place * group.size + group.rank) < len(order):
+            batch, gains, list_weights = self.batches[order[position]]
+            own = self.objective.loss(self.scorer(batch), gains, mask=batch.padding) @ list_weights
+            own.backward()
+            loss += own.detach()
+        self.sums.exchange()
+        # The mean for a list, in a step of the usual size
+        self.sums.scale(self.epoch_steps / len(self.trainer.dataset), _LONGEST_GRADIENT)
+        for own_group, rate in zip(self.optimiser.param_groups, self.rates, strict=True):
+            own_group["lr"] = rate * share
+        self.optimiser.step()
+        return loss
+
+    def _end_epoch(self, done: Progress, loss: float) -> None:
+        """Scoring the training lists costs a third of an epoch, so it is done only if needed."""
+        trainer, metric = self.trainer, self.trainer.dataset.metric
+        if not np.isfinite(loss):
+            raise RerankError(f"the loss is not finite; lower {option('learning_rate')}")
+        state: State = _Shared(self.scorer.state().weights, self.encoder, group=self.group)
+        state = next(trainer.at_best_length(trainer.dataset, iter([state])))
+        score = trainer.score(state)
+        if score > max(done.scores, default=-np.inf):
+            done.weights = state.weights.tolist()
+            for best, values in zip(self.best, self.scorer.parameters[1:], strict=True):
+                best.copy_(values.detach())
+        done.scores.append(score)
+        where = {"phase": "encoder", "seed": self.options.seed, "epoch": len(done.scores)}
+        shown = {"validation" if trainer.validation else "train": metric.shown(score)}
+        done.history.append(where | {"loss": loss / len(trainer.dataset)} | shown)
+
+    def _is_idle(self, scores: list[float]) -> bool:
+        can_stop = bool(scores and self.trainer.validation)
+        return (
+            can_stop
+            and len(scores) - 1 - scores.index(max(scores)) >= self.trainer.settings.patience
+        )
+
+    def _restored(self) -> Progress:
+        """Only the first process keeps a checkpoint, as the others may be on other machines."""
+        done = self.checkpoint.restore(self.tensors) if self.group.rank == 0 else Progress()
+        if (done := self.group.gather(done)[0]).step:
+            self.sums.broadcast(self.tensors)
+        return done
+
+    def _identity(self, start: State, tokens: bytes) -> str:
+        """Of all that decides the result. The linear weights are rounded, since their last digits
+        depend on the number of threads."""
+        trainer, options, settings = self.trainer, self.options, self.trainer.settings
+        choices = (
+            (self.encoder.subject, self.encoder.revision, self.encoder.reduced, self.group.size),
+            (settings.method, sorted(settings.method_options.items()), settings.fit_length),
+            (options.epochs, options.seed, self.rates, python_name(options.loss)),
+            (trainer.dataset.metric.name, (start.weights.round(2) + 0).tolist()),
+        )
+        digest = sha256(repr(choices).encode() + tokens)
+        for dataset in filter(None, (trainer.dataset, trainer.validation)):
+            lists = dataset.whole.unscaled()
+            for values in (lists.offsets, lists.row_hashes(), lists.statistics):
+                digest.update(values.tobytes())
+        return digest.hexdigest()[:24]
+
+
+@dataclass(frozen=True)
+class _Shared(State):
+    """A state whose encoder's work is divided among the processes."""
+
+    group: Group = field(default_factory=Group)
+
+    def scores(self, shard: Shard) -> np.ndarray:
+        lists, group = shard.load(), self.group
+        device = next(self.network.parameters()).device
+        mine = np.arange(group.rank, len(lists), group.size)
+        batches = batches_of(lists, device, shard.original, rows=_BLOCK_ROWS, order=mine)
+        added = group.total(module_scores(self.network, batches, lists.rows))
+        return linear_scores(lists.dense, self.weights, lists.sparse) + added
+
+
+def _batches(
+    encoder: Encoder, shard: Shard, device: torch.device, seed: int
+) -> tuple[list[Batch], bytes]:
+    """Lists mix at random among those of roughly their width. Also a digest of the tokens."""
+    lists, digest = shard.load(), sha256()
+    widths = np.empty(len(lists), np.int64)  # The tokens of each list's longest row
+    for block in batches_of(lists, device, shard.original, rows=_BLOCK_ROWS):
+        tokens, firsts = encoder.tokens(block), block.real.sum(1).cumsum() - block.real.sum(1)
+        widths[block.positions] = np.maximum.reduceat(tokens.lengths, firsts)
+        digest.update(tokens.fields["input_ids"].tobytes())
+    budget = int(np.clip(widths @ lists.sizes / _EPOCH_STEPS, *_STEP_TOKENS))
+    order = np.argsort(-widths * np.random.default_rng(seed).uniform(1, 1.3, len(lists)))
+    runs = token_batches(lists.sizes[order], widths[order], budget)
+    return [Batch(lists, order[run], device, shard.original) for run in runs], digest.digest()

@@ -1,0 +1,209 @@
+"""The scorer that gradient methods move, and full-batch training by L-BFGS."""
+
+from collections.abc import Callable, Iterator, Sequence
+from functools import partial
+from typing import Any
+
+import numpy as np
+import torch
+from torch import Tensor
+from torch.nn.utils import parameters_to_vector, vector_to_parameters
+
+from rerank.data import Dataset, Shard
+from rerank.errors import RerankError
+from rerank.losses.masking import masked
+from rerank.runtime.devices import device_for, is_gpu
+from rerank.runtime.threads import thread_count
+from rerank.scorers import batch_rows, require_scores
+from rerank.scorers.batch import Batch
+from rerank.training.methods.method import MethodOptions, Objective, lists_per_step
+from rerank.training.optimisers.annealing import anneal
+from rerank.training.optimisers.lbfgs import minimise
+from rerank.training.optimisers.sparse_product import sparse_matrix, sparse_product
+from rerank.training.optimisers.state import State, batches_in, work_of
+from rerank.training.optimisers.sums import penalised
+
+_IMPOSSIBLE = -1e30  # The score of padding: finite, even times a slope
+_ROUND_STEPS = 30
+_SMALL = 1_000_000  # Below this many values, threads spend more time waiting than working.
+
+
+def features(batch: Batch) -> Tensor:
+    return batch.padded(batch.lists.dense)
+
+
+class Trainable:
+    """Linear weights as tensors, and any network."""
+
+    def __init__(self, dataset: Dataset, start: State, options: MethodOptions) -> None:
+        self.device, self.network = device_for(options, work_of(dataset, start)), start.network
+        is_small = dataset.offsets[-1] * dataset.width <= _SMALL
+        self.is_light = self.network is None or not batch_rows(self.network)
+        torch.set_num_threads(1 if is_small and self.is_light else thread_count())
+        self.dense, self.sparse = (
+            torch.tensor(weights, dtype=torch.float32, device=self.device, requires_grad=True)
+            for weights in np.split(start.weights, [dataset.width])
+        )
+        # A network needs its own penalty, so the sparse weights stay as the linear fit left them.
+        self.parameters = [self.dense, self.sparse]
+        if self.network is not None:
+            self.sparse.requires_grad_(False)
+            self.parameters[1:] = [
+                p for p in self.network.to(self.device).parameters() if p.requires_grad
+            ]
+
+    def __call__(self, batch: Batch) -> Tensor:
+        """[lists, rows]."""
+        scores = batch.derived(features) @ self.dense
+        scores = sparse_product(scores, batch.derived(sparse_matrix), self.sparse)
+        return (
+            scores if self.network is None else scores + require_scores(self.network(batch), batch)
+        )
+
+    def lists_per_step(self, count: int) -> int:
+        """A module keeps a GPU busy even with few lists."""
+        return lists_per_step(count, is_gpu(self.device) and self.is_light)
+
+    def widening(self, count: int) -> float:
+        """How many of the CPU's steps one of these stands for."""
+        return self.lists_per_step(count) / lists_per_step(count)
+
+    def state(self, **notes: float) -> State:
+        weights = torch.cat([self.dense, self.sparse]).double().numpy(force=True)
+        return State(weights, self.network, notes)
+
+
+def squared_norm(parameters: Sequence[Tensor]) -> Tensor:
+    return torch.stack([parameter.square().sum() for parameter in parameters]).sum()
+
+
+def with_loss(objective: Objective, loss: Callable[..., Tensor] | None) -> Objective:
+    """With the user's loss, if there is one. It always gets a mask."""
+
+    def checked(scores: Tensor, gains: Tensor, *, mask: Tensor | None) -> Tensor:
+        assert loss
+        values = loss(
+            scores, gains, mask=torch.ones_like(gains, dtype=torch.bool) if mask is None else mask
+        )
+        if not (
+            isinstance(values, Tensor)
+            and values.requires_grad
+            and values.shape in ((), gains.shape[:1])
+        ):
+            raise RerankError(
+                "the loss must give a differentiable value for each list, or their mean"
+            )
+        return values.expand(len(gains))
+
+    return objective._replace(loss=checked) if loss else objective
+
+
+def targets(
+    objective: Objective, dataset: Dataset, shard: Shard, batches: Sequence[Batch]
+) -> list[tuple[Batch, Tensor, Tensor]]:
+    """Each batch with its gains and its list weights."""
+    gains, list_weights = objective.gains(dataset, shard), objective.list_weights(dataset, shard)
+    return [
+        (b, b.padded(gains), b.tensor(list_weights[b.positions].astype(np.float32)))
+        for b in batches
+    ]
+
+
+def lbfgs_steps(
+    dataset: Dataset, start: State, options: Any, objective: Objective
+) -> Iterator[State]:
+    """Minimise the objective + penalty · ‖w‖² / 2, with a state after each round."""
+    scorer, objective = Trainable(dataset, start, options), with_loss(objective, options.loss)
+    flat = Flat(scorer.parameters)
+
+    def term(shard: Shard, point: np.ndarray) -> tuple[Tensor, Callable[[np.ndarray], Tensor]]:
+        flat.move_to(point)
+        batches, losses = batches_in(shard, scorer.device), []
+        make = partial(targets, objective, dataset, shard, batches)
+        for batch, gains, list_weights in shard.derived((*objective[1:], scorer.device), make):
+            losses.append(objective.loss(scorer(batch), gains, mask=batch.padding) * list_weights)
+        total = torch.cat(losses).sum(dtype=torch.float64)
+        return total.detach()[None], lambda _: flat.gradient([total])
+
+    function = penalised(dataset, term, lambda sums: (float(sums[0]), np.ones(1)), options.penalty)
+    point = flat.point()
+    for _ in range(options.epochs):
+        point, loss = minimise(function, point, steps=_ROUND_STEPS, tolerance=1e-5)
+        flat.move_to(point)
+        yield scorer.state(loss=loss)
+
+
+class Flat:
+    """Parameters on any device, as the one vector that L-BFGS moves."""
+
+    def __init__(self, parameters: Sequence[Tensor]) -> None:
+        self.parameters, self.current = parameters, np.empty(0)
+
+    def point(self) -> np.ndarray:
+        return parameters_to_vector(self.parameters).double().numpy(force=True)
+
+    def move_to(self, point: np.ndarray) -> None:
+        if point is not self.current:
+            vector_to_parameters(self.sent(point), self.parameters)
+            self.current = point
+
+    def sent(self, values: np.ndarray) -> Tensor:
+        like = self.parameters[0]
+        return torch.tensor(values, dtype=like.dtype).to(like.device, non_blocking=True)
+
+    def gradient(self, outputs: list[Tensor], slopes: list[Tensor] | None = None) -> Tensor:
+        parts = torch.autograd.grad(outputs, self.parameters, slopes, materialize_grads=True)
+        return torch.cat([part.flatten() for part in parts]).double()
+
+
+def anneal_tensors(
+    score: Callable[[Batch], Tensor],
+    parameters: Sequence[Tensor],
+    dataset: Dataset,
+    options: Any,
+    is_flexible: bool,
+) -> Iterator[dict[str, float]]:
+    """Move `parameters`, on which each batch's `score` depends. Yields notes after each stage."""
+    flat = Flat(parameters)
+    term = partial(tensor_term, score, flat, options.level)
+    for point, notes in anneal(term, flat.point(), dataset, options, is_flexible):
+        flat.move_to(point)
+        yield notes
+
+
+def tensor_term(
+    score: Callable[[Batch], Tensor],
+    flat: Flat,
+    key: str,
+    values_of: Callable[[Shard], np.ndarray],
+    shard: Shard,
+    point: np.ndarray,
+) -> tuple[Tensor, Callable[[np.ndarray], Tensor]]:
+    """As `linear_term`, for any scorer and device. The softmax is taken once, outside autograd."""
+    flat.move_to(point)
+    batches = batches_in(shard, device := flat.parameters[0].device)
+    values = shard.derived(
+        (key, device), lambda: [_by_column(b, values_of(shard)) for b in batches]
+    )
+    scores, sums, softmaxes = list(map(score, batches)), [], []
+    for batch, rows, columns in zip(batches, scores, values, strict=True):
+        logs = masked(rows.detach(), batch.padding, _IMPOSSIBLE).log_softmax(-1)
+        softmaxes.append((shares := logs.exp(), logs, columns))
+        sums += [-(shares.flatten() @ logs.flatten())[None], columns @ shares.flatten()]
+
+    def back(derivative: np.ndarray) -> Tensor:
+        slopes, changes = flat.sent(derivative[1:]), []
+        for shares, logs, columns in softmaxes:
+            worth = logs.flatten().addmv(columns.T, slopes, beta=-derivative[0]).view_as(logs)
+            worth.mul_(shares)
+            changes.append(worth.addcmul_(shares, worth.sum(-1, keepdim=True), value=-1))
+        return flat.gradient(scores, changes)
+
+    return torch.cat(sums).view(len(batches), -1).sum(0, dtype=torch.float64), back
+
+
+def _by_column(batch: Batch, values: np.ndarray) -> Tensor:
+    """[columns, lists × rows]: differences from each list's first row, precise in float32. A GPU
+    reads long columns at full speed, but not short rows."""
+    rows = batch.padded(values)
+    return (rows - rows[:, :1]).float().flatten(0, 1).T.contiguous()

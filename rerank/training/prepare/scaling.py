@@ -1,0 +1,171 @@
+"""Features on one scale for training, and the way back to the decoder's units."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from itertools import repeat
+
+import numpy as np
+
+from rerank.data import Dataset, Layout, Lists, Sparse, Texts, Weights, list_moments, spaced_sample
+from rerank.data.whitening import transformed, whitening
+from rerank.runtime.kernels import vector_kernel
+from rerank.runtime.threads import over_ranges
+
+_SAMPLE_ROWS = 50_000
+_FAR = 20  # Typical changes of a sparse feature
+
+
+@dataclass(frozen=True)
+class Scaling:
+    """Dense features are whitened by their covariance within lists, so that no method depends on
+    their units or has to crawl along their correlations.
+
+    Sparse ones are divided by the size of their typical change, which is 1 for indicators.
+    Dividing them by their deviation would give the rarest features the most freedom.
+    """
+
+    layout: Layout
+    names: list[str]
+    deviation: np.ndarray  # [dense + sparse]; 0 where a feature never varies within a list
+    transform: np.ndarray  # [dense, dense], or its diagonal
+    start: Weights
+    start_vector: np.ndarray  # [dense + sparse]
+
+    @classmethod
+    def of(cls, dataset: Dataset, start: Weights, whitens: bool = True) -> "Scaling":
+        head = dataset.head
+        names, columns = list(head.sparse.names), len(head.sparse.names)
+        means, variances = dataset.joined(lambda part: list_moments(part).swapaxes(0, 1)).swapaxes(
+            0, 1
+        )
+        dense = np.sqrt(variances.mean(axis=0))
+        transform = np.divide(1, dense, np.zeros(len(dense)), where=dense > 0)
+        if whitens:
+            sample = dataset.sampled(lambda part, rows, _: part.dense[rows], _SAMPLE_ROWS)
+            owners = spaced_sample(dataset.offsets, _SAMPLE_ROWS)[1]
+            transform = whitening(sample - means[owners], dense, len(dataset))
+
+        def change_sums(part: Lists) -> np.ndarray:
+            changes = part.sparse.changes(part.offsets)
+            sizes = np.abs(changes.values)
+            sums = (
+                np.bincount(changes.columns, values, columns)
+                for values in (sizes**2, np.log(sizes))
+            )
+            return np.stack([*sums, changes.counts()])
+
+        squares, logs, counts = dataset.summed(change_sums)
+        counted = counts.clip(min=1)
+        # A sentinel sways the root mean square, but hardly the geometric mean.
+        usual, robust = np.sqrt(squares / counted), np.exp(logs / counted)
+        deviation = np.append(dense, np.where(usual > _FAR * robust, robust, usual))
+        return cls(head.layout, names, deviation, transform, start, start.vector(head))
+
+    @classmethod
+    def for_streams(cls, lists: Lists, start: Weights) -> "Scaling":
+        """For lists that are still to come under other weights, and so with other correlations and
+        other features that vary."""
+        first = cls.of(Dataset.of(replace(lists, sparse=Sparse.empty(lists.rows))), start)
+        deviation = np.where(first.deviation > 0, first.deviation, 1.0)
+        return replace(first, deviation=deviation, transform=1 / deviation)
+
+    def including(self, names: Sequence[str]) -> "Scaling":
+        """With any new sparse features, unscaled."""
+        known = {*self.names, *self.layout}
+        new = [name for name in names if name not in known]
+        weights = [self.start.sparse.get(name, 0.0) for name in new]
+        deviation, vector = (
+            np.append(self.deviation, np.ones(len(new))),
+            np.append(self.start_vector, weights),
+        )
+        return replace(self, names=self.names + new, deviation=deviation, start_vector=vector)
+
+    @property
+    def width(self) -> int:
+        return len(self.transform)
+
+    @property
+    def sparse_factors(self) -> np.ndarray:
+        deviation = self.deviation[self.width :]
+        return np.divide(1, deviation, np.zeros_like(deviation), where=deviation > 0)
+
+    def applied(self, dataset: Dataset) -> Dataset:
+        """What methods train on. Each shard can still reach its lists as they are here."""
+        shards = [replace(shard, original=shard.load) for shard in dataset.shards]
+        return replace(dataset, shards=shards).map(self._bare)
+
+    def _bare(self, lists: Lists) -> Lists:
+        # Without text, selecting lists is quick; and with copies, no file of a store stays open.
+        statistics = lists.statistics if lists.statistics.flags.owndata else lists.statistics.copy()
+        rows = {"row": np.arange(lists.rows)}
+        head = lists.ids.copy(), lists.offsets.copy(), Texts.of([]), lists.layout
+        return Lists(
+            *head, *self.features(lists), (), lists.inputs, rows, False, lists.metric, statistics
+        )
+
+    def features(self, lists: Lists) -> tuple[np.ndarray, Sparse]:
+        """Scaled differences from each list's first row, or for sparse features from its usual
+        one. That shift changes no ranking, keeps float32 precise, and cancels most entries."""
+        dense = np.empty(lists.dense.shape, np.float32)
+        if self.transform.ndim == 1:
+            firsts = lists.dense[lists.offsets[:-1]].repeat(lists.sizes, axis=0)
+            dense[:] = (lists.dense - firsts) * self.transform
+        else:
+            given, offsets, matrix = lists.dense, lists.offsets, self.transform
+            over_ranges(
+                lambda i, j: _shift(given, offsets[i : j + 1], matrix, dense), len(lists), 500
+            )
+        index = dict(zip(self.names, range(len(self.names)), strict=True))
+        columns = np.fromiter(map(index.get, lists.sparse.names, repeat(-1)), np.int32)
+        sparse = lists.sparse.changes(lists.offsets, columns, self.sparse_factors, self.names)
+        sparse.values.clip(-_FAR, _FAR, out=sparse.values)
+        return dense, sparse
+
+    def vector(self, weights: Weights) -> np.ndarray:
+        """For its own features, in their order; 0 for one that `weights` lack."""
+        dense = [weights.dense.get(label, [0.0] * width) for label, width in self.layout.items()]
+        sparse = np.fromiter(map(weights.sparse.get, self.names, repeat(0.0)), np.float64)
+        return np.concatenate([*dense, sparse])
+
+    def scaled(self, vector: np.ndarray) -> np.ndarray:
+        """Weights that give scaled features the scores that `vector` gives the original ones."""
+        result = vector * self.deviation
+        varying = np.flatnonzero(self.deviation[: self.width])
+        if self.transform.ndim == 1:
+            result[varying] = vector[varying] / self.transform[varying]
+            return result
+        standard = (self.transform * self.deviation[: self.width, None])[np.ix_(varying, varying)]
+        result[varying] = np.linalg.lstsq(standard, result[varying], rcond=1e-6)[0]
+        return result
+
+    def unscaled(self, scaled: np.ndarray) -> np.ndarray:
+        dense, sparse = np.split(scaled, [self.width])
+        return np.append(transformed(dense, self.transform.T), sparse * self.sparse_factors)
+
+    def weights(self, scaled: np.ndarray, sharpness: float | None = None) -> tuple[Weights, float]:
+        """Weights in the decoder's units, and what to multiply their scores by to get those of
+        `scaled`. Unless that is given, they have the start weights' size, so constant features
+        can keep theirs."""
+        tuned, varying = self.unscaled(scaled), self.deviation > 0
+        size = np.abs(tuned[: self.width]).sum()
+        wanted = np.abs(self.start_vector * varying)[: self.width].sum() or 1.0
+        sharpness = sharpness or float(size / wanted) or 1.0
+        vector = np.where(varying, tuned / sharpness, self.start_vector)
+        named = Weights.from_vector(vector, self.layout, self.names)
+        return Weights(named.dense, self.start.sparse | named.sparse), sharpness
+
+
+@vector_kernel
+def _shift(dense: np.ndarray, offsets: np.ndarray, transform: np.ndarray, out: np.ndarray) -> None:
+    width, by_output = len(transform), transform.T.copy()
+    change = np.empty(width)
+    for index in range(len(offsets) - 1):
+        first = np.uint64(offsets[index])
+        for row in range(first, np.uint64(offsets[index + 1])):
+            for column in range(width):
+                change[column] = dense[row, column] - dense[first, column]
+            for output in range(width):
+                total = 0.0
+                for column in range(width):
+                    total += change[column] * by_output[output, column]
+                out[row, output] = total

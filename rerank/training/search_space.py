@@ -1,0 +1,165 @@
+"""The plans that a search tries. Whatever the user has named is the same in all of them."""
+
+from dataclasses import dataclass, replace
+from functools import cached_property, partial
+
+from msgspec import structs
+
+from rerank.data import Dataset, Weights
+from rerank.features.spec import NGRAM_PREFIX, PREFIX
+from rerank.metrics.ranking import Ranked
+from rerank.scorers.trees import Trees
+from rerank.settings.training import AUTO
+from rerank.training.baselines import ranking_by
+from rerank.training.fitters import mlp
+from rerank.training.fitters.domains.fit import cluster_plans
+from rerank.training.fitters.linear import LinearFit
+from rerank.training.fitters.own import fitting_plan
+from rerank.training.methods.method import FOR_PICKS, FOR_RANKINGS
+from rerank.training.plans import CrossValidation, Plan
+from rerank.training.prepare import voters
+from rerank.training.prepare.candidates import RANK, Candidates, without_rare
+from rerank.training.prior import Prior
+from rerank.training.problem import Problem
+from rerank.training.selection import choice, even_blend, first_supported, in_proportion
+from rerank.training.trainer import Trainer
+
+_NGRAM_SCALE = 0.8  # Under the method's `prior_penalty`
+_NGRAM_PENALTIES = {"n-grams": 1.0, "n-grams, held loosely": 0.2}  # Times the dense plan's
+_CLUSTER_COUNTS = 2, 4
+
+
+@dataclass
+class SearchSpace:
+    problem: Problem  # With the features that every plan has
+    features: Candidates
+    validation: CrossValidation
+    start: Weights
+
+    def average(self, plain: LinearFit | None) -> Plan:
+        """The dense linear plans are so alike that together they count as one."""
+        validation = self.validation
+        fits = [self.scaled, self.whitened, *self._other_losses(), *self._transformed(), plain]
+        if not validation.is_held_out:  # The training lists would favour the freest plan.
+            return self.scaled.trained
+        linear = choice(validation, [fit.trained for fit in fits if fit], in_proportion)
+        plans = [linear, *(fit.trained for fit in self.with_ngrams)]
+        if self.problem.settings.scorer == AUTO:
+            plans += self._other_scorers(linear)
+        return choice(validation, plans, in_proportion)
+
+    def with_every_feature(self) -> Problem:
+        return self._with_transforms.with_sparse(self._with_ngrams or self.problem)
+
+    @property
+    def methods(self) -> list[str]:
+        """The first serves every plan."""
+        settings = self.problem.settings
+        if settings.method != AUTO or settings.loss or settings.method_options:
+            return [settings.method]
+        is_ranking = isinstance(self.validation.metric, Ranked)
+        return [FOR_RANKINGS] if is_ranking else [FOR_PICKS, FOR_RANKINGS]
+
+    @cached_property
+    def scaled(self) -> LinearFit:
+        return self._fit(self.problem, "linear")
+
+    @cached_property
+    def whitened(self) -> LinearFit:
+        return self._fit(self.problem, "linear, whitened", whitens=True)
+
+    @cached_property
+    def base(self) -> LinearFit:
+        """What n-grams are added to."""
+        return self._first_supported([self.scaled, self.whitened])
+
+    @cached_property
+    def best(self) -> LinearFit:
+        """What clusters build on."""
+        return self._first_supported([self.base, *self.with_ngrams])
+
+    @cached_property
+    def with_ngrams(self) -> list[LinearFit]:
+        if not self._with_ngrams:
+            return []
+        dense, whitens = self.base.trainer, self.base is self.whitened
+        usual = dense.method.prior_penalty
+        if usual is None or dense.is_named("penalty"):
+            return [self._fit(self._with_ngrams, "n-grams", whitens)]
+        # The dense weights keep their penalty, and the n-grams' scale makes up for it.
+        penalty = dense.options.penalty
+        fit = self._fit(self._with_ngrams, "", whitens, _NGRAM_SCALE * (penalty / usual) ** 0.5)
+        trainer = fit.trainer.for_many_weights()
+        return [
+            replace(fit, trainer=trainer.with_penalty(share * penalty), name=name)
+            for name, share in _NGRAM_PENALTIES.items()
+        ]
+
+    @cached_property
+    def _with_ngrams(self) -> Problem | None:
+        can_learn = self.scaled.trainer.method.trains_sparse and self.validation.is_held_out
+        if not (self.features.ngrams and can_learn):
+            return None
+        known = len(self.problem.training.head.sparse.names)
+        training, *others = self.problem.with_features(self.features.ngrams).sets
+        lists = without_rare(training.whole.load(), known)
+        if len(lists.sparse.names) == known:
+            return None
+        return replace(self.problem, sets=[Dataset.of(lists), *others])
+
+    @cached_property
+    def _with_transforms(self) -> Problem:
+        return self.problem.with_features([*self.features.logarithms, *self.features.quantiles])
+
+    def _other_losses(self) -> list[LinearFit]:
+        fit = self.whitened
+        return [
+            replace(fit, trainer=fit.trainer.with_method(name), name=f"linear, by {name}")
+            for name in self.methods[1:]
+        ]
+
+    def _transformed(self) -> list[LinearFit]:
+        problem, fits = self._with_transforms, []
+        logarithms = [spec.label for spec in self.features.logarithms]
+        quantiles = [spec.label for spec in self.features.quantiles]
+        own = [label for label in problem.start.dense if not label.startswith(PREFIX)]
+        if logarithms:
+            fits.append(self._fit(problem.without([*own, *quantiles]), "linear, on logarithms"))
+        if quantiles:
+            fits.append(self._fit(problem.without(logarithms), "linear, with quantiles"))
+        return fits
+
+    def _other_scorers(self, linear: Plan) -> list[Plan]:
+        whitened, plans = self.whitened, []
+        scaling = whitened.trainer.scaling
+        if whitened.trainer.method.anneals and scaling.deviation[: scaling.width].any():
+            plans.append(mlp.network_plan(whitened, mlp.usual_shape(whitened), "MLP"))
+        if self.problem.training.head.inputs.source is not None:
+            plans += cluster_plans(self.best, _CLUSTER_COUNTS, self.best.name)
+        if self.features.are_many:
+            # Trees err so unlike the linear plans that the two often gain from each other.
+            trees = fitting_plan(Trees, self.scaled, "boosted trees", in_threads=True)
+            plans += [trees, even_blend(self.validation, [linear, trees])]
+        return plans
+
+    def _fit(
+        self, problem: Problem, name: str, whitens: bool = False, ngram_scale: float = _NGRAM_SCALE
+    ) -> LinearFit:
+        settings = structs.replace(problem.settings, method=self.methods[0])
+        zeros = ranking_by(problem.start.layout, {}).weights.dense
+        dense = {label: self.start.dense.get(label, zeros[label]) for label in zeros}
+        prior = Prior(Weights(dense, self.start.sparse), partial(_scale_of, ngram_scale), whitens)
+        trainer = Trainer.of(problem.sets, prior, settings, problem.log)
+        if not (whitens and trainer.has_plenty):
+            trainer = trainer.at_prior_penalty()
+        return LinearFit(trainer, self.validation, name=name)
+
+    def _first_supported(self, fits: list[LinearFit]) -> LinearFit:
+        picked = choice(self.validation, [fit.trained for fit in fits], first_supported)
+        return next(fit for fit in fits if picked.uses(fit.trained, self.validation.final))
+
+
+def _scale_of(ngram_scale: float, name: str) -> float:
+    if name.startswith(NGRAM_PREFIX):
+        return ngram_scale
+    return voters.RULE_SCALE if name == RANK.label else voters.scale_of(name)
