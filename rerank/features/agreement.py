@@ -48,9 +48,6 @@ def voter_columns(
     return {label: columns[label] for label in specs}
 
 
-voice_columns = voter_columns
-
-
 def _utility(name: str, own: Mapping[str, Utility]) -> Utility:
     if not (utility := own.get(name) or UTILITIES.get(name)):
         again = option("feature", f"mbr:python:FILE.py:{name.removeprefix('python:')}")

@@ -54,12 +54,7 @@ class Annotator:
         normalisation = Normalisation.of(settings)
         specs = [spec.under(normalisation) if spec.kind == "mbr" else spec for spec in specs]
         reader = AnswerReader(Convention.of(settings))
-        specs = [
-            spec.by(Convention(spec.answer or reader.convention.name))
-            if spec.reads_answers
-            else spec
-            for spec in specs
-        ]
+        specs = [spec.by(spec.answer or reader.convention.name) for spec in specs]
         functions = [(r, load_python(r.argument)) for r in specs if r.kind == "python"]
         functions += [
             (FeatureSpec("python", python_name(f)), f) for f in filter(callable, settings.feature)
@@ -95,7 +90,7 @@ class Annotator:
             refuse_unused(
                 self.settings, {"answer": ("a vote, or an output of answers", writes_answers)}
             )
-        elif self.settings.answer and not any(spec == spec.by(own) for spec in readers):
+        elif self.settings.answer and not any(spec == spec.by(own.name) for spec in readers):
             theirs = option("answer", readers[0].answer or EXACT)
             raise RerankError(f"the vote was made with {theirs}; train again to change that")
 
@@ -126,12 +121,13 @@ class Annotator:
 
     def _rename(self, before: str) -> None:
         """Give the reader's convention to the features that had another."""
-        specs, self.specs = self.specs, {}
-        for label, spec in specs.items():
+        specs = {}
+        for label, spec in self.specs.items():
             if spec.reads_answers and (spec.answer or EXACT) == before:
-                spec = spec.by(self.reader.convention)
+                spec = spec.by(self.reader.convention.name)
                 label = spec.label
-            self.specs[label] = spec
+            specs[label] = spec
+        self.specs = specs
 
     def finish(self) -> None:
         """Refuse what only the whole input shows, once all its blocks have been annotated."""

@@ -25,7 +25,7 @@ def rules_for(lists: Lists) -> list[FeatureSpec]:
     metrics = _text_metrics(lists)
     if not metrics:
         if (convention := _convention(lists)).extracts or are_answers(lists.text):
-            return [FeatureSpec("mbr", "exact").by(convention)]
+            return [FeatureSpec("mbr", "exact").by(convention.name)]
         return [FeatureSpec("mbr", "chrf"), FeatureSpec("mbr", "bleu")]
     usual = "exact" if metrics[0].utility == "exact" else "chrf"
     pairs = [(usual, metrics[0]), *((m.utility, m) for m in metrics if m.utility)]
@@ -85,4 +85,4 @@ def _agreement(utility: str, metric: TextMetric, lists: Lists) -> FeatureSpec:
     if is_usual and not any(map(script_tokenizer, lists.inputs.references[:1])):
         own = replace(own, tokenize=None)
     spec = FeatureSpec("mbr", utility).under(own)
-    return spec.by(_convention(lists)) if spec.reads_answers else spec
+    return spec.by(_convention(lists).name) if spec.reads_answers else spec

@@ -31,7 +31,6 @@ TRANSFORMS = ("column", "log", "quantile")
 BY_ANSWER = ("answer-mean", "answer-best", "answer-sum")
 OF_ANSWERS = ("answered", *BY_ANSWER)
 OF_VOTERS = ("mbr", "system", "fusion", "rrf")
-OF_VOICES = OF_VOTERS
 
 _ALIASES = {"consensus": ("consensus-bleu", "consensus-chrf"), "ngrams": ("ngrams:2",)}
 _UTILITY_TITLES = {
@@ -148,8 +147,11 @@ class FeatureSpec:
     def reads_answers(self) -> bool:
         return self.kind in OF_ANSWERS or (self.kind, self.argument) == ("mbr", "exact")
 
-    def by(self, convention: Convention) -> "FeatureSpec":
-        return replace(self, answer="" if convention.name == EXACT else convention.name)
+    def by(self, convention: str) -> "FeatureSpec":
+        """With that way to find answers, if it reads them."""
+        if not self.reads_answers:
+            return self
+        return replace(self, answer="" if convention == EXACT else convention)
 
     def under(self, normalisation: Normalisation) -> "FeatureSpec":
         """With `normalisation` for what its own options leave open. What would change nothing is

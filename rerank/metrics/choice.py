@@ -36,6 +36,8 @@ def metrics_of(settings: MetricSettings, signatures: Sequence[str] = ("",)) -> l
     metrics = list(dict.fromkeys(_metric(n, settings, s) for n in names for s in signatures))
     used = {name for metric in metrics for _, part, _ in metric.terms() for name in part.options}
     used |= _TEXT_OPTIONS.difference(settings.idle_text_options())
+    if settings.answer == EXACT:  # No other metric looks for answers either.
+        used.add("answer")
     refuse_unused(settings, {name: (use, name in used) for name, use in _USES.items()})
     return metrics
 
@@ -79,18 +81,11 @@ def _metric(given: Any, settings: MetricSettings, signature: str) -> BaseMetric:
 def _guess(settings: MetricSettings) -> BaseMetric:
     """What holds unless the lists suggest another."""
     usual = "wer" if settings.normalise else "bleu"
-    metric = _single("accuracy" if _asks_for_answers(settings) else usual, settings, {})
+    metric = _single(usual if settings.answer in (None, EXACT) else "accuracy", settings, {})
     idle = set(settings.idle_text_options()) - {"answer"}
     is_for_text = any(getattr(settings, name) for name in idle)
     vars(metric).update(is_guess=True, is_for_text=is_for_text, convention=Convention.of(settings))
     return metric
-
-
-def _asks_for_answers(settings: MetricSettings) -> bool:
-    """A vote by exact matching may be judged by any metric."""
-    if settings.answer == EXACT:
-        return "answer" in settings.idle_text_options()
-    return settings.answer is not None
 
 
 def _single(given: Any, settings: MetricSettings, known: dict[str, dict[str, str]]) -> BaseMetric:

@@ -169,10 +169,8 @@ def test_every_method_trains_on_every_kind_of_metric(method, metric):
         epochs=5,
         **{"restarts": 2} if method == "mert" else {"penalty": 10},
     )
-    first, model, oracle = (
-        score.score
-        for score in rerank.evaluate(*test, result.model, metric=metric).systems.values()
-    )
+    scores = rerank.evaluate(*test, result.model, metric=metric)
+    first, model, oracle = (scores[name].score for name in ("first-best", "model", "oracle"))
     assert result.improved
     assert (model - first) / (oracle - first) > share
 

@@ -81,7 +81,9 @@ def random_lines(random, words, most):
 def test_accuracy_is_scikit_learns(seed):
     random = np.random.default_rng(seed)
     given, wanted = (random_lines(random, ["A", "a", "4"], 3) for _ in range(2))
-    scores = rerank.evaluate([[f" {text}"] for text in given], [wanted], metric="accuracy")
+    scores = rerank.evaluate(
+        [[f" {text}"] for text in given], [wanted], metric="accuracy", answer="none"
+    )
     assert scores["first-best"].score == pytest.approx(100 * accuracy_score(wanted, given))
 
 
