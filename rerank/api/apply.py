@@ -145,7 +145,7 @@ class _Ranker:
             "scorer": ("a model that was trained with a module", has_module),
         }
         refuse_unused(settings, uses)
-        self.confidence: Confidence | None = getattr(self.model, "confidence", None)
+        self.confidence = self.model.confidence if self.model else None
         self.sharpness = self.model.scorer.sharpness if self.model else 1.0
         _require_confidence(self.confidence, settings.min_confidence)
         verbatim = settings.output == "nbest" or bool(self.model and self.model.corpus)

@@ -120,7 +120,7 @@ def _studied(model: Model, lists: Lists) -> tuple[Model, Lists]:
     if model.corpus:  # Its features are recomputed once.
         own = model.domains
         plain = Domains(own.weights, own.sharpness, own.by_name, own.router)
-        return Model(plain), (getattr(model, "recomputed", None) or model.scorer.prepared)(lists)
+        return Model(plain), model.scorer.prepared(lists)
     return Model.of(model.weights) if model.has_encoder else model.first_stage(), lists
 
 

@@ -26,8 +26,8 @@ def trained_rules(lists: Lists, models: Collection[Model]) -> list[FeatureSpec]:
     """The rules that these models' training began from."""
     labels = []
     for model in models:
-        if "rule" in model.about:
-            labels.append(model.about["rule"])
+        if "verdict" in model.about:
+            labels.append(model.about.get("rule"))
         elif model.about and not is_decoded(lists):  # Older models began from their first rule.
             labels.append(next((label for label in model.added if spec_of(label).is_rule), None))
     return [spec_of(label) for label in labels if label]

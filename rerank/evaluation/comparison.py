@@ -173,7 +173,7 @@ class Comparison:
         sure = {
             name: (model.confidence, self.scores[name] * model.scorer.sharpness)
             for name, model in self.models.items()
-            if getattr(model, "confidence", None) and model.confidence.is_probability
+            if model.confidence and model.confidence.is_probability
         }
         if not (sure and is_right_or_wrong(lists)):
             return {}

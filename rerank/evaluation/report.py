@@ -27,7 +27,9 @@ def render(title: str, comparison: Comparison, history: History) -> str:
     lists = lists if model.domains.by_name else lists.without_labels()
     analysis = Analysis(model, lists, comparison.scores[name])
     charts = [*_by_samples(evaluation), *_of_confidence(evaluation)]
-    charts += _learning_curve(history, evaluation.digits)
+    plans = model.about.get("plans", ())
+    if sum(plan["share"] > 0 for plan in plans if not plan["baseline"]) <= 1:
+        charts += _learning_curve(history, evaluation.digits)  # An average has no one history.
     if FIRST_BEST in comparison.scores and not evaluation.by_samples:
         charts += _by_depth(analysis, evaluation)
     # Escaping is what keeps users' text from becoming markup.
@@ -40,11 +42,11 @@ def render(title: str, comparison: Comparison, history: History) -> str:
         evaluation=evaluation,
         tables=evaluation.score_tables(),
         charts=charts,
-        plans=_plans(model.about.get("plans", ()), evaluation.digits),
+        plans=_plans(plans, evaluation.digits),
         influences=analysis.influences(),
         losses=analysis.losses(),
         changes=analysis.changes(comparison.scores[evaluation.baseline]),
-        linear=getattr(model.scorer, "is_linear", False),
+        linear=model.scorer.is_linear,
         is_whole=analysis.is_whole,
     )
 
@@ -79,7 +81,7 @@ def _of_confidence(evaluation: Evaluation) -> Iterator[Section]:
     }
     yield Section(
         "What abstaining gains",
-        "The accuracy if only the surest inputs are answered, as with --min-confidence.",
+        "The accuracy if only the surest inputs are answered.",
         Chart.of(coverage, percents, ("inputs answered", "% right"), 0),
     )
 
@@ -88,6 +90,7 @@ def _learning_curve(history: History, digits: int) -> Iterator[Section]:
     """Epochs of `train`, or rounds of `tune`; nothing if the scores never move."""
     for keys in (("train", "validation"), ("trained", "decoded")):
         entries = [entry for entry in history if keys[0] in entry]
+        entries = [entry for entry in entries if entry.get("seed") == entries[0].get("seed")]
         series = {key: [entry[key] for entry in entries if key in entry] for key in keys}
         if any(len({round(value, digits) for value in own}) > 1 for own in series.values()):
             steps, labels = range(1, len(entries) + 1), ("epoch, stage or round", "score")
