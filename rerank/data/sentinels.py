@@ -3,7 +3,6 @@
 Training sees each as just past its list's real values, so it still learns which way it points.
 """
 
-import logging
 from dataclasses import replace
 
 import numpy as np
@@ -11,19 +10,17 @@ import numpy as np
 from rerank.data.dataset import Dataset
 from rerank.data.lists import Lists, column_names
 from rerank.data.ragged import members, offsets_of
-from rerank.errors import listed
 from rerank.runtime.kernels import kernel
 from rerank.runtime.threads import over_ranges
-
-log = logging.getLogger("rerank")
 
 _FAR = 8  # Usual ranges from a list's median
 _ALONE = 2  # The same, for a value that stands apart from all the others
 _USUAL = 0.75  # The quantile of the lists' ranges that counts as usual
 
 
-def with_clipped_outliers(dataset: Dataset) -> Dataset:
-    """The lists without sentinels among their features, or among gains that came with the rows."""
+def with_clipped_outliers(dataset: Dataset) -> tuple[Dataset, list[str]]:
+    """The lists without sentinels among their features, or among gains that came with the rows;
+    and the names of the columns that had any."""
     gains = [first for _, metric, first in dataset.metric.terms() if metric.is_unbounded]
 
     def ranges_of(lists: Lists) -> np.ndarray:
@@ -33,24 +30,23 @@ def with_clipped_outliers(dataset: Dataset) -> Dataset:
     ranges = dataset.joined(ranges_of)
     usual = _usual(ranges)
     if not (extreme := (ranges[:, 0] > _limits(ranges, usual)).any(axis=0)).any():
-        return dataset
+        return dataset, []
     names = np.array([*column_names(dataset.head.layout), *["the gains"] * len(gains)])
-    log.info("training tempers extreme values of %s", listed(names[extreme]))
     of_features, of_gains = np.split(np.where(extreme, usual, np.inf), [dataset.width])
 
-    def tame(lists: Lists) -> Lists:
+    def clip(lists: Lists) -> Lists:
         statistics = lists.statistics.copy() if gains else lists.statistics
-        statistics[:, gains] = _tame(statistics[:, gains], lists.offsets, of_gains)
+        statistics[:, gains] = _clipped(statistics[:, gains], lists.offsets, of_gains)
         return replace(
-            lists, dense=_tame(lists.dense, lists.offsets, of_features), statistics=statistics
+            lists, dense=_clipped(lists.dense, lists.offsets, of_features), statistics=statistics
         )
 
-    return dataset.map(tame, keep=False)
+    return dataset.map(clip, keep=False), names[extreme].tolist()
 
 
 def without_sentinels(lists: Lists) -> Lists:
     usual = _usual(_ranges(lists.dense, lists.offsets))
-    return replace(lists, dense=_tame(lists.dense, lists.offsets, usual))
+    return replace(lists, dense=_clipped(lists.dense, lists.offsets, usual))
 
 
 def _usual(ranges: np.ndarray) -> np.ndarray:
@@ -69,7 +65,7 @@ def _limits(ranges: np.ndarray, usual: np.ndarray) -> np.ndarray:
     return np.where(whole - rest > near, near, _FAR * usual)
 
 
-def _tame(values: np.ndarray, offsets: np.ndarray, usual: np.ndarray) -> np.ndarray:
+def _clipped(values: np.ndarray, offsets: np.ndarray, usual: np.ndarray) -> np.ndarray:
     ranges, result = _ranges(values, offsets), values
     limits = _limits(ranges, usual)
     for column in np.flatnonzero((ranges[:, 0] > limits).any(axis=0)).tolist():

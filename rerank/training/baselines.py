@@ -51,24 +51,30 @@ class Baselines:
 class Guard:
     """Keeps a trained plan from doing worse than what the user had."""
 
-    origin: Plan | None = None  # Start weights or a decoder's order, which a model may blend with
-    best: Plan | None = None  # What takes the place of a model that scores no higher
+    origin: Plan | None = None  # Start weights, or a decoder's order
+    rival: Plan | None = None  # The best of the other baselines
 
     @classmethod
     def of(
         cls, validation: CrossValidation, origins: list[Plan | None], others: list[Plan | None]
     ) -> "Guard":
-        """A prior already holds a model near a plain rule, so those are among the `others`."""
-        origin = preferred(validation, origins)
-        return cls(origin, preferred(validation, [origin, *others]))
+        rivals = [plan for plan in others if plan]
+        rival = choice(validation, rivals, most_supported) if rivals else None
+        return cls(preferred(validation, origins), rival)
 
-    def __call__(self, validation: CrossValidation, trained: Plan) -> Plan:
-        if not self.best:
-            return trained
+    def __call__(self, validation: CrossValidation, plan: Plan) -> Plan:
+        """Training must earn its move from the origin. A prior already holds it near any plain
+        rule, so a rival takes its place only by being clearly better."""
         if not validation.settings.shrink:
-            return choice(validation, (trained, self.best), first_supported)
-        plan = moved(validation, self.origin, trained) if self.origin else trained
-        return choice(validation, (self.best, plan), most_supported)
+            return self.unless_beaten(validation, plan)
+        if self.origin:
+            plan = moved(validation, self.origin, plan)
+            plan = choice(validation, (self.origin, plan), most_supported)
+        return choice(validation, (plan, self.rival), first_supported) if self.rival else plan
+
+    def unless_beaten(self, validation: CrossValidation, plan: Plan) -> Plan:
+        plans = [own for own in (plan, self.origin, self.rival) if own]
+        return choice(validation, plans, first_supported)
 
 
 def preferred(validation: CrossValidation, plans: list[Plan | None]) -> Plan | None:

@@ -98,7 +98,7 @@ def _outcome(
     if plan.uses(baselines.first_best, problem.final) and not plan.uses(
         linear.trained, problem.final
     ):
-        exportable = linear_fit(trainer, validation, Guard(baselines.start, baselines.start)).plan
+        exportable = linear_fit(trainer, validation, Guard(baselines.start)).plan
     if wider:
         plan = _or_with_total(plan, wider, validation)
     plain = None if plan is exportable else exportable
@@ -126,7 +126,7 @@ def _needs_total(problem: Problem, trainer: Trainer, order: Plan | None) -> bool
 def _or_with_total(plan: Plan, wider: Problem, validation: CrossValidation) -> Plan:
     trainer = trainer_for(replace(wider, log=Log()))
     by_total = Plan.fixed("", ranking_by(wider.training.head.layout, {_TOTAL.label: 1.0}))
-    other = wider.fitter.plan(linear_fit(trainer, validation, Guard(by_total, by_total)))
+    other = wider.fitter.plan(linear_fit(trainer, validation, Guard(by_total)))
     either = choice(validation, (plan, other), first_supported)
     if not either.uses(other, wider.final):
         return plan

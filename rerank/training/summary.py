@@ -7,7 +7,7 @@ import numpy as np
 
 from rerank import __version__
 from rerank.data import Dataset, Inputs, Lists, concatenate, members
-from rerank.errors import option
+from rerank.errors import listed, option
 from rerank.evaluation.scores import ORACLE, Evaluation
 from rerank.metrics import signature_of
 from rerank.scorers import Linear, Model, Scorer
@@ -159,6 +159,8 @@ def _plans_tried(outcome: Outcome) -> list[dict[str, Any]]:
 
 def _notes(outcome: Outcome) -> list[str]:
     problem, validation, notes = outcome.problem, outcome.validation, []
+    if problem.log.clipped:
+        notes.append(f"Training clipped extreme values of {listed(problem.log.clipped)}.")
     parts = [plan for _, plan in outcome.plan.contents(problem.final) if not plan.parts]
     if all(plan.is_baseline for plan in parts):
         notes.append(

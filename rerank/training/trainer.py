@@ -12,6 +12,7 @@ from msgspec import structs
 
 from rerank.data import Dataset
 from rerank.data.sentinels import with_clipped_outliers
+from rerank.features.spec import PREFIX
 from rerank.runtime.devices import uses_gpu
 from rerank.runtime.progress import progress
 from rerank.scorers import Linear, Scorer
@@ -29,6 +30,7 @@ _PLENTY = 100  # Lists for each weight
 class Log:
     history: list[dict[str, Any]] = field(default_factory=list)
     remarks: list[str] = field(default_factory=list)
+    clipped: dict[str, None] = field(default_factory=dict)  # The lists' columns that had outliers
 
 
 @dataclass(frozen=True, eq=False)
@@ -47,7 +49,8 @@ class Trainer:
     @classmethod
     def of(cls, sets: Sequence[Dataset], prior: Prior, settings: Settings, log: Log) -> "Trainer":
         """`sets` are the training lists, and any validation lists."""
-        clipped = list(map(with_clipped_outliers, sets))
+        clipped, extreme = zip(*map(with_clipped_outliers, sets), strict=True)
+        log.clipped |= dict.fromkeys(name for name in extreme[0] if not name.startswith(PREFIX))
         scaling = prior.scaling(clipped[0])
         dataset, *others = map(scaling.applied, clipped)
         validation = others[0] if others else None

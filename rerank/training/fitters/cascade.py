@@ -95,7 +95,7 @@ def _second_stage(linear: LinearFit, sets: list[Dataset]) -> LinearFit:
     own = CrossValidation(sets[-1], validation.folds, validation.final, settings)
     penalties = open_penalties(trainer) if own.is_held_out else ()
     first = Plan.fixed("", Linear(start))
-    return LinearFit(trainer, own, Guard(first, first), penalties, "second stage")
+    return LinearFit(trainer, own, Guard(first), penalties, "second stage")
 
 
 def _bonus(lists: Lists, scores: np.ndarray, settings: Settings) -> np.ndarray:

@@ -12,7 +12,6 @@ from rerank.training.fitters.fitter import Fitter
 from rerank.training.fitters.linear import LinearFit
 from rerank.training.folds import Fold
 from rerank.training.plans import Plan
-from rerank.training.selection import choice, first_supported
 
 
 def fitter(kind: type[Scorer]) -> Fitter:
@@ -31,9 +30,7 @@ def fitting_plan(
 
 def _plan(kind: type[Scorer], linear: LinearFit) -> Plan:
     """The user asked for this scorer, so only a baseline that is clearly better replaces it."""
-    plan = fitting_plan(kind, linear, kind.__name__)
-    plans = [plan, linear.guard.best] if linear.guard.best else [plan]
-    return choice(linear.validation, plans, first_supported)
+    return linear.guard.unless_beaten(linear.validation, fitting_plan(kind, linear, kind.__name__))
 
 
 def _fitted(kind: type[Scorer], lists: Lists, dataset: Dataset, seed: int) -> Scorer:
