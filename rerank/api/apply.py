@@ -146,7 +146,6 @@ class _Ranker:
         }
         refuse_unused(settings, uses)
         self.confidence = self.model.confidence if self.model else None
-        self.sharpness = self.model.scorer.sharpness if self.model else 1.0
         _require_confidence(self.confidence, settings.min_confidence)
         verbatim = settings.output == "nbest" or bool(self.model and self.model.corpus)
         annotator.checked(bool(self.model and self.model.has_encoder))
@@ -172,15 +171,14 @@ class _Ranker:
     def pick_confidences(self, scored: Scored) -> np.ndarray:
         assert self.confidence
         answers = self.answers(scored.lists) if self.confidence.is_probability else None
-        return self.confidence.of_picks(scored.lists, scored.scores * self.sharpness, answers)
+        return self.confidence.of_picks(scored.lists, scored.scores, answers)
 
     def detailed(self, lists: Lists) -> Scored:
         """With each row's confidence and answer, where there are any."""
         scored, fields = self.scored(lists), {}
         answers = self.answers(scored.lists)
         if self.confidence:
-            scores = scored.scores * self.sharpness
-            fields["confidence"] = self.confidence.of_rows(scored.lists, scores, answers)
+            fields["confidence"] = self.confidence.of_rows(scored.lists, scored.scores, answers)
         if answers.is_extracted:
             fields["answer"] = np.array(answers.texts.strings(), object)
             fields["answer"][~answers.given] = None

@@ -15,6 +15,7 @@ from rerank.scorers import Model
 Ranker = Callable[[Lists], np.ndarray]  # Gives each row a score
 
 _MOST_SCORES = 4
+_ENDS = {1: "highest", -1: "lowest"}
 
 
 def is_decoded(lists: Lists) -> bool:
@@ -47,22 +48,27 @@ def rule_rankers(rules: Collection[FeatureSpec], annotator: Annotator) -> dict[s
 
 
 def score_rankers(lists: Lists) -> dict[str, Ranker]:
-    """Best-of-N by each of the few scores that came with the rows, unless that is the first-best.
-    A decoder's features are only parts of its total, and a run's scores rank as the run does."""
+    """Best-of-N by each of the few scores that came with the rows, from whichever end does better,
+    unless that is the first-best.
+
+    A decoder's features are only parts of its total, and a run's scores rank as the run does.
+    """
     own = [label for label in lists.layout if not label.startswith(PREFIX)]
     if len(own) > _MOST_SCORES or "total" in lists.extras or are_runs(lists):
         return {}
-    return {
-        f"best by {label}": partial(column_of, name=label)
-        for label in own
-        if label and lists.layout[label] == 1 and _moves_a_pick(lists, column_of(lists, label))
-    }
+    rankers: dict[str, Ranker] = {}
+    for label in (label for label in own if label and lists.layout[label] == 1):
+        scores = column_of(lists, label)
+        sign = 1 if lists.score(1.0 * scores) >= lists.score(-scores) else -1
+        if (argmax(sign * scores, lists.offsets) != lists.offsets[:-1]).any():
+            rankers[f"{_ENDS[sign]} {label}"] = partial(_by_score, label, sign)
+    return rankers
+
+
+def _by_score(label: str, sign: int, lists: Lists) -> np.ndarray:
+    return sign * column_of(lists, label)
 
 
 def _by_rule(annotator: Annotator, lists: Lists) -> np.ndarray:
     [label] = annotator.specs
     return column_of(lists if label in lists.layout else annotator.missing(lists), label)
-
-
-def _moves_a_pick(lists: Lists, scores: np.ndarray) -> bool:
-    return bool((argmax(np.ascontiguousarray(scores), lists.offsets) != lists.offsets[:-1]).any())

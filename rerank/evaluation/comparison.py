@@ -171,7 +171,7 @@ class Comparison:
     def _calibration(self) -> dict[str, Calibration]:
         lists = self.lists
         sure = {
-            name: (model.confidence, self.scores[name] * model.scorer.sharpness)
+            name: (model.confidence, self.scores[name])
             for name, model in self.models.items()
             if model.confidence and model.confidence.is_probability
         }

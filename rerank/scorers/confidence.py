@@ -2,7 +2,7 @@
 
 One regression gives the value of a list's pick, from its margin and the rows' features; for right
 and wrong, also from its share of the answers and the list's size. A second gives the other rows'
-values, from the pick's.
+values, from the pick's. The scores' scale does not matter.
 """
 
 from collections.abc import Collection
@@ -22,8 +22,8 @@ from rerank.scorers.regression import Columns, Regression, sigmoid
 
 # A few dozen weights need no more than this.
 _MOST_LISTS, _MOST_ROWS, _MOST_COLUMNS = 10_000, 20_000, 32
-_MARGIN_RANGE = 4  # From a tie to no rival; about the range of a share's log odds
-_WIDEST_GAP = 1e6  # In usual margins; it stands for an infinite one.
+_MARGIN_RANGE = 4  # About the range of a share's log odds
+_WIDEST_GAP = 100  # In spreads; it stands for an infinite one.
 
 
 class Confidence(msgspec.Struct, frozen=True, forbid_unknown_fields=True):
@@ -32,7 +32,6 @@ class Confidence(msgspec.Struct, frozen=True, forbid_unknown_fields=True):
     is_probability: bool
     sign: int  # −1 for an error rate or a cost
     bounds: tuple[float, float]  # Of the values, before the sign
-    margin: float  # A pick's usual lead, which is the unit of scores
     size: int  # The rows of a rather short list
     columns: tuple[str, ...]  # The features that it reads
     pick: Regression
@@ -50,22 +49,18 @@ class Confidence(msgspec.Struct, frozen=True, forbid_unknown_fields=True):
         is_probability = is_right_or_wrong(lists)
         answers = answers_of(lists) if is_probability else None
         contests = [_Contest(lists, np.ascontiguousarray(own, float), answers) for own in scores]
-        margins = np.concatenate([contest.margins for contest in contests])
-        margins = margins[np.isfinite(margins) & (margins > 0)]
-        margin = float(np.median(margins)) if len(margins) else 1.0
-
         columns = _usable_columns(lists, added)
         statistics = np.concatenate([lists.list_statistics(contest.scores) for contest in contests])
         totals = statistics.sum(axis=0)
         targets, weights = _own_scores(lists.metric, statistics, totals, is_probability)
-        families = zip(*(contest.of_picks(margin, columns) for contest in contests), strict=True)
+        families = zip(*(contest.of_picks(columns) for contest in contests), strict=True)
         pick = Regression.fitted(
             list(map(_stacked, families)), targets, weights / len(scores), logistic=is_probability
         )
         alone = np.append(lists.metric.score(statistics), targets @ weights / max(weights.sum(), 1))
         bounds = (0.0, 1.0) if is_probability else (float(alone.min()), float(alone.max()))
         size = int(np.sort(lists.sizes)[len(lists) // 10])
-        confidence = cls(is_probability, lists.metric.sign, bounds, margin, size, columns, pick)
+        confidence = cls(is_probability, lists.metric.sign, bounds, size, columns, pick)
         if scores_rankings(lists):  # A ranking has a score, and its rows have none.
             return confidence
         return msgspec.structs.replace(
@@ -91,7 +86,7 @@ class Confidence(msgspec.Struct, frozen=True, forbid_unknown_fields=True):
         if self.others is None:
             return self.sign * picks
         rows = np.arange(lists.rows)
-        evidence = contest.of_others(rows, sums, self.margin)
+        evidence = contest.of_others(rows, sums)
         others = np.minimum(self._values(contest, self.others(evidence, lists.rows), rows), picks)
         if self.one_is_right:  # The others can share only what the pick leaves.
             is_counted = ~contest.is_picked & (contest.groups == rows)
@@ -109,7 +104,7 @@ class Confidence(msgspec.Struct, frozen=True, forbid_unknown_fields=True):
         return _Contest(lists, scores, answers_of(lists) if answers is None else answers)
 
     def _sums(self, contest: "_Contest") -> np.ndarray:
-        trusted, own, added = contest.of_picks(self.margin, self.columns)
+        trusted, own, added = contest.of_picks(self.columns)
         count, sizes = len(contest.lists), contest.lists.sizes
         # A row agrees with itself, so agreement runs high in lists shorter than those of the fit.
         of_added = (self.pick(added, count) - self.pick.intercept) * (sizes / self.size).clip(max=1)
@@ -123,7 +118,7 @@ class Confidence(msgspec.Struct, frozen=True, forbid_unknown_fields=True):
         rows = contest.rivals(_MOST_ROWS)
         if not len(rows):
             return None
-        evidence = contest.of_others(rows, self._sums(contest), self.margin)
+        evidence = contest.of_others(rows, self._sums(contest))
         metric, statistics = contest.lists.metric, contest.lists.statistics[rows]
         targets, weights = _own_scores(metric, statistics, totals, self.is_probability)
         return Regression.fitted([{}, evidence], targets, weights, logistic=self.is_probability)
@@ -175,10 +170,20 @@ class _Contest:
         return is_picked
 
     @cached_property
+    def spreads(self) -> np.ndarray:
+        """Each pick's lead over the mean row of the other groups. Leads are measured in this, since
+        the models of different folds, and the final one, need not share a scale."""
+        starts, is_rival = self.lists.offsets[:-1], ~self.is_picked & (self.scores > -np.inf)
+        sums = np.add.reduceat(np.where(is_rival, self.scores, 0), starts)
+        counts = np.add.reduceat(is_rival, starts, dtype=np.int64)
+        spreads = self.scores[self.picks] - sums / counts.clip(min=1)
+        return np.where((counts > 0) & (spreads > 0), spreads, 1)
+
     def margins(self) -> np.ndarray:
-        """Each pick's lead over the best row of another group; ∞ if there is none."""
+        """Each pick's lead over the best row of another group: from 0 for a tie, to 1."""
         others = np.where(self.is_picked, -np.inf, self.scores)
-        return _lead(self.scores[self.picks], np.maximum.reduceat(others, self.lists.offsets[:-1]))
+        best = np.maximum.reduceat(others, self.lists.offsets[:-1])
+        return (_lead(self.scores[self.picks], best) / self.spreads).clip(max=1)
 
     def has_one_right_answer(self) -> bool:
         right = np.flatnonzero(self.lists.statistics[:, 0])
@@ -191,12 +196,11 @@ class _Contest:
         rows = rows[~self.is_picked[rows]]
         return rows if self.answers is None else rows[self.groups[rows] == rows]
 
-    def of_picks(self, margin: float, labels: Collection[str]) -> tuple[Columns, Columns, Columns]:
+    def of_picks(self, labels: Collection[str]) -> tuple[Columns, Columns, Columns]:
         """Evidence for each list: from the contest, from the rows' own features, and from the added
         ones. Shares and leads shrink in short lists, so a fit to long lists serves those too."""
         lists, sizes = self.lists, self.lists.sizes
-        lead = 1 - 1 / (1 + self.margins / margin)
-        contest = {"margin": _MARGIN_RANGE * lead * sizes / (sizes + 1)}
+        contest = {"margin": _MARGIN_RANGE * self.margins() * sizes / (sizes + 1)}
         own, added = dict[str, np.ndarray](), dict[str, np.ndarray]()
         spans = label_spans(lists.layout)
         columns = {f"feature {n}": lists.dense[:, spans[n].start] for n in labels if n in spans}
@@ -215,7 +219,7 @@ class _Contest:
             contest["answers"], contest["size"] = np.log(distinct), np.log(sizes)
         return contest, own, added
 
-    def of_others(self, rows: np.ndarray, sums: np.ndarray, margin: float) -> Columns:
+    def of_others(self, rows: np.ndarray, sums: np.ndarray) -> Columns:
         """Evidence for these rows. `sums` are the picks' values, before any sigmoid."""
         holders = self.lists.offsets.searchsorted(rows, "right") - 1
         evidence, scores = {"pick": sums[holders]}, self.scores[rows]
@@ -224,7 +228,7 @@ class _Contest:
             np.maximum.at(best, self.groups, self.scores)
             scores = best[self.groups[rows]]
             evidence["share"] = _log_odds(self.votes[rows], self.lists.sizes[holders])
-        gaps = _lead(self.scores[self.picks][holders], scores) / margin
+        gaps = _lead(self.scores[self.picks][holders], scores) / self.spreads[holders]
         return evidence | {"gap": np.log1p(gaps.clip(max=_WIDEST_GAP))}
 
 

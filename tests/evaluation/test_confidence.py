@@ -115,3 +115,10 @@ def test_the_regression_agrees_with_scikit_learn():
     ours = Regression.fitted([columns], right, np.ones(3000), logistic=True)
     theirs = linear_model.LogisticRegression(C=1 / 3).fit(x, right)
     assert ours(columns, 3000) == pytest.approx(theirs.decision_function(x), abs=0.02)
+
+
+def test_the_scale_of_each_lists_scores_does_not_matter():
+    lists, scores, _ = sampled(0, lists=200)
+    scaled = scores * np.random.default_rng(0).choice([0.01, 100], 200).repeat(16) - 3
+    first, second = (Confidence.fitted(lists, own[None]) for own in (scores, scaled))
+    assert second.of_rows(lists, 7 * scores) == pytest.approx(first.of_rows(lists, scores))

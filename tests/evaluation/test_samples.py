@@ -46,7 +46,7 @@ def test_the_curve_agrees_with_brute_force(sizes):
     scores = rerank.evaluate(records, None, {"rerank:mbr:exact": 1}, samples=0)
     curve = scores.by_samples
     assert curve.counts == [1, 2, 4, max(sizes)]
-    for name, pick in (("vote", vote), ("model", vote), ("best by reward", best_of_n)):
+    for name, pick in (("vote", vote), ("model", vote), ("highest reward", best_of_n)):
         expected = [over_all_subsets(records, count, pick) for count in curve.counts]
         assert curve.scores[name] == pytest.approx(expected, abs=1.5)
         assert curve.scores[name][-1] == scores[name].score
