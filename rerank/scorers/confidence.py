@@ -1,7 +1,7 @@
 """How sure a model is, as learnt from its scores on lists that it was not fitted to.
 
-One regression gives the value of a list's pick, from its margin and the rows' features; for right
-and wrong, also from its share of the answers and the list's size. A second gives the other rows'
+One regression gives the value of a list's pick, from the rows' features; for right and wrong, also
+from its share of the answers, its margin and the list's size. A second gives the other rows'
 values, from the pick's. The scores' scale does not matter.
 """
 
@@ -197,12 +197,10 @@ class _Contest:
         return rows if self.answers is None else rows[self.groups[rows] == rows]
 
     def of_picks(self, labels: Collection[str]) -> tuple[Columns, Columns, Columns]:
-        """Evidence for each list: from the contest, from the rows' own features, and from the added
-        ones. Shares and leads shrink in short lists, so a fit to long lists serves those too."""
-        lists, sizes = self.lists, self.lists.sizes
-        contest = {"margin": _MARGIN_RANGE * self.margins() * sizes / (sizes + 1)}
+        """Evidence for each list: from the answers, from the rows' own features, and from the added
+        ones."""
+        lists, spans = self.lists, label_spans(self.lists.layout)
         own, added = dict[str, np.ndarray](), dict[str, np.ndarray]()
-        spans = label_spans(lists.layout)
         columns = {f"feature {n}": lists.dense[:, spans[n].start] for n in labels if n in spans}
         for name, values in {"bytes": np.diff(lists.text.offsets), **columns}.items():
             family = added if PREFIX in name else own
@@ -213,11 +211,18 @@ class _Contest:
             family[name] = lists.means(squashed * self.is_picked) / lists.means(self.is_picked)
             if family is own:  # What all the rows have in common may tell how hard the input is.
                 family[f"mean {name}"] = lists.means(squashed)
-        if self.answers is not None:
-            distinct = lists.means(self.groups == np.arange(lists.rows)) * sizes
-            contest["share"] = _log_odds(self.votes[self.picks], sizes)
-            contest["answers"], contest["size"] = np.log(distinct), np.log(sizes)
-        return contest, own, added
+        # A margin among graded rows tells little, and shifts with the lists' depth.
+        return {} if self.answers is None else self._of_answers(), own, added
+
+    def _of_answers(self) -> Columns:
+        """Shares and margins shrink in short lists, so a fit to long lists serves those too."""
+        lists, sizes = self.lists, self.lists.sizes
+        return {
+            "share": _log_odds(self.votes[self.picks], sizes),
+            "margin": _MARGIN_RANGE * self.margins() * sizes / (sizes + 1),
+            "answers": np.log(lists.means(self.groups == np.arange(lists.rows)) * sizes),
+            "size": np.log(sizes),
+        }
 
     def of_others(self, rows: np.ndarray, sums: np.ndarray) -> Columns:
         """Evidence for these rows. `sums` are the picks' values, before any sigmoid."""
