@@ -257,6 +257,14 @@ class Lists:
         dense = np.column_stack([self.dense, *columns.values()])
         return replace(self, layout={**self.layout, **dict.fromkeys(columns, 1)}, dense=dense)
 
+    def relabelled(self, labels: Collection[str]) -> "Lists":
+        """A table's `Score` as `score`, if only that is among `labels`."""
+        if not self.inputs.has_spare_features or all(label in labels for label in self.layout):
+            return self
+        wanted = {label.lower(): label for label in labels if label not in self.layout}
+        names = [x if x in labels else wanted.pop(x.lower(), x) for x in self.layout]
+        return replace(self, layout=dict(zip(names, self.layout.values(), strict=True)))
+
     def without(self, labels: Collection[str]) -> "Lists":
         """Without these dense features."""
         if not labels:

@@ -33,6 +33,7 @@ log = logging.getLogger("rerank")
 
 _MOST = 0.9  # The share of lists that shows a rule
 _MANY_LISTS = 20
+_ODD = 0x2545F4914F6CDD1D
 _UNLIKELY = {
     "id": "each list has one row",
     "text": "all the rows of each list have the same text",
@@ -137,7 +138,8 @@ def _in_order(lists: Lists, by: str) -> Lists:
     """Documents rank by their scores, as in trec_eval, or by their ranks. The order of a chosen
     and a rejected text would give the answer away, so their hashes order them."""
     if by == "text":
-        return _taken(lists, np.lexsort((lists.text.hashes(), owners(lists.offsets))))
+        mixed = lists.text.hashes() * _ODD  # Or else the order of like texts would be alike
+        return _taken(lists, np.lexsort((mixed, owners(lists.offsets))))
     values = lists.dense[:, list(lists.layout).index(by)]
     values = -values if by.lower() == "score" else values
     rows = np.lexsort((values, owners(lists.offsets)))

@@ -37,10 +37,9 @@ def require_judged(lists: Lists, has_own_references: bool) -> None:
             require_distinct_documents(lists, always=True)
             _require_known_document(lists, metric.judgements)
         elif metric.name == "accuracy" and reading and len(lists) >= _FEWEST_LISTS:
-            roles = {"text", "candidates", "reference"} if has_own_references else {"text"}
-            guesses = [
-                f"{role}={reading.roles[role][0]}" for role in sorted(roles & reading.guessed)
-            ]
+            roles = {"text", "candidates", *(["reference"] if has_own_references else [])}
+            keys = {role: reading.roles[role][0] for role in sorted(roles & reading.guessed)}
+            guesses = [f"{role}={key}" for role, key in keys.items() if key != role]
             if guesses and not lists.statistics[:, first].any():
                 advice = f"name the right keys, or these, with {option('columns')}"
                 cause = f"by {' '.join(guesses)}, no row matches its reference"

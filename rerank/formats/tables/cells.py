@@ -1,5 +1,6 @@
 """The one way in which a CSV file splits into records and cells, to be read or written back."""
 
+from collections.abc import Collection
 from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Any, NamedTuple
@@ -9,6 +10,7 @@ import numpy as np
 from rerank.data import MAX_MAGNITUDE, NEWLINE, Texts
 from rerank.formats.files import LONE_RETURN, Chunk, count_byte
 from rerank.formats.scanning import POINT, RETURN, SPACE, TAB, is_blank, scan_number
+from rerank.formats.tables.list_cells import as_list
 from rerank.formats.tables.values import ABSENT, Cell, Fault, Values
 from rerank.runtime.hashing import byte_at, number_keys
 from rerank.runtime.kernels import kernel
@@ -87,8 +89,8 @@ class Split:
 
 
 class CsvRecords(Values):
-    def __init__(self, split: Split, names: list[str]) -> None:
-        self.split, self.names = split, names
+    def __init__(self, split: Split, names: list[str], lists: Collection[str] = ()) -> None:
+        self.split, self.names, self.lists = split, names, lists
 
     def __len__(self) -> int:
         return len(self.split)
@@ -100,7 +102,8 @@ class CsvRecords(Values):
     def field(self, name: str) -> Values:
         if name not in self.names:
             return Values([ABSENT] * len(self))
-        return _Cells(self.split, self.split.firsts + self.names.index(name))
+        cells = _Cells(self.split, self.split.firsts + self.names.index(name))
+        return Values(list(map(as_list, cells.texts().strings()))) if name in self.lists else cells
 
 
 class _Cells(Values):

@@ -15,6 +15,7 @@ from rerank.formats.base import SAMPLE_RECORDS
 from rerank.formats.files import MAX_LINE_BYTES, Chunk, by_file
 from rerank.formats.tables.cells import CsvRecords, Dialect, Split
 from rerank.formats.tables.editing import Edits
+from rerank.formats.tables.list_cells import holds_lists
 from rerank.formats.tables.reading import Table, table_format
 from rerank.formats.tables.roles import Roles
 from rerank.formats.tables.rows import Part
@@ -32,7 +33,7 @@ class Csv(Table):
         self.rest = self._splits(chain([first], chunks))
         if (split := next(self.rest, None)) is None:
             raise RerankError(f"{self.name} has no rows")
-        split.chunk.text(0, int(split.bounds[split.firsts[0] + split.counts[0]]))
+        split.chunk.text(0, len(split.chunk.data))  # Checks the encoding.
         self.names, self.header = split.cells(0), split[:1].as_written()[0]
         if repeated := [name for name in self.names if name and self.names.count(name) > 1]:
             raise RerankError(f"{split.where(0)}: two columns are called {repeated[0]!r}")
@@ -44,19 +45,21 @@ class Csv(Table):
                 has_commas=any(map(_DECIMAL_COMMA.fullmatch, cells))
             )
         self.opened = [replace(split[1:], dialect=self.dialect)]
+        head = CsvRecords(self._checked(self.opened[0])[:SAMPLE_RECORDS], self.names)
+        self.lists = {n for n in self.names if holds_lists(n, head.field(n).texts().strings())}
 
     def sample(self, count: int | None) -> list[Any]:
         records: list[Any] = []
         for split in self.opened:
             split.chunk.text(0, len(split.chunk.data))  # Checks the encoding.
             wanted = None if count is None else count - len(records)
-            records += CsvRecords(self._checked(split)[:wanted], self.names).objects()
+            records += CsvRecords(self._checked(split)[:wanted], self.names, self.lists).objects()
             if len(records) == count:
                 break
             self.opened += islice(self.rest, 1)
         for record in records if self.dialect.has_commas else ():
             for name, cell in record.items():
-                if _DECIMAL_COMMA.fullmatch(cell):
+                if isinstance(cell, Cell) and _DECIMAL_COMMA.fullmatch(cell):
                     record[name] = Cell(cell.replace(",", "."))
         return records
 
@@ -66,7 +69,7 @@ class Csv(Table):
             checked = self._checked(split)
             if len(checked) < len(split):
                 roles.reading.notes.append(f"the totals at {split.where(-1)} are left out")
-            return Part(CsvRecords(checked, self.names), checked.where)
+            return Part(CsvRecords(checked, self.names, self.lists), checked.where)
 
         return (partial(part, split) for split in self._all())
 

@@ -4,7 +4,14 @@ from collections.abc import Callable, Iterator
 from itertools import chain
 from typing import Any, NamedTuple
 
-from rerank.formats.tables.names import DOCUMENTS, Key, is_within, name_of, tier_of
+from rerank.formats.tables.names import (
+    DOCUMENTS,
+    DOUBTFUL_REFERENCES,
+    Key,
+    is_within,
+    name_of,
+    tier_of,
+)
 
 _DEEPEST_WRAPPER = 3
 
@@ -37,8 +44,13 @@ def view_of(value: Any) -> View:
 
 def _of_list(items: list[Any]) -> View:
     if items and all(isinstance(item, list) for item in items):
-        return View([{"candidates": item} for item in items], lambda new: list(map(_bare, new)))
+        return View(list(map(as_record, items)), lambda new: list(map(_bare, new)))
     return View(items, lambda records: list(filter(None, records)))
+
+
+def as_record(value: Any) -> Any:
+    """A bare list holds an input's candidates."""
+    return {"candidates": value} if isinstance(value, list) else value
 
 
 def _bare(record: dict[str, Any]) -> Any:
@@ -92,12 +104,13 @@ def _of_columns(value: dict[str, Any]) -> View:
 def _is_by_id(value: dict[str, Any]) -> bool:
     """A wrapper's few members differ in kind; inputs are all alike."""
     members = list(value.values())
+    if len(members) == 1:
+        return isinstance(members[0], dict | list) and not any(_wrapped(value, ()))
     if all(isinstance(member, dict) for member in members):
         return 2 * sum(member.keys() == members[0].keys() for member in members) > len(members) or (
             not any(_wrapped(value, ()))
         )
-    are_lists = all(isinstance(member, list) for member in members)
-    return are_lists and (len(members) > 1 or not any(_wrapped(value, ())))
+    return all(isinstance(member, list) for member in members)
 
 
 def _by_id(value: dict[str, Any]) -> View:
@@ -107,10 +120,7 @@ def _by_id(value: dict[str, Any]) -> View:
             id_: new if "id" in old else _bare_like(old, new) for (id_, old), new in pairs if new
         }
 
-    own = [
-        member if isinstance(member, dict) else {"candidates": member} for member in value.values()
-    ]
-    return View([{"id": id_} | record for id_, record in zip(value, own, strict=True)], restore)
+    return View([{"id": id_} | as_record(member) for id_, member in value.items()], restore)
 
 
 def _bare_like(old: Any, new: dict[str, Any]) -> Any:
@@ -137,23 +147,35 @@ def _are_inputs(key: Key, items: list[Any], is_keyed: bool) -> bool:
         return len(items) > 1 and all(isinstance(x, str | dict) for x in chain(*items[:2]))
     if not all(isinstance(item, dict) for item in items):
         return False
-    names = [(str(name),) for name in items[0]]
-    if any(
-        name != ("id",) and (_names_input(name) or is_within("reference", name, 1))
-        for name in names
-    ):
-        return any(map(_has_rows, items[:2]))
-    if any(is_within("candidates", name, 1) for name in names):
+    if any(_shows_an_input((str(name),), own) for name, own in items[0].items()):
+        return True
+    are_rows = is_within("candidates", key, 1) or name_of(key) in DOCUMENTS
+    lists = [(str(name),) for name, own in items[0].items() if isinstance(own, list)]
+    if any(is_within("candidates", name, 1) for name in lists):
+        return True
+    if not are_rows and any(is_within("text", name, 1) for name in lists):
         return True
     ids = [repr(item.get("id")) for item in items]
-    are_rows = is_within("candidates", key, 1) or name_of(key) in DOCUMENTS
     has_ids = "id" in items[0] and not is_keyed
-    return has_ids and _has_rows(items[0]) and (len(set(ids)) < len(ids) or not are_rows)
+    return has_ids and (len(set(ids)) < len(ids) or not are_rows)
+
+
+def _shows_an_input(key: Key, value: Any) -> bool:
+    """A candidate too may have an `id`, a `label`, or a `source` that says where it is from."""
+    name = name_of(key)
+    if name == "source":
+        return isinstance(value, str) and " " in value
+    if is_within("reference", key, 1):
+        return name not in DOUBTFUL_REFERENCES and not isinstance(value, bool)
+    is_id = is_within("id", key, 2) and name not in ("id", "uid", "key")
+    return is_id or is_within("source", key, 1)
 
 
 def _has_rows(record: Any) -> bool:
     names = [(str(name),) for name in record] if isinstance(record, dict) else []
-    return any(tier_of(role, name) for name in names for role in ("text", "candidates", "document"))
+    return ("messages",) in names or any(
+        tier_of(role, name) for name in names for role in ("text", "candidates", "document")
+    )
 
 
 def _inside(value: dict[str, Any], path: Key) -> View:
@@ -167,8 +189,11 @@ def _inside(value: dict[str, Any], path: Key) -> View:
 
 def _is_input(value: dict[str, Any]) -> bool:
     """Whether it has a question of its own, and not only an instruction or a data set's name."""
-    names = (name_of((str(name),)) for name, own in value.items() if isinstance(own, str))
-    return any(name in ("question", "problem", "query", "reference") for name in names)
+    names = {name_of((str(name),)) for name, own in value.items() if isinstance(own, str | int)}
+    if not names.isdisjoint(("question", "problem", "query", "reference")):
+        return True
+    has_rows = any(is_within("text", (name,), 1) for name in names) or "candidates" in value
+    return has_rows and any(_names_input((name,)) for name in names)
 
 
 def _names_input(key: Key) -> bool:

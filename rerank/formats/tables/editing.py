@@ -1,6 +1,7 @@
 """Giving a table's records back, with more fields for each candidate."""
 
-from collections.abc import Mapping, Sequence
+from collections import defaultdict
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from itertools import compress
 from typing import Any
@@ -11,6 +12,7 @@ from rerank.data import Selection, Sparse
 from rerank.errors import RerankError
 from rerank.formats.tables.names import ONLY, Key
 from rerank.formats.tables.roles import Roles
+from rerank.formats.tables.shapes import several
 from rerank.formats.tables.values import value_at
 
 
@@ -85,16 +87,26 @@ class Edits:
         return record | added
 
     def _by_name(self, record: dict[str, Any], held: Any, roles: Roles) -> dict[str, Any]:
-        named, added = roles.shape.candidates(record), {}
-        names = list(named)
+        pairs, first, added = roles.shape.candidates(record), self.done, {}
+        names = [name for name, _ in pairs]
+
+        def by_name(values: Iterable[Any]) -> dict[str, Any]:
+            """From a value for each candidate that stays. A list stays a list."""
+            lists = defaultdict(list)
+            for name, value in zip(
+                compress(names, self.kept[first : self.done]), values, strict=True
+            ):
+                lists[name].append(value)
+            return {n: own if several(held[n]) is held[n] else own[0] for n, own in lists.items()}
+
         if roles.shape.kind == "keyed" and roles.of_row["text"]:
-            new = {names[index]: row for index, row in self._rows([*named.values()], roles).items()}
+            new = by_name(self._rows([row for _, row in pairs], roles).values())
         else:  # Bare texts, beside which each field goes by name too
             fields, kept = self.take(len(names))
-            new = {name: held[name] for name in compress(names, kept)}
-            for field, values in fields.items():
-                added[field] = dict(compress(zip(names, values.tolist(), strict=True), kept))
-        held = {k: new.get(k, v) for k, v in held.items() if k in new or k not in named}
+            is_wide = roles.shape.kind == "wide"
+            new = by_name(row["text"] if is_wide else row for _, row in compress(pairs, kept))
+            added = {field: by_name(values[kept].tolist()) for field, values in fields.items()}
+        held = {k: new.get(k, v) for k, v in held.items() if k in new or k not in names}
         return _with(record, roles.shape.container, held) | added
 
     def _rows(self, rows: list[Any], roles: Roles) -> dict[int, dict[str, Any]]:

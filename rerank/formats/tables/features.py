@@ -12,11 +12,13 @@ from rerank.data import MAX_COLUMNS, offsets_of
 from rerank.errors import RerankError
 from rerank.formats.tables.names import Key, dotted, is_bookkeeping, is_giveaway, label_of, plain
 from rerank.formats.tables.sample import Field, Fields, Finder
-from rerank.formats.tables.values import Fault, Values, looks_numeric
+from rerank.formats.tables.values import Fault, Values, likelihood_in, looks_numeric
 
 SUMMARIES = "mean", "min", "sum", "last"
 _NO_SCORES = re.compile(r"(.*_)?(tokens?|offsets?|bytes|mask|embeddings?|vector)|(top|prompt)_.*")
-_SETTINGS = re.compile(r"doc|.*(config|configs|arguments|args|params|parameters|settings)")
+_OF_REQUEST = re.compile(
+    r"doc|.*(configs?|arguments|args|params|parameters|settings|epoch|time|stamp|status_code)|.*/.*"
+)
 _LARGEST_GRADE = 100  # Whole numbers in an array that go higher are ids.
 _LOOKED_AT = 50
 
@@ -92,7 +94,7 @@ def _why_not(key: Key, own: Field) -> str:
         return "it only counts or names things"
     if is_giveaway(key):
         return "its name says that it may give the answer away"
-    if own.level == "record" and any(_SETTINGS.fullmatch(plain(name)) for name in key[:-1]):
+    if own.level == "record" and any(_OF_REQUEST.fullmatch(plain(name)) for name in key):
         return "it describes the request"
     if own.level == "record" and any(value in (np.inf, -np.inf) for value in own.values):
         return "it is not finite"
@@ -107,7 +109,7 @@ def _why_not(key: Key, own: Field) -> str:
 def _score_of(item: Any) -> Any:
     """A token is an object with a `logprob`; in vLLM, the first such among some by their ids."""
     if not isinstance(item, dict):
-        return item
+        return item if (likelihood := likelihood_in(item)) is None else likelihood
     if "logprob" in item:
         return item["logprob"]
     first = next(iter(item.values()), None)
@@ -118,7 +120,7 @@ def summaries(values: Values) -> dict[str, np.ndarray]:
     """Of each row's array. NaN where that is empty; and under "only", infinite if it is longer."""
     items, sizes = values.items()
     offsets = offsets_of(sizes)
-    if len(items) and getattr(items, "kind", "struct") == "struct":
+    if len(items) and getattr(items, "kind", "struct") in ("struct", "list", "large_list"):
         items = Values(list(map(_score_of, items.objects())))
     try:
         numbers = items.numbers()

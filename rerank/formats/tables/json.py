@@ -29,6 +29,7 @@ from rerank.formats.files import (
 from rerank.formats.limits import parse_json, require_shallow
 from rerank.formats.outputs import FilePath
 from rerank.formats.tables.arrow import ArrowValues
+from rerank.formats.tables.documents import as_record
 from rerank.formats.tables.editing import Edits
 from rerank.formats.tables.memory import Records
 from rerank.formats.tables.names import ONLY
@@ -72,7 +73,7 @@ class JsonLines(Table):
         for chunk in self._chunks():
             lines = Column.of([chunk]).filled().text
             if not edits.are_columns(roles) or re.search(rb'"(%b)"' % names, chunk.data.data):
-                records = (edits.applied(_as_written(line), roles) for line in lines.strings())
+                records = (edits.applied(as_record(_as_written(x)), roles) for x in lines.strings())
                 yield b"".join(_dumped(record) + b"\n" for record in records if record is not None)
                 continue
             fields, kept = edits.take(len(lines))  # Each line keeps its own spelling.
@@ -167,7 +168,8 @@ def _objects(chunk: Chunk) -> Part:
         cause = f"this is not JSON: {getattr(error, 'msg', error)}"
         raise lines.error(len(records), cause) from None
     if not all(isinstance(record, dict) for record in records):
-        lines.require(np.array([isinstance(x, dict) for x in records]), "expected an object")
+        lines.require(np.array([isinstance(x, dict | list) for x in records]), "expected an object")
+        records = list(map(as_record, records))
     return Part(Values(records), partial(_where, [chunk]))
 
 
@@ -216,7 +218,7 @@ def _tables(chunks: Iterator[Chunk]) -> Iterator[Table]:
     for rest in by_file(chunks):
         first = next(chunk for chunk in rest if not chunk.is_blank())
         line, *more = islice(re.finditer(_LINE, first.data.data), 2)
-        is_record = line[0].startswith(b"{") and line[0].rstrip().endswith(b"}")
+        is_record = line[0][:1] + line[0].rstrip()[-1:] in ([b"{}", b"[]"] if more else [b"{}"])
         later = [] if more else list(islice(rest, 1))
         if is_record and (more or later):
             yield JsonLines(first, chain(later, rest))
@@ -247,5 +249,5 @@ def _documents(paths: Sequence[FilePath]) -> Iterator[Table]:
     return (Document(read_text(path, any_lines=True), display_name(path)) for path in paths)
 
 
-LINES = table_format(_tables, r'\{\s*(".*)?|\[\s*(\{.*|\[\s*(["{].*)?)?')
+LINES = table_format(_tables, r'\{\s*(".*)?|\[\s*(\{.*|\[\s*(["{].*)?|".*"\s*\])?')
 DOCUMENT = table_format(_documents, claims=_is_one_long_line)

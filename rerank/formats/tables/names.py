@@ -30,7 +30,7 @@ _USUAL = {
         "candidate hypothesis hyp translation mt completion response output solution prediction "
         "pred generated_text generation content sample contents resp model_answer predict",
         "answer transcript transcription sentence passage document summary code body "
-        "predicted_answer pred_answer generated_answer llm_answer",
+        "predicted_answer pred_answer generated_answer llm_answer turns decoded",
     ),
     "document": ("docno", "doc_id docid document_id passage_id pid corpus_id doc_no"),
     "reference": (
@@ -38,16 +38,19 @@ _USUAL = {
         "ref refs target targets tgt gold ground_truth gt gold_answer expected label answer "
         "answers correct_answer expected_answer reference_answer gt_answer true_answer "
         "ground_truth_answer gt_ans groundtruth ground_truths gold_answers golden_answers golds "
-        "ideal expected_output reference_text target_text ref_text",
+        "gts ideal expected_output reference_text target_text ref_text",
         "output transcript transcription text",
     ),
     "source": ("source", "src question problem query prompt input instruction article"),
     "gain": (
         "gain",
         "is_correct correct label relevance rel grade gains labels correctness is_selected",
-        "passed pass success solved acc accuracy em exact_match graded_list verdict",
+        "passed pass success solved acc accuracy em exact_match graded verdict",
     ),
-    "system": ("system", "model sys model_name system_name engine systems models generator"),
+    "system": (
+        "system",
+        "model sys model_name system_name engine systems models generator model_id",
+    ),
     "cut_off": ("finish_reason finish_reasons done_reason", "stop_reason stop_reasons"),
 }
 _TIERS: dict[str, dict[str, tuple[int, int]]] = {
@@ -86,11 +89,11 @@ def plain(name: str) -> str:
 @lru_cache(4096)
 def name_of(key: Key) -> str:
     """The last name in a key. That of `query.text` is `query`."""
-    names = [plain(part) for part in key if part != ONLY and not part.isdecimal()]
+    names = [plain(part) for part in key if part not in (ONLY, "parts") and not part.isdecimal()]
     is_wrapped = len(names) > 1 and names[-1] in ("text", "content")
     if is_wrapped and names[-2] in (*_TIERS["source"], "answers", "choices", "reference", "target"):
         return names[-2]
-    return names[-1] if names else ""
+    return names[-1].removesuffix("_list") if names else ""
 
 
 def dotted(key: Key) -> str:
@@ -114,7 +117,8 @@ def tier_of(role: str, key: Key) -> tuple[int, int] | None:
     is_like = {
         "candidates": (last in usual or last == "answers") and not is_input,
         "text": is_output and not is_input,
-        "source": first in usual and last in ("text", "audio", "sentence"),
+        "source": first in usual and last in ("text", "content", "audio", "sentence"),
+        "gain": last == "status",
     }
     return (len(_USUAL[role]), 0) if is_like.get(role) else None
 

@@ -133,9 +133,17 @@ class _Numbering:
             reading=roles.reading,
         )
         layout = dict.fromkeys(roles.features, 1)
-        columns: Any = rows.text, layout, rows.dense, rows.sparse
+        ids, offsets = group_ids(ids.repeat(rows.sizes))
         return Lists(
-            *group_ids(ids.repeat(rows.sizes)), *columns, (), inputs, extras, names=rows.names
+            ids,
+            offsets,
+            rows.text,
+            layout,
+            rows.dense,
+            rows.sparse,
+            inputs=inputs,
+            extras=extras,
+            names=rows.names,
         )
 
     def confirm(self) -> None:

@@ -5,7 +5,7 @@ unlikely. That is left as a doubt, which the check settles once it has seen ever
 """
 
 import re
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Collection, Mapping, Sequence
 from dataclasses import dataclass, field
 from itertools import chain, compress, repeat
 from operator import eq
@@ -58,6 +58,7 @@ class Roles:
     optional: set[Key] = field(default_factory=set)  # Features that some records do without
     is_declared: bool = False  # Whether the features stand under a `features` key
     ids_are_lines: bool = False  # Whether ids count the lines of other files
+    references_are_places: bool = False  # Whether they count a question's choices from 0
     are_systems: bool = False  # Whether the names of keyed or wide candidates are systems
     keys: Sequence[str] = ()  # The inputs in order, where that is not the order of the records
     only: tuple[Key, Any] | None = None  # A field and its value, in the records that are no copies
@@ -102,6 +103,8 @@ def roles_of(sample: Sample, columns: Sequence[str], name: str) -> Roles:
     inner = outer if shape.kind == "flat" else _row_fields(rows, sizes, outer, shape)
     if shape.kind != "flat":
         outer = {k: v for k, v in outer.items() if _is_outside(k, shape, inner, held, records)}
+    else:
+        _find_target_as_text(outer, finder)
     grouping = grouping_of(records, outer, finder, sizes, shape.kind == "flat")
     roles = Roles(shape, grouping, {"id": grouping.key} if grouping.key else {})
     if shape.kind != "flat":
@@ -111,7 +114,14 @@ def roles_of(sample: Sample, columns: Sequence[str], name: str) -> Roles:
     _find_gain(roles, rows, inner, outer, ids, finder)
     _find_others(roles, rows, inner, ids, finder)
     used = {*roles.of_row.values()} if shape.kind == "flat" else set()
+    if shape.kind == "nested":
+        _require_one_input(held, inner, roles, finder)
+        outer |= _shared(held, inner, roles.of_row.values(), shape)
     _find_inputs(roles, records, {k: v for k, v in outer.items() if k not in used}, finder)
+
+    if shape.kind == "arrays" and name_of(shape.container) == "choices":
+        key = roles.of_record.get("reference")
+        roles.references_are_places = key is not None and _are_places(outer[key], held)
 
     used = {*roles.of_row.values()}
     used |= {
@@ -123,7 +133,7 @@ def roles_of(sample: Sample, columns: Sequence[str], name: str) -> Roles:
     roles.levels = {key: own.level for key, own in inner.items()}
     _find_optional(roles, rows[:first_rows], inner)
     if shape.kind in ("keyed", "wide") and not (shape.is_pair or "system" in finder.obeyed):
-        names = set(chain.from_iterable(map(shape.candidates, records)))
+        names = {name for record in records for name, _ in shape.candidates(record)}
         roles.are_systems = "system" not in roles.of_row and not are_places(list(names))
     if grouping.key and shape.kind == "flat" and roles.of_record.keys() == {"id"}:
         roles.ids_are_lines = _are_lines(outer[grouping.key])
@@ -131,6 +141,56 @@ def roles_of(sample: Sample, columns: Sequence[str], name: str) -> Roles:
     if grouping.key and name_of(grouping.key) == "custom_id":
         _order_batch(roles, finder)
     return roles
+
+
+def _find_target_as_text(fields: Fields, finder: Finder) -> None:
+    """A `target` that differs among one source's records is a translation, if nothing else is."""
+    targets = [
+        key for key in (("target",), ("tgt",)) if key in fields and key[0] not in finder.taken
+    ]
+    if not targets or "text" in finder.given or proposals("text", tuple(fields)):
+        return
+    for source, *_ in proposals("source", tuple(fields))[:1]:
+        if not is_constant(fields[targets[0]].spelt(), fields[source].spelt()):
+            finder.given["text"] = targets[0][0]
+            finder.taken.add(targets[0][0])
+        elif not finder.is_whole:
+            raise Misread(f"{finder.table}: no key looks like the text")
+
+
+def _require_one_input(held: list[list[Any]], inner: Fields, roles: Roles, finder: Finder) -> None:
+    """A list of objects that each have their own question is no list of candidates."""
+    if "candidates" in finder.obeyed or not (keys := proposals("reference", tuple(inner))):
+        return
+    ids = [number for number, rows in enumerate(held) for _ in rows]
+    for key in chain(*keys):
+        own = inner[key]
+        is_sure = name_of(key) not in DOUBTFUL_REFERENCES and own.level == "row" and own.are_texts()
+        if is_sure and key not in roles.of_row.values() and not is_constant(own.spelt(), ids):
+            container = roles.shape.container
+            cause = f"the objects in {dotted(container)} differ in their {dotted(key)}"
+            raise finder.unclear(f"{cause}, so they may be inputs", "candidates", container)
+
+
+def _shared(held: list[list[Any]], inner: Fields, used: Collection[Key], shape: Shape) -> Fields:
+    """What all of a record's candidates repeat may be its source or reference."""
+    ids = [number for number, rows in enumerate(held) for _ in rows]
+    usual = chain(*proposals("source", tuple(inner)), *proposals("reference", tuple(inner)))
+    keys = (key for key in usual if key not in used and inner[key].level == "row")
+    is_long = max(map(len, held)) > 1
+    return {
+        (*shape.container, "0", *key): Field.of([value_at(rows[:1], ("0", *key)) for rows in held])
+        for key in keys
+        if is_long
+        and name_of(key) not in ("answer", "label")
+        and is_constant(inner[key].spelt(), ids)
+    }
+
+
+def _are_places(references: Field, held: list[list[Any]]) -> bool:
+    pairs = list(zip(references.spelt(), held, strict=True))
+    are_places = all(place.isdecimal() and int(place) < len(rows) for place, rows in pairs if place)
+    return are_places and 2 * sum(place in rows for place, rows in pairs) < len(pairs)
 
 
 def _has_repeats(fields: Fields) -> bool:
@@ -146,7 +206,7 @@ def _candidates(records: list[Any], shape: Shape) -> list[list[Any]]:
     if shape.kind == "flat":
         return [[record] for record in records]
     if shape.kind in ("keyed", "wide"):
-        return [list(shape.candidates(record).values()) for record in records]
+        return [[row for _, row in shape.candidates(record)] for record in records]
     held = (value_at(record, shape.container) for record in records)
     return [rows if isinstance(rows, list) else [] for rows in held]
 
@@ -173,7 +233,7 @@ def _is_outside(
     if shape.kind == "wide":
         return all(key[0] not in columns.values() for columns in shape.columns.values())
     if shape.kind == "keyed" and not shape.container:
-        return key[0] not in (shape.names or shape.candidates(records[0]))
+        return key[0] not in (shape.names or dict(shape.candidates(records[0])))
     depth = min(len(key), len(shape.container))
     # Beside several candidates, an array of `answers` holds theirs.
     is_parallel = key in inner and inner[key].level == "array" and max(map(len, held)) > 1
@@ -283,7 +343,10 @@ def _find_gain(
         roles.of_row["gain"] = key
     elif not roles.shape.is_pair:
         for group in _only(finder.proposed("gain", fields, Field.are_scalars), fits)[:1]:
-            roles.of_row["gain"] = finder.single("gain", group, fields)
+            if len(group) == 1 or is_within(
+                "gain", group[0], 1
+            ):  # Several verdicts settle nothing.
+                roles.of_row["gain"] = finder.single("gain", group, fields)
 
 
 def _has_references(fields: Fields, finder: Finder) -> bool:
@@ -338,7 +401,7 @@ def _find_inputs(roles: Roles, records: list[Any], fields: Fields, finder: Finde
         keys = [
             key
             for key in group
-            if key != source and (len(key) == 1 or is_within("reference", key, 1))
+            if key != source and (len(key) == 1 or "0" in key or is_within("reference", key, 1))
         ]
         if keys:
             sure = [key for key in keys if name_of(key) not in DOUBTFUL_REFERENCES]

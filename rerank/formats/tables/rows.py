@@ -14,7 +14,17 @@ from rerank.formats.check import Claims
 from rerank.formats.tables.features import summaries
 from rerank.formats.tables.names import ONLY, Key, dotted
 from rerank.formats.tables.roles import Roles
-from rerank.formats.tables.values import ABSENT, Cell, Fault, Values, as_prompt, as_verdict, child
+from rerank.formats.tables.values import (
+    ABSENT,
+    Cell,
+    Fault,
+    Values,
+    as_number,
+    as_prompt,
+    as_text,
+    as_verdict,
+    child,
+)
 from rerank.runtime.hashing import number_keys
 
 _LIMITS = {"length", "limit", "max_tokens", "max_output_tokens", "max_new_tokens", "max_length"}
@@ -66,7 +76,9 @@ def rows_of(part: Part, roles: Roles) -> Rows:
         rows.ids = reader.of_records(key, _lines if roles.ids_are_lines else _keys, "id")
         rows.are_numbers = not roles.ids_are_lines and _are_whole(part.records.at(key))
     for role in roles.of_record.keys() - {"id"}:
-        convert = _references if role == "reference" else _sources
+        convert: Any = _references if role == "reference" else _sources
+        if role == "reference" and roles.references_are_places:
+            convert = partial(_chosen, text, reader.sizes)
         rows.claims[role] = reader.of_records(roles.of_record[role], convert, role)
     return rows
 
@@ -85,8 +97,8 @@ class _Reader:
             named = list(map(shape.candidates, records.objects()))
             if not all(named):
                 self.of_records(shape.container, partial(self._require_candidates, named))
-            self.names = list(chain.from_iterable(named))
-            self.rows = Values([row for each in named for row in each.values()])
+            self.names = [name for name, _ in chain.from_iterable(named)]
+            self.rows = Values([row for _, row in chain.from_iterable(named)])
             self.sizes = np.fromiter(map(len, named), np.int64, len(named))
 
     def of_records(self, key: Key, convert: Callable[[Values], Any], role: str = "") -> Any:
@@ -151,7 +163,7 @@ class _Reader:
             lists = Values([None if x is ABSENT and self._failed(r) else x for r, x in pairs])
         return lists.items()
 
-    def _require_candidates(self, named: list[dict[str, Any]], held: Values) -> None:
+    def _require_candidates(self, named: list[list[Any]], held: Values) -> None:
         for index, (own, holder) in enumerate(zip(named, held.objects(), strict=True)):
             if (
                 not own
@@ -256,6 +268,13 @@ def _sources(values: Values) -> Claims:
         objects = values.or_null().objects()
         values = Values([x if (text := as_prompt(x)) is None else text for x in objects])
     return Claims(values.texts(), np.arange(len(values) + 1))
+
+
+def _chosen(choices: Texts, sizes: np.ndarray, values: Values) -> Claims:
+    places = np.array([as_number(Cell(as_text(x))) for x in values.objects()], np.float64)
+    values.require((places == places.round().clip(0, sizes - 1)), "the place of a choice, from 0")
+    rows = offsets_of(sizes)[:-1] + places.astype(np.int64)
+    return Claims(choices.take(rows), np.arange(len(rows) + 1))
 
 
 def _references(values: Values) -> Claims:

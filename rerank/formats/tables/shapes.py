@@ -1,12 +1,13 @@
 """Where a table's records hold their candidates."""
 
 import re
-from collections import defaultdict
+from collections import Counter, defaultdict
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from itertools import chain
 from typing import Any, Literal
 
+from rerank.errors import option
 from rerank.formats.tables.names import (
     DOUBTFUL_REFERENCES,
     GENERATED,
@@ -21,13 +22,13 @@ from rerank.formats.tables.names import (
     tier_of,
 )
 from rerank.formats.tables.sample import Field, Fields, Finder, fields_of
-from rerank.formats.tables.values import as_text, is_chat, is_parts, value_at
+from rerank.formats.tables.values import as_text, is_chat, is_parts, likelihood_in, value_at
 
 PAIR = "chosen", "rejected"
 _NUMBERED = re.compile(r"(.*?)[ _.-]?(\d+)|(.*?)[ _.-]([a-hA-H])|()([A-H])")
 _NO_CANDIDATES = re.compile(
     r"(.*_)?(tags|tokens|words|keywords|options|tests?|history|contexts?|ids|metrics|steps|"
-    r"arguments|events|categories|topics|labels|reasons?|list)"
+    r"arguments|events|categories|topics|labels|reasons?)"
 )
 _SHORT = 40  # Characters in a final answer
 
@@ -43,31 +44,38 @@ class Shape:
     names: Sequence[str] = ()  # Keyed: the candidates, if not all that have a text
     columns: Mapping[str, Mapping[str, str]] = field(default_factory=dict)  # Wide: by field
 
-    def candidates(self, record: Mapping[str, Any]) -> dict[str, Any]:
-        """A keyed or wide record's, by name."""
-        if self.kind == "wide":
-            return {
-                name: {label: record.get(column) for label, column in columns.items()}
-                for name, columns in self.columns.items()
-                if record.get(name) is not None
-            }
+    def candidates(self, record: Mapping[str, Any]) -> list[tuple[str, Any]]:
+        """A keyed or wide record's, each after its name. A name may hold a list of them."""
         holder = value_at(record, self.container)
         if not isinstance(holder, dict):
-            return {}
+            return []
+        names = self.columns or self.names or holder
+        rows = [(name, row) for name in names for row in several(holder.get(name))]
+        if self.kind == "wide":
+            return [(name, self._beside(name, record) | {"text": row}) for name, row in rows]
         if self.names:
-            return {name: holder[name] for name in self.names if holder.get(name) is not None}
-        names = (name for name in holder if self.container or not _is_of_input(name))
-        texts = {name: value_at(holder[name], self.text) for name in names}
-        return {
-            name: holder[name]
-            for name, text in texts.items()
-            if text is not None and as_text(text) is not None
-        }
+            return rows
+        rows = [(name, row) for name, row in rows if self.container or not _is_of_input(name)]
+        return [(name, row) for name, row in rows if _is_there(value_at(row, self.text))]
+
+    def _beside(self, name: str, record: Mapping[str, Any]) -> dict[str, Any]:
+        return {label: record.get(column) for label, column in self.columns[name].items()}
 
     @property
     def is_pair(self) -> bool:
         names = [plain(name) for name in self.columns or self.names]
         return len(names) == len(PAIR) and all(map(str.__contains__, names, PAIR))
+
+
+def several(value: Any) -> list[Any]:
+    """The candidates under one name."""
+    if isinstance(value, list) and not (is_chat(value) or is_parts(value)):
+        return value
+    return [] if value is None else [value]
+
+
+def _is_there(text: Any) -> bool:
+    return text is not None and as_text(text) is not None
 
 
 def are_places(names: Sequence[str]) -> bool:
@@ -101,8 +109,13 @@ def shape_of(records: list[Any], fields: Fields, finder: Finder, has_repeats: bo
         key = _best_list([key for key in group if key in written], written, lists, fields, finder)
         return _holding(key, records, finder)
     answers = [key for key in texts if name_of(key) != "text"]
+    answers += [key for key in fields if len(key) == 1 and _is_like_text(key, fields[key])]
     shown = [key for key in rivals if key not in written]
-    if shown and not answers:
+    likelihoods = [key for key, own in fields.items() if own.are_lists() and _are_likelihoods(own)]
+    if likelihoods and not shown:
+        cause = f": {dotted(likelihoods[0])} holds likelihoods, and no key holds their choices"
+        raise finder.error(f"{cause}; name them with {option('columns', 'candidates=KEY')}", fields)
+    if shown and (likelihoods or not answers):
         return _holding(shown[0], records, finder)
     if shown and not has_repeats and name_of(shown[0]) != "choices":
         cause = f"the candidates could be in {dotted(shown[0])}, or be each {dotted(answers[0])}"
@@ -111,10 +124,15 @@ def shape_of(records: list[Any], fields: Fields, finder: Finder, has_repeats: bo
         return shape
     if not top_texts and (shape := _in_objects(records, finder)):
         return shape
-    unnamed = [] if texts else [key for key in lists if _may_be_unnamed(key, lists[key], fields)]
+    if texts or (answers and (has_repeats or shown)):
+        return Shape("flat")
+    unnamed = [key for key in lists if _may_be_unnamed(key, lists[key], fields)]
+    unnamed = [key for key in unnamed if max(sizes_of(lists[key])) > 1] or unnamed
     if len(unnamed) > 1:
         raise finder.missing("candidates", fields, unnamed[0])
-    return _holding(unnamed[0], records, finder) if unnamed else Shape("flat")
+    if unnamed:
+        return _holding(unnamed[0], records, finder)
+    return _in_like_objects(fields, finder) or Shape("flat")
 
 
 def _given(records: list[Any], fields: Fields, finder: Finder) -> Shape | None:
@@ -138,7 +156,11 @@ def _given(records: list[Any], fields: Fields, finder: Finder) -> Shape | None:
 def _holding(key: Key, records: list[Any], finder: Finder) -> Shape:
     held = Field.of([value_at(record, key) for record in records])
     if dict in held.kinds:
-        rows = [row for each in held.values if isinstance(each, dict) for row in each.values()]
+        holders = [each for each in held.values if isinstance(each, dict)]
+        arrays = {name: own for name, own in fields_of(holders).items() if own.are_lists()}
+        if texts := finder.proposed("text", arrays, bool):  # An object of parallel arrays
+            return _holding((*key, *texts[0][0]), records, finder)
+        rows = [row for each in holders for own in each.values() for row in several(own)]
         return Shape("keyed", key, _text_key(rows, finder) or ())
     if list not in held.kinds:
         finder.given["text"] = dotted(key)
@@ -166,8 +188,23 @@ def _is_text(key: Key, own: Field, finder: Finder) -> bool:
     return is_sure and (own.are_scalars() or is_chat(own.values[0]) or is_parts(own.values[0]))
 
 
+def _is_like_text(key: Key, own: Field) -> bool:
+    """Such as `model_output`."""
+    return bool(tier_of("text", key)) and "_" in name_of(key) and own.are_scalars()
+
+
+def _are_likelihoods(own: Field) -> bool:
+    first = next(filter(None, own.values))[0]
+    return (
+        likelihood_in(first[0] if isinstance(first, list) and len(first) == 1 else first)
+        is not None
+    )
+
+
 def _may_hold(key: Key, own: Field) -> bool:
     """One message may be a list too."""
+    if _are_likelihoods(own):
+        return False
     first = next(filter(None, own.values))
     if is_chat(first):
         return is_within("candidates", key, 1) and {turn["role"] for turn in first} == {"assistant"}
@@ -254,7 +291,7 @@ def _is_numeric(name: str, fields: Fields) -> bool:
 
 
 def _of_columns(names: list[str], records: list[Any], fields: Fields) -> Shape:
-    if any(isinstance(record.get(names[0]), dict) for record in records):
+    if any(isinstance(row, dict) for record in records for row in several(record.get(names[0]))):
         return Shape("keyed", names=names)
     # `score_2` goes with `hyp_2`, and `chosen_score` with `chosen`.
     marks = [_mark(name, names) for name in names]
@@ -288,9 +325,17 @@ def _in_objects(records: list[Any], finder: Finder) -> Shape | None:
         if isinstance(row, dict) and not _is_of_input(name):
             by_name[name].append(row)
     keys = [_text_key(rows, finder) for rows in by_name.values()]
-    keys = [key for key in keys if key and _is_text(key, Field([""], {str}), finder)]
+    keys = [key for key in keys if key and name_of(key) != "output"]
     common = max(keys, key=keys.count, default=None)
     return Shape("keyed", (), common) if common and keys.count(common) > 1 else None
+
+
+def _in_like_objects(fields: Fields, finder: Finder) -> Shape | None:
+    """Where no key has a text's name, several objects with one and the same key may hold them."""
+    if finder.proposed("text", fields, bool) or "text" in finder.given:
+        return None
+    keys = Counter(key[1:] for key, own in fields.items() if key[1:] and own.are_texts())
+    return next((Shape("keyed", (), key) for key, n in keys.most_common(1) if n > 1), None)
 
 
 def _is_of_input(name: str) -> bool:

@@ -151,6 +151,13 @@ def as_number(value: Any) -> float | None:
     return None
 
 
+def likelihood_in(value: Any) -> float | None:
+    """Of a harness's pair: a log-probability, and whether greedy decoding would give the text."""
+    if isinstance(value, list) and len(value) == 2 and str(value[1]) in ("True", "False"):
+        return as_number(Cell(value[0]))
+    return None
+
+
 def as_verdict(value: Any) -> Any:
     """A grader's word as a number; anything else as it is."""
     return _VERDICTS.get(value.strip().lower(), value) if isinstance(value, str) else value
