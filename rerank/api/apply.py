@@ -155,7 +155,8 @@ class _Ranker:
 
     def scored(self, lists: Lists) -> Scored:
         model = self.model or Model.of_features(lists, list(self.named.specs))
-        clean = replace(lists, text=without_markup(lists.text, self.settings.remove))
+        remove = self.settings.remove
+        clean = replace(lists, text=without_markup(lists.text, remove)) if remove else lists
         # Corpus weights need the text as it was decoded.
         scores = model.row_scores(lists if model.corpus else clean, self.settings.decode)
         scored, least = Scored(clean, scores, self.settings.top), self.settings.min_confidence

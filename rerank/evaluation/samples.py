@@ -25,16 +25,17 @@ def can_subsample(lists: Lists) -> bool:
 
 
 def are_samples(lists: Lists) -> bool:
-    """Whether any few of a list's rows are like a shorter list. A beam's first rows are better than
-    its last, and systems that write one text each are not paid for by the sample."""
+    """Whether any few of a list's rows are like a shorter list. A beam's first row is better than
+    its others, and systems that write one text each are not paid for by the sample."""
     if not can_subsample(lists) or is_decoded(lists):
         return False
     if is_right_or_wrong(lists):
         return True
     if has_systems(lists):
         return samples_per_system(lists).max() > 1
-    first, last = (lists.statistics[rows] for rows in (lists.offsets[:-1], lists.offsets[1:] - 1))
-    _, lead = lists.metric.compare_statistics(first.astype(float), last.astype(float))
+    statistics, starts = lists.statistics, lists.offsets[:-1]
+    means = np.add.reduceat(statistics, starts, dtype=float) / lists.sizes[:, None]
+    _, lead = lists.metric.compare_statistics(statistics[starts].astype(float), means)
     return lead < _STANDARD_ERRORS
 
 

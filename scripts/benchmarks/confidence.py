@@ -37,9 +37,11 @@ def confidence(bench: Bench) -> None:
     # [2, questions]: each one's accuracy, as the mean over its draws and the shuffles
     right = np.zeros((2, len(records)))
     for (model, own), (_, held) in zip(fewer, folds, strict=True):
-        picks = rerank.apply(None, own, feature="vote"), rerank.apply(model, own)
-        hits = np.array(picks) == [record["reference"] for record in own]
-        right[:, held] += 100 * hits.reshape(2, held.sum(), -1).mean(axis=2) / _SHUFFLES
+        labels = np.arange(held.sum()).repeat(len(own) // held.sum()).astype(str).tolist()
+        scores = _evaluated(own, model, domains=labels).domains
+        questions = [scores[str(number)] for number in range(held.sum())]
+        for row, name in enumerate(("vote", "model")):
+            right[row, held] += [question[name].score / _SHUFFLES for question in questions]
     gaps = right[1] - right[0]
     figures = *right.mean(axis=1), gaps.mean(), gaps.std(ddof=1) / np.sqrt(len(gaps))
     print_table(
@@ -71,8 +73,8 @@ def _fewer(records: Records) -> Records:
     return dealt
 
 
-def _evaluated(lists: object, model: rerank.Model) -> Evaluation:
-    return rerank.evaluate(lists, None, model, samples=0, sample_curve=False, quiet=True)
+def _evaluated(lists: object, model: rerank.Model, **options: Any) -> Evaluation:
+    return rerank.evaluate(lists, None, model, samples=0, sample_curve=False, **options)
 
 
 def _calibration(parts: list[Evaluation]) -> list[str]:
