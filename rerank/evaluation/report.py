@@ -111,12 +111,12 @@ def _by_depth(analysis: Analysis, evaluation: Evaluation) -> Iterator[Section]:
 def _plans(plans: Sequence[Mapping[str, Any]], digits: int) -> Table | None:
     if not plans:
         return None
-    rows = [["plan", "held-out score", "folds", "share"]]
-    for plan in plans:
+    rows = [["plan", "held out", "folds", "share"]]
+    for plan in sorted(plans, key=lambda plan: not plan["baseline"]):
         name = f"{plan['name']} (baseline)" if plan["baseline"] else plan["name"]
         share = f"{plan['share']:.0%}" if plan["share"] else ""
         rows.append([name, f"{plan['score']:.{digits}f}", str(plan["folds"]), share])
-    return rows, "The share is of the final model. A plan with fewer folds was dropped early."
+    return rows, "Shares are of the final model. A dropped plan was scored on fewer folds."
 
 
 def _model_first(series: Mapping[str, Any]) -> dict[str, Any]:
