@@ -26,7 +26,7 @@ class Reading:
     file_rows: list[int] = field(default_factory=list)
     order: str = ""  # The feature that orders each list, or "text"; "" for the file's order
     is_shuffled: bool = False  # Whether the inputs' order says nothing
-    plan: Any = None  # A table's `Roles`
+    plan: Any = field(default=None, compare=False, repr=False)  # A table's `Roles`
 
     def summary(self) -> str:
         parts = []

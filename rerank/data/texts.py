@@ -122,7 +122,8 @@ def paste(*columns: Texts | str) -> Texts:
     for column in columns:
         texts = column if isinstance(column, Texts) else Texts.of([column])
         starts, lengths = texts.offsets[:-1], np.diff(texts.offsets) - 1
-        spans.append((texts.data, np.resize(starts, count), np.resize(lengths, count)))
+        times = 1 if isinstance(column, Texts) else count
+        spans.append((texts.data, starts.repeat(times), lengths.repeat(times)))
     offsets = offsets_of(np.sum([lengths for _, _, lengths in spans], axis=0) + 1)
     data = np.full(offsets[-1], NEWLINE, np.uint8)
     cursor = offsets[:-1].copy()

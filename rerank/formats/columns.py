@@ -33,8 +33,8 @@ class Column:
             chunk.text(0, len(chunk.data))  # Checks the encoding.
             pieces.append(chunk.data.tobytes())
             if is_log:  # A progress bar ends its lines with a carriage return alone.
-                pieces[-1] = re.sub(rb"(?m)^.*\r(?=[ \t]*[^\s])", b"", pieces[-1])
-            elif found := re.search(rb"\r[ \t\r]*+[^\n]", pieces[-1]):
+                pieces[-1] = re.sub(rb"(?m)^(?![A-Z]-\d).*\r(?=[ \t]*[^\s])", b"", pieces[-1])
+            if found := re.search(rb"\r[ \t\r]*+[^\n]", pieces[-1]):
                 raise chunk.error(found.start(), LONE_RETURN)
         text = Texts.from_lines(b"".join(pieces))
         return cls(text, first + np.arange(len(text)), file).between(

@@ -17,40 +17,44 @@ TRN = re.compile(r"\s*(.*?)\s*\(([^()\s]+)\)\s*")
 
 _BETWEEN = r"(?:\t|\|\|\|)"
 _SURE_SCORE = r"-\d+\.\d+|\d+\.\d{3,}"  # What no sentence after sentence starts or ends with
+# Each matches any line, with an empty score if it has none.
 _SCORED = [
-    re.compile(pattern)
+    re.compile(rf"(?m)^[ \t]*+(?:{pattern}|.*)[ \t]*$")
     for pattern in (
-        rf"(?:(?P<text>.*?) *{_BETWEEN} *)?(?P<score>{NUMBER})",
-        rf"(?P<score>{NUMBER})(?: *{_BETWEEN}[ \t]*(?P<text>.*))?",
-        rf"(?P<score>{_SURE_SCORE})(?: +(?P<text>.*))?",
-        rf"(?:(?P<text>.*?) +)?(?P<score>{_SURE_SCORE})",
+        rf"(?:(?P<text>.*){_BETWEEN} *)?(?P<score>{NUMBER})",
+        rf"(?P<score>{NUMBER})(?: *{_BETWEEN}(?P<text>.*))?",
+        rf"(?P<score>{_SURE_SCORE})(?: (?P<text>.*))?",
+        rf"(?:(?P<text>.*) )?(?P<score>{_SURE_SCORE})",
     )
 ]
 _KEYED = re.compile(r"(\S*\d\S*)(?:([ \t])\s*(.*))?")
+_FEW = 0.1  # The share of lines that may be faulty
 _FEWEST_NUMBERED = 10  # Fewer lines may all start with a number by chance.
 
 
 def without_scores(lists: Lists, name: str) -> Lists:
     """With the feature `score`, if each line has one before or after its text."""
-    first = lists.text[0].strip()
-    for pattern in (pattern for pattern in _SCORED if pattern.fullmatch(first)):
-        found = [pattern.fullmatch(line.strip()) for line in lists.texts]
-        matches = list(filter(None, found))
-        if 2 * sum(bool(match["text"]) for match in matches) < len(found):
+    for pattern in _SCORED:
+        if not (first := pattern.match(lists.text[0])) or not first["score"]:
             continue
-        if len(matches) < len(found):
-            if len(matches) < 0.9 * len(found):
-                continue
-            line = found.index(None) + 1
-            raise RerankError(
-                f"{name}: nearly every row has a score in it, but row {line} has none"
-            )
-        scores = np.array([match["score"] for match in matches], np.float64)
+        columns = list(zip(*pattern.findall(lists.text.data[:-1].tobytes().decode()), strict=True))
+        texts, numbers = (columns[pattern.groupindex[group] - 1] for group in ("text", "score"))
+        blanks = int((np.diff(lists.text.offsets) == 1).sum())
+        bare, unscored, count = (
+            texts.count("") - blanks,
+            numbers.count("") - blanks,
+            lists.rows - blanks,
+        )
+        if 2 * bare > count or unscored > _FEW * count:
+            continue
+        if "" in numbers:
+            row = numbers.index("") + 1
+            raise RerankError(f"{name}: nearly every row has a score in it, but row {row} has none")
+        scores = np.array(numbers, np.float64)
         if np.abs(scores).max() > MAX_MAGNITUDE:
             raise RerankError(f"{name}: a score is past the limit of {MAX_MAGNITUDE:g}")
-        text = Texts.of(match["text"] or "" for match in matches)
-        lists = replace(lists, text=text).with_columns({"score": scores})
-        return noted(lists, name, "the number on each line is its score")
+        lists = replace(lists, text=Texts.of(map(str.strip, texts)))
+        return noted(lists.with_columns({"score": scores}), name, "each line has its score")
     return lists
 
 

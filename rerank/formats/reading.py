@@ -1,5 +1,6 @@
 """From files in any format to `Lists`."""
 
+import logging
 import re
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import replace
@@ -24,6 +25,8 @@ from rerank.formats.strays import without_named_strays
 from rerank.runtime.registry import REGISTRY, lookup
 from rerank.runtime.threads import threaded_map
 from rerank.settings import REMEMBERED, InMemory, ReadSettings, refuse_unused, split_name
+
+log = logging.getLogger("rerank")
 
 Extend = Callable[[Lists], Lists]  # Adds features to one file's lists, before they are pooled
 
@@ -91,6 +94,10 @@ def open_files(
             raise RerankError(
                 f"{display_name(path)} is in a format that cannot be pooled with other files"
             )
+        if Path(path).is_dir() and not format.takes_folders:
+            without_named_strays(files_in(path), folder := Reading())
+            for note in folder.notes:
+                log.info("%s", note)
         more = [sample] if format.tables else []
         yield path, format, format.read(content, settings, verbatim, *more)
         if format.joins:

@@ -76,7 +76,8 @@ def _are_sentences(lists: Lists) -> bool:
 def _equal_to(lists: Lists, lines: Texts) -> list[int]:
     """The systems that have each list's line."""
     differs = lists.text.hashes() != lines.hashes().repeat(lists.sizes)
-    return np.flatnonzero(np.bincount(lists.extras["system"], differs) == 0).tolist()
+    equal = np.bincount(lists.extras["system"], ~differs)
+    return np.flatnonzero(equal == len(lists)).tolist()
 
 
 def _picks(lists: Lists) -> list[int]:

@@ -46,14 +46,14 @@ from rerank.runtime.hashing import number_keys
 from rerank.settings import InMemory
 
 RANK = ":rank"
-GRADES = "relevance", "rel", "label", "grade", "gain", "score"  # What qrels may call them
 _RRF_K = 60  # Cormack, Clarke and Büttcher 2009
 _SENTINEL, _APART = 999, 100  # A sentinel is this large, and that many times any real score.
 _PEEK_BYTES = 1 << 16
 # The start of an object of objects of numbers. pandas writes such too, but its keys count rows.
 _NESTED = re.compile(
     rf"""(?x) \ufeff? \s* \{{ (?: \s* "[^"]*" \s*:\s* \{{ (?! \s* "0" [^"]* "1" )
-    (?: \s* "[^"]*" \s*:\s* {NUMBER} \s* ,? )*+ \s* (?: \}} \s* ,? | [^{{\[]{{0,200}} \Z ) )++
+    (?: \s* "[^"]*" \s*:\s* (?: {NUMBER} | NaN | -?Infinity ) \s* ,? )*+
+    \s* (?: \}} \s* ,? | [^{{\[]{{0,200}} \Z ) )++
     (?: \s* \}} \s* | [^{{\[]{{0,200}} )"""
 )
 
@@ -163,20 +163,24 @@ def _read_qrels(given: Any) -> Entries:
     if isinstance(given, Mapping):
         return entries_in(given, "qrels")
     name = uncompressed_name(given).lower() if isinstance(given, str | os.PathLike) else None
-    if name is None or name.endswith((".csv", ".jsonl", ".parquet", ".pq")):
-        from rerank.formats.tables.qrels import judgements_in
-
-        return Entries(*judgements_in(given, GRADES))
+    if name is None or name.endswith((".jsonl", ".parquet", ".pq")):
+        return _read_table(given)
     if name.endswith(".json"):
         return entries_in(parse_json(read_text(given, any_lines=True), str(given)), str(given))
     lines = without_comments(Column.read(given))
     if not len(lines):
         raise RerankError(f"{lines.file}: the file has no judgements")
+    if not re.search(r"\d", lines.text[0]):  # A header, as BEIR has
+        return _read_table(given, "csv")
     first = lines.text[0].split()
-    if re.fullmatch("(?i)" + "|".join(GRADES), first[-1]):  # A header, as BEIR has
-        lines = lines.take(np.arange(1, len(lines)))
     query, *_, document, grade = fields_of(lines, 3 if len(first) == 3 else 4)
     return Entries(query, document, grade.numbers())
+
+
+def _read_table(given: Any, format: str | None = None) -> Entries:
+    from rerank.formats.tables.qrels import judgements_in
+
+    return Entries(*judgements_in(given, format))
 
 
 def lists_of(runs: Sequence[Entries]) -> Lists:
@@ -257,7 +261,7 @@ def _read_objects(paths: Sequence[FilePath]) -> Lists:
 
 
 def _holds_a_run(path: FilePath) -> bool:
-    if not (uncompressed_name(path).endswith(".json") and Path(path).is_file()):
+    if not (uncompressed_name(path).lower().endswith(".json") and Path(path).is_file()):
         return False
     with opened(path) as file:
         start = file.read(_PEEK_BYTES).decode(errors="ignore")

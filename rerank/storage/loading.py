@@ -121,7 +121,7 @@ class Loader:
         elif isinstance(lists, Lists):
             require_distinct_documents(lists)
         else:
-            lists = Lists.from_candidates(lists.tolist() if hasattr(lists, "iloc") else lists)
+            lists = Lists.from_candidates(lists.to_list() if hasattr(lists, "to_list") else lists)
         if self.settings.scores or self.settings.gains:
             lists = with_joins(lists, self.settings)
         return checked(pool([lists])) if is_new else self._extended(lists)

@@ -268,6 +268,15 @@ def test_tables_that_answer_the_same_inputs_are_systems(jsonl, tmp_path):
     assert lists.extras["system"].tolist() == [0, 1] * 250
 
 
+@pytest.mark.parametrize("count", [3, 250])
+def test_tables_without_ids_join_by_their_questions(jsonl, count):
+    paths = [
+        jsonl([{"question": f"q{i}", "samples": [x, x]} for i in range(count)], f"{x}.jsonl")
+        for x in "ab"
+    ]
+    assert grouped(paths) == [["a", "a", "b", "b"]] * count
+
+
 def sentences(word):
     return [f"this is sentence {n} with {word}" for n in range(12)]
 

@@ -86,7 +86,7 @@ def _holds_numbers(own: Field, count: int) -> bool:
         items = [_score_of(item) for item in islice(chain(*values), _LOOKED_AT) if item is not None]
         return bool(items) and all(isinstance(item, int | float) for item in items)
     values = values[:_LOOKED_AT]
-    return 2 * sum(map(looks_numeric, values)) > len(values)
+    return 2 * sum(map(looks_numeric, values)) >= len(values) > 0
 
 
 def _why_not(key: Key, own: Field) -> str:

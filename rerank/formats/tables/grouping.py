@@ -18,6 +18,7 @@ from rerank.formats.tables.names import (
     tier_of,
 )
 from rerank.formats.tables.sample import Field, Fields, Finder
+from rerank.formats.tables.survey import Survey
 
 _FEWEST_RECORDS = 4  # With fewer, that no two share an id says nothing.
 
@@ -30,24 +31,26 @@ class Grouping:
     is_source: bool = False
 
 
-def grouping_of(
-    records: list[Any], fields: Fields, finder: Finder, sizes: list[int], is_flat: bool
-) -> Grouping:
-    """`sizes` are the candidates of each record."""
+def grouping_of(survey: Survey, finder: Finder, in_first_file: int) -> Grouping:
+    records, fields, is_flat = survey.records, survey.of_records, survey.shape.kind == "flat"
     if key := finder.named("id", fields, records):
         return Grouping(fields[key].spelt(), key)
     given = finder.named("source", fields, records)
     sources = [given] if given else list(chain(*finder.proposed("source", fields, Field.are_texts)))
     ids = list(chain(*finder.proposed("id", fields, Field.are_scalars)))
-    has_lists = max(sizes) > 1
+    has_lists = max(survey.sizes) > 1
     options = [Grouping(fields[key].spelt(), key) for key in ids if _is_id(key, fields, is_flat)]
-    if not has_lists:
-        options += [Grouping(fields[key].spelt(), key, is_source=True) for key in sources]
+    by_source = [Grouping(fields[key].spelt(), key, is_source=True) for key in sources]
+    options += [
+        own for own in by_source if not has_lists or _are_asked_again(own.ids, in_first_file)
+    ]
     if not is_flat:
         options.append(Grouping(range(len(records))))
     if not options:
         raise finder.missing("id", fields, _unnamed(fields, []) or ())
 
+    if len(records) == 1:
+        return options[0]
     references = _references(records, fields, finder)
     witnesses = {key: fields[key].spelt() for key in (*sources, *references, *ids)}
     sound = _sound(options, witnesses, sources, references, finder)
@@ -90,6 +93,12 @@ def _sound(
             finder.reasons["id"] = cause
     if refusal and not has_one:
         raise refusal
+
+
+def _are_asked_again(sources: Sequence[Any], first: int) -> bool:
+    """Whether later files mostly repeat the first file's questions, as those of systems do."""
+    asked, later = set(sources[:first]), sources[first:]
+    return 2 * len(asked) > first and 2 * sum(source in asked for source in later) > len(later)
 
 
 def _is_id(key: Key, fields: Fields, is_flat: bool) -> bool:

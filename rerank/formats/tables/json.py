@@ -131,20 +131,13 @@ def _schema(records: list[Any], roles: Roles) -> Any:
     def type_of(values: list[Any], path: tuple[str, ...]) -> Any:
         values = [value for value in values if value is not None]
         if values and all(isinstance(value, dict) for value in values):
-            is_whole = roles.is_declared or any(path[: len(own)] == own for own in paths)
-            names = dict.fromkeys(chain.from_iterable(values))
-            wanted = {
-                own[len(path)]
-                for own in paths
-                if own[:-1][: len(path)] == path and own[len(path) :]
-            }
-            return pa.struct(
-                {
-                    n: type_of([v.get(n) for v in values], (*path, n))
-                    for n in names
-                    if is_whole or n in wanted
-                }
-            )
+            depth = len(path)
+            names = {own[depth]: None for own in paths if own[:depth] == path and own[depth:]}
+            if roles.is_declared:  # So that Arrow notices a feature that is new
+                names |= dict.fromkeys(chain.from_iterable(values))
+            if not names:
+                raise TypeError("objects that are read whole may have any keys")
+            return pa.struct({n: type_of([v.get(n) for v in values], (*path, n)) for n in names})
         if values and all(isinstance(value, list) for value in values):
             return pa.list_(type_of(list(chain.from_iterable(values)), path))
         kinds = set(map(type, values))
@@ -154,9 +147,9 @@ def _schema(records: list[Any], roles: Roles) -> Any:
             return pa.bool_()
         return pa.float64() if kinds & {int, float} else pa.string()
 
-    if not all(isinstance(record, dict) for record in records):
-        return None
-    return pa.schema(type_of(records, ()))
+    with suppress(TypeError):
+        return pa.schema(type_of(records, ()))
+    return None
 
 
 def _objects(chunk: Chunk) -> Part:
@@ -239,7 +232,7 @@ def _whole_text(chunks: Iterator[Chunk]) -> str:
 
 def _is_one_long_line(path: FilePath) -> bool:
     """As `json.dump` writes. Other files' lines have a limit."""
-    if not (uncompressed_name(path).endswith(".json") and Path(path).is_file()):
+    if not (uncompressed_name(path).lower().endswith(".json") and Path(path).is_file()):
         return False
     with opened(path) as file:
         return len(start := file.read(_PEEK_BYTES)) == _PEEK_BYTES and b"\n" not in start

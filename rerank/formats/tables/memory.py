@@ -21,14 +21,16 @@ _PLAIN = {str, float, int, bool, type(None)}
 
 
 def table_of(given: Any) -> Table | None:
+    if hasattr(given, "to_list") and not hasattr(given, "with_format"):  # A Series
+        return table_of(given.to_list())
     if hasattr(given, "iloc"):
-        return Frame(given) if hasattr(given, "columns") else table_of(given.tolist())
+        return Frame(given)
     if hasattr(given, "with_format"):  # A Hugging Face dataset, which may be a view of its table
         return Arrow(
             given.with_format("arrow")[:],
             lambda table: type(given)(table.replace_schema_metadata()),
         )
-    if hasattr(given, "__arrow_c_stream__") and hasattr(given, "schema"):
+    if hasattr(given, "__arrow_c_stream__"):
         import pyarrow as pa
 
         return Arrow(

@@ -1,7 +1,6 @@
 """Qrels in a table."""
 
 import os
-from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
@@ -14,12 +13,14 @@ from rerank.formats.tables.names import is_within, plain
 from rerank.formats.tables.values import Fault, Values
 from rerank.settings import ReadSettings
 
+_GRADES = "relevance", "rel", "label", "grade", "gain", "score"
 
-def judgements_in(given: Any, grades: Sequence[str]) -> tuple[Column, Column, np.ndarray]:
-    """The queries, documents and grades of a file or a table. `grades` may name the last."""
+
+def judgements_in(given: Any, format: str | None) -> tuple[Column, Column, np.ndarray]:
+    """The queries, documents and grades of a file or a table."""
     if isinstance(given, str | os.PathLike):
-        format, content = opened_as([given], ReadSettings())
-        table = next(format.tables(content)) if format.tables else None
+        found, content = opened_as([given], ReadSettings(format=format))
+        table = next(found.tables(content)) if found.tables else None
     else:
         table = table_of(given)
     records = table.sample(None) if table else []
@@ -29,7 +30,7 @@ def judgements_in(given: Any, grades: Sequence[str]) -> tuple[Column, Column, np
     keys = (
         [name for name in names if is_within("id", (name,), 2) or plain(name) == "query"],
         [name for name in names if is_within("document", (name,), 1)],
-        [name for grade in grades for name in names if plain(name) == grade],
+        [name for grade in _GRADES for name in names if plain(name) == grade],
     )
     if not all(keys):
         usual = "such as query_id, doc_id and relevance"

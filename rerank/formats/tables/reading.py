@@ -13,9 +13,11 @@ from rerank.data import Inputs, Lists, Texts, group_ids
 from rerank.errors import Misread, RerankError, option
 from rerank.formats.base import SAMPLE_RECORDS, Format, Piece
 from rerank.formats.check import Names, Register, repeat_length
+from rerank.formats.tables.casting import roles_of
 from rerank.formats.tables.editing import Edits
-from rerank.formats.tables.roles import Roles, Sample, roles_of
+from rerank.formats.tables.roles import Roles
 from rerank.formats.tables.rows import Part, Rows, rows_of
+from rerank.formats.tables.survey import Sample
 from rerank.runtime.threads import threaded_map
 from rerank.settings import ReadSettings
 
@@ -98,6 +100,7 @@ class _Numbering:
         is_flat, grouping = roles.shape.kind == "flat", roles.grouping
         is_watched = grouping.is_source if is_flat else len(set(grouping.ids)) == len(grouping.ids)
         self.is_watched = is_watched and not is_settled and "id" in roles.reading.guessed
+        self.is_settled = is_settled
         self.seen: list[np.ndarray] = []
 
     def lists(self, rows: Rows, file: int) -> Lists:
@@ -147,6 +150,11 @@ class _Numbering:
         )
 
     def confirm(self) -> None:
+        reading, source = self.roles.reading, self.register.source
+        may_join = not self.is_settled and "id" not in reading.roles and len(reading.files) > 1
+        if may_join and len(set(source)) < 3 / 4 * len(source):
+            advice = f"{option('columns', 'id=KEY')} joins them"
+            raise Misread(f"{reading.name}: the files repeat their sources; {advice}")
         if not self.seen:
             return
         ids = np.concatenate(self.seen)
