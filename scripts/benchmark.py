@@ -12,8 +12,10 @@ from pathlib import Path
 from tempfile import TemporaryDirectory
 
 from benchmarks import (
+    answers,
     breadth,
     candidates,
+    confidence,
     domains,
     encoders,
     features,
@@ -22,13 +24,19 @@ from benchmarks import (
     methods,
     metrics,
     ranking,
+    rouge,
     scale,
+    suite,
     tuning,
 )
 from benchmarks.harness import Bench
 
 SECTIONS = {
     "main": main_job.run,
+    "suite": suite.run,
+    "answers": answers.run,
+    "confidence": confidence.run,
+    "rouge": rouge.run,
     "methods": methods.compare,
     "sparse": methods.sparse,
     "claims": methods.claims,
@@ -51,6 +59,7 @@ SECTIONS = {
     "tuning": tuning.loops,
     "gpu": gpu.run,
 }
+WITHOUT_MOSES = {"suite", "answers", "confidence", "rouge", "agreement", "tables", "ranking", "gpu"}
 
 
 def main() -> None:
@@ -68,8 +77,8 @@ def main() -> None:
     options = parser.parse_args()
     if set(options.only) - {"gpu"} and not options.data:
         parser.error("every section but gpu needs --data")
-    if set(options.only) - {"gpu", "ranking"} and not options.moses:
-        parser.error("every section but gpu and ranking needs --moses")
+    if set(options.only) - WITHOUT_MOSES and not options.moses:
+        parser.error(f"every section but {', '.join(sorted(WITHOUT_MOSES))} needs --moses")
     with TemporaryDirectory() as work:
         bench = Bench(
             (options.data or Path()).resolve(),

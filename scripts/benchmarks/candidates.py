@@ -1,4 +1,4 @@
-"""Candidates from several systems, samples and runs; and the same lists as tables."""
+"""The speed of agreement between rows, and of lists as tables."""
 
 import json
 from collections.abc import Callable, Iterator
@@ -7,7 +7,6 @@ from importlib.util import find_spec
 from pathlib import Path
 from typing import Any
 
-import numpy as np
 import pyarrow as pa
 from pyarrow import csv, parquet
 
@@ -15,61 +14,18 @@ import rerank
 from benchmarks.breadth import seconds
 from benchmarks.harness import RERANK, Bench, execute, print_table
 from rerank.data import column_names
-from rerank.formats.files import read_lines
 from rerank.formats.outputs import write_lines
 
-_FOLDS, _EVERY = 5, 20
+_EVERY = 20
 
 
 def agreement(bench: Bench) -> None:
-    header = "Test", "Rule", "Model", "p", "Seconds to train", "Seconds to apply"
-    print_table("Learned agreement", header, _trained(bench))
-    print_table("Votes, in five folds", ("Vote", "Model"), [_votes(bench)])
     print_table("Agreement on deen's test lists", ("Utility", "Seconds"), _pairwise(bench))
 
 
 def tables(bench: Bench) -> None:
     header = "Format", "MB", "`apply`", "API", "`--output records`", "10 × rows", "Its MB"
     print_table("Tables", header, _table_rows(bench))
-
-
-def _trained(bench: Bench) -> Iterator[tuple]:
-    def translations(folder: Path) -> list[object]:
-        return ["--nbest", folder / "systems", "--ref", folder / "reference.gz"]
-
-    def runs(year: str) -> list[object]:
-        folder = bench.data / "trecdl" / year
-        return ["--nbest", *sorted((folder / "runs").iterdir()), "--qrels", folder / "qrels.gz"]
-
-    pairs = sorted((bench.data / "wmt").iterdir())
-    jobs = {p.name: (translations(p / "dev"), translations(p / "test")) for p in pairs}
-    jobs |= {test: (runs(dev), runs(test)) for dev, test in (("2019", "2020"), ("2020", "2019"))}
-    for name, (dev, test) in jobs.items():
-        out = bench.folder("model")
-        training = bench.timed(*RERANK, "train", *dev, "--out", out, "--overwrite")
-        applying = bench.timed(*RERANK, "apply", *test[:-2], "--model", out)
-        scores = json.loads(execute(*RERANK, "evaluate", *test, "--model", out, "--json").output)
-        rule, model = (scores["systems"][key] for key in (scores["baseline"], str(out)))
-        figures = (
-            rule["score"],
-            model["score"],
-            model["p_value"],
-            training.seconds,
-            applying.seconds,
-        )
-        yield name, *(f"{figure:.4g}" for figure in figures)
-
-
-def _votes(bench: Bench) -> list[str]:
-    records, right = (
-        list(map(json.loads, read_lines(bench.data / "votes/gpqa.jsonl.gz"))),
-        np.zeros(2),
-    )
-    for fold in range(_FOLDS):
-        kept, held = ([r for r in records if (r["id"] % _FOLDS == fold) == side] for side in (0, 1))
-        scores = rerank.evaluate(held, None, rerank.train(kept, quiet=True).model, samples=0)
-        right += [len(held) * scores[name].score for name in ("vote", "model")]
-    return [f"{score:.1f}" for score in right / len(records)]
 
 
 def _pairwise(bench: Bench) -> Iterator[tuple]:

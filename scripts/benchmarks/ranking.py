@@ -1,4 +1,5 @@
-"""Learning to rank on MQ2008, beside any of LightGBM, XGBoost and CatBoost that are installed."""
+"""Learning to rank on MQ2008, beside any of LightGBM, XGBoost, CatBoost and FLAML that are
+installed."""
 
 import gzip
 import re
@@ -16,6 +17,7 @@ import rerank
 from benchmarks.harness import Bench, print_table
 
 _FOLDS, _COLUMNS, _DEPTH = 5, 46, 10
+_FLAML_TIMES = 10  # Its time, in times that of the search
 Scorer = Callable[[Path], np.ndarray]
 
 
@@ -28,11 +30,19 @@ def _rows(bench: Bench) -> Iterator[tuple]:
     """The time is for fold 1's training file, and the score for five folds over all the queries."""
     parts = [bench.data / f"mq2008/{name}.txt.gz" for name in ("train", "vali", "test")]
     folds, ours = _folds(parts, bench.folder("mq2008")), None
-    rankers = {"`rerank train --method ndcg`": _rerank} | {
+    rankers: dict[str, Callable[[Path], Scorer]] = {
+        "`rerank train`": _rerank,
+        "`rerank train --method ndcg`": partial(_rerank, method="ndcg"),
+    }
+    rankers |= {
         name: partial(_peer, name)
         for name in ("lightgbm", "xgboost", "catboost")
         if find_spec(name)
     }
+    if find_spec("flaml"):
+        _rerank(parts[0])  # Loads the kernels.
+        budget = _FLAML_TIMES * _seconds(_rerank, parts[0])
+        rankers[f"FLAML, given {budget:.0f} s"] = partial(_flaml, budget)
     for name, fit in rankers.items():
         scores = np.concatenate([_ndcg(held, fit(kept)(held)) for kept, held in folds])
         ours = scores if ours is None else ours
@@ -78,9 +88,19 @@ def _ndcg(file: Path, scores: np.ndarray) -> np.ndarray:
     return dcg(scores) / dcg(grades).clip(min=1e-9)
 
 
-def _rerank(file: Path) -> Scorer:
-    model = rerank.train(file, method="ndcg", quiet=True).model
-    return lambda held: model.scores(rerank.read_lists(held))
+def _rerank(file: Path, method: str = "auto") -> Scorer:
+    model = rerank.train(file, method=method, quiet=True).model
+    return lambda held: rerank.rank(model, held).scores
+
+
+def _flaml(seconds: float, file: Path) -> Scorer:
+    from flaml import AutoML
+
+    features, grades, queries = _read(file)
+    how = {"task": "rank", "metric": f"ndcg@{_DEPTH}", "time_budget": seconds, "verbose": 0}
+    model = AutoML()
+    model.fit(features, grades, groups=queries, **how)
+    return lambda held: model.predict(_read(held)[0])
 
 
 def _peer(name: str, file: Path) -> Scorer:
