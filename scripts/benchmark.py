@@ -15,6 +15,7 @@ from benchmarks import (
     answers,
     breadth,
     candidates,
+    chance,
     confidence,
     domains,
     encoders,
@@ -34,8 +35,9 @@ from benchmarks.harness import Bench
 SECTIONS = {
     "main": main_job.run,
     "suite": suite.run,
+    "chance": chance.run,
     "answers": answers.run,
-    "confidence": confidence.run,
+    "confidence": confidence.confidence,
     "rouge": rouge.run,
     "methods": methods.compare,
     "sparse": methods.sparse,
@@ -59,7 +61,17 @@ SECTIONS = {
     "tuning": tuning.loops,
     "gpu": gpu.run,
 }
-WITHOUT_MOSES = {"suite", "answers", "confidence", "rouge", "agreement", "tables", "ranking", "gpu"}
+WITHOUT_MOSES = {
+    "suite",
+    "chance",
+    "answers",
+    "confidence",
+    "rouge",
+    "agreement",
+    "tables",
+    "ranking",
+    "gpu",
+}
 
 
 def main() -> None:

@@ -14,7 +14,7 @@ Value = TypeVar("Value")
 
 USUAL_FOLDS = 3
 FEWEST_HELD = 10  # Fewer held-out lists can judge nothing.
-_RUNS = 30  # Of neighbouring lists, which often share a document or a speaker
+RUNS = 30  # Of neighbouring lists, which often share a document or a speaker
 _GOLDEN = 0.6180339887498949
 
 
@@ -94,12 +94,12 @@ def _places(dataset: Dataset, random: np.random.Generator, smallest_share: float
     """Each list's place in a random order that keeps runs of neighbours together. Lists with
     equal sources share a place, unless so many do that they would swallow a part."""
     size = len(dataset)
-    runs = (np.arange(size) + random.integers(size)) % size * _RUNS // size
+    runs = (np.arange(size) + random.integers(size)) % size * RUNS // size
     leaders = _first_with_same_source(dataset)
     is_common = np.bincount(leaders)[leaders] > smallest_share * size / 2
     leaders = np.where(is_common, np.arange(size), leaders)
     # Steps of the golden ratio spread any stretch of the order evenly over a file's topics.
-    order = np.argsort(np.argsort((np.arange(_RUNS) * _GOLDEN + random.random()) % 1))
+    order = np.argsort(np.argsort((np.arange(RUNS) * _GOLDEN + random.random()) % 1))
     keys = order[runs[leaders]] * size + leaders
     return np.sort(keys).searchsorted(keys)
 

@@ -25,7 +25,7 @@ from rerank.training.selection import choice, even_blend, first_supported, in_pr
 from rerank.training.trainer import Trainer
 
 _NGRAM_SCALE = 0.8  # Under the method's `prior_penalty`
-_NGRAM_PENALTIES = {"n-grams": 1.0, "n-grams, held loosely": 0.2}  # Times the dense plan's
+_LOOSE_PENALTY = 0.2  # Times the dense plan's
 _CLUSTER_COUNTS = 2, 4
 
 
@@ -43,7 +43,7 @@ class SearchSpace:
         if not validation.is_held_out:  # The training lists would favour the freest plan.
             return self.scaled.trained
         linear = choice(validation, [fit.trained for fit in fits if fit], in_proportion)
-        plans = [linear, *(fit.trained for fit in self.with_ngrams)]
+        plans = [linear, *(fit.trained for fit in (*self._with_punctuation(), *self.with_ngrams))]
         if self.problem.settings.scorer == AUTO:
             plans += self._other_scorers(linear)
         return choice(validation, plans, in_proportion)
@@ -89,10 +89,12 @@ class SearchSpace:
         # The dense weights keep their penalty, and the n-grams' scale makes up for it.
         penalty = dense.options.penalty
         fit = self._fit(self._with_ngrams, "", whitens, _NGRAM_SCALE * (penalty / usual) ** 0.5)
-        trainer = fit.trainer.for_many_weights()
+        # The looser plan also takes every stage of annealing, which sharpens its fit.
+        tight = fit.trainer.for_many_weights().with_penalty(penalty)
+        loose = fit.trainer.with_penalty(_LOOSE_PENALTY * penalty)
         return [
-            replace(fit, trainer=trainer.with_penalty(share * penalty), name=name)
-            for name, share in _NGRAM_PENALTIES.items()
+            replace(fit, trainer=tight, name="n-grams"),
+            replace(fit, trainer=loose, name="n-grams, held loosely"),
         ]
 
     @cached_property
@@ -110,6 +112,17 @@ class SearchSpace:
     @cached_property
     def _with_transforms(self) -> Problem:
         return self.problem.with_features([*self.features.logarithms, *self.features.quantiles])
+
+    def _with_punctuation(self) -> list[LinearFit]:
+        """Marks are few, so even few lists teach the references' typography."""
+        if not self._with_ngrams:
+            return []
+        problem = self.problem.with_features([voters.PUNCTUATION])
+        if problem.training.head.sparse.names == self.problem.training.head.sparse.names:
+            return []
+        return [
+            self._fit(problem, "punctuation", self.base is self.whitened, voters.PUNCTUATION_SCALE)
+        ]
 
     def _other_losses(self) -> list[LinearFit]:
         fit = self.whitened

@@ -15,7 +15,7 @@ from rerank.features.spec import PREFIX, FeatureSpec, added_labels, spec_of
 
 PUNCTUATION = FeatureSpec("ngrams", "punctuation")
 # A system's own agreement column already favours its rows, so a bonus for them seldom helps.
-RULE_SCALE, _BONUS_SCALE, _PUNCTUATION_SCALE = 5.0, 0.05, 0.4
+RULE_SCALE, _BONUS_SCALE, PUNCTUATION_SCALE = 5.0, 0.05, 0.4
 MOST_SCORES = 4
 
 
@@ -76,7 +76,7 @@ def own_scores(lists: Lists) -> list[str]:
 
 def scale_of(name: str) -> float:
     if name.startswith(PUNCTUATION.label):
-        return _PUNCTUATION_SCALE
+        return PUNCTUATION_SCALE
     if name.startswith(PREFIX + "system:"):
         return _BONUS_SCALE
     return RULE_SCALE if rule_labels({name: 1}) else 1.0
