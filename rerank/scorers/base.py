@@ -35,13 +35,18 @@ class Scorer(ABC):
     sharpness: float = 1.0  # Scores times this are log-probabilities, up to a constant.
 
     is_linear: ClassVar[bool] = False  # Whether `weights` are all that there is to it
-    runs_module: ClassVar[bool] = False  # Whether it runs code that may not be safe in threads
+    # Whether it runs the user's code or a torch module, which may not be safe in threads
+    runs_module: ClassVar[bool] = False
     runs_pretrained: ClassVar[bool] = False
 
     @property
     def step(self) -> Any:
         """What `prepared` recomputes some of the lists' own features by, if anything."""
         return None
+
+    def __init_subclass__(cls) -> None:
+        if not cls.__module__.startswith("rerank."):  # The user's may score in any way.
+            cls.is_linear, cls.runs_module = False, True
 
     @classmethod
     def fit(cls, lists: Lists, gains: np.ndarray, seed: int) -> Self:

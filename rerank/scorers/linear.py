@@ -23,10 +23,10 @@ class Linear(Scorer):
         return self.weights.for_lists(lists)  # Where absent means 0, they need no dense columns.
 
     def export_obstacle(self) -> str | None:
-        return None
+        return None if self.is_linear else super().export_obstacle()
 
-    def as_exported(self) -> Self:
-        return replace(self, weights=as_decoded(self.weights))
+    def as_exported(self) -> Self | None:
+        return replace(self, weights=as_decoded(self.weights)) if self.is_linear else None
 
     def saved(self, archive: Archive) -> Saved:
         return {} if type(self) is Linear else super().saved(archive)
@@ -34,9 +34,6 @@ class Linear(Scorer):
     @classmethod
     def loaded(cls, weights: Weights, sharpness: float, saved: Saved, archive: Archive) -> Self:
         return super().loaded(weights, sharpness, {"fields": {}} | saved, archive)
-
-    def __init_subclass__(cls) -> None:
-        cls.is_linear = False  # It may score in any way.
 
 
 def weighted(lists: Lists, weights: Weights) -> np.ndarray:

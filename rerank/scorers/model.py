@@ -123,6 +123,7 @@ class Model:
 
     def _with_additions(self, lists: Lists) -> Lists:
         """Features that were added for other models drop."""
+        lists = lists.relabelled(self.weights.names)
         if TOTAL in self.added and TOTAL not in lists.layout:
             lists = with_total(lists)
         present = added_labels([*lists.layout, *(lists.sparse.names if self.added else ())])

@@ -19,13 +19,11 @@ from rerank.runtime.registry import REGISTRY, lookup
 from rerank.scorers.base import Archive, Saved, Scorer
 from rerank.scorers.confidence import Confidence
 
+# Besides the registered scorers: those that only training puts together
 _KINDS = {
-    "linear": "rerank.scorers.linear:Linear",
     "average": "rerank.scorers.average:Average",
-    "mlp": "rerank.scorers.mlp:Mlp",
     "module": "rerank.scorers.neural:Neural",
     "encoder": "rerank.scorers.neural:FineTuned",
-    "trees": "rerank.scorers.trees:Trees",
     "cascade": "rerank.scorers.cascade:Cascade",
     "domains": "rerank.scorers.domains:Domains",
     "mixture": "rerank.scorers.domains:Mixture",

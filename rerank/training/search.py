@@ -69,9 +69,7 @@ def _plain(
     if not (trainer.scaling.names or trainer.has_plenty):
         trainer = trainer.at_prior_penalty()
     guard = Guard.of(validation, [baselines.start, order_plan(problem, trainer)], [])
-    return replace(
-        linear_fit(trainer, validation, guard), name="linear, on the lists' own features"
-    )
+    return replace(linear_fit(trainer, validation, guard), name="the lists' own features")
 
 
 def _naming(layout: Layout, plan: Plan) -> Plan:

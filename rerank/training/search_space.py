@@ -21,7 +21,13 @@ from rerank.training.prepare import voters
 from rerank.training.prepare.candidates import RANK, Candidates, without_rare
 from rerank.training.prior import Prior
 from rerank.training.problem import Problem
-from rerank.training.selection import choice, even_blend, first_supported, in_proportion
+from rerank.training.selection import (
+    choice,
+    even_blend,
+    first_supported,
+    first_with_any_support,
+    in_proportion,
+)
 from rerank.training.trainer import Trainer
 
 _NGRAM_SCALE = 0.8  # Under the method's `prior_penalty`
@@ -39,9 +45,12 @@ class SearchSpace:
     def average(self, plain: LinearFit | None) -> Plan:
         """The dense linear plans are so alike that together they count as one."""
         validation = self.validation
-        fits = [self.scaled, self.whitened, *self._other_losses(), *self._transformed(), plain]
         if not validation.is_held_out:  # The training lists would favour the freest plan.
             return self.scaled.trained
+        fits = [self.scaled, self.whitened, *self._transformed(), plain]
+        fits += [
+            other for fit in (self.whitened, plain) if fit for other in self._other_losses(fit)
+        ]
         linear = choice(validation, [fit.trained for fit in fits if fit], in_proportion)
         plans = [linear, *(fit.trained for fit in (*self._with_punctuation(), *self.with_ngrams))]
         if self.problem.settings.scorer == AUTO:
@@ -124,10 +133,14 @@ class SearchSpace:
             self._fit(problem, "punctuation", self.base is self.whitened, voters.PUNCTUATION_SCALE)
         ]
 
-    def _other_losses(self) -> list[LinearFit]:
-        fit = self.whitened
+    def _other_losses(self, fit: LinearFit) -> list[LinearFit]:
         return [
-            replace(fit, trainer=fit.trainer.with_method(name), name=f"linear, by {name}")
+            replace(
+                fit,
+                trainer=fit.trainer.with_method(name),
+                penalties=(),
+                name=f"{fit.name}, by {name}",
+            )
             for name in self.methods[1:]
         ]
 
@@ -148,12 +161,19 @@ class SearchSpace:
         if whitened.trainer.method.anneals and scaling.deviation[: scaling.width].any():
             plans.append(mlp.network_plan(whitened, mlp.usual_shape(whitened), "MLP"))
         if self.problem.training.head.inputs.source is not None:
-            plans += cluster_plans(self.best, _CLUSTER_COUNTS, self.best.name)
+            plans += self._clusters()
         if self.features.are_many:
             # Trees err so unlike the linear plans that the two often gain from each other.
             trees = fitting_plan(Trees, self.scaled, "boosted trees", in_threads=True)
             plans += [trees, even_blend(self.validation, [linear, trees])]
         return plans
+
+    def _clusters(self) -> list[Plan]:
+        """They make a model need the source, so they must gain clearly."""
+        alone = self.best.trained
+        plans = cluster_plans(self.best, _CLUSTER_COUNTS, self.best.name)
+        picked = choice(self.validation, [alone, *plans], first_with_any_support)
+        return [] if picked.uses(alone, self.validation.final) else plans
 
     def _fit(
         self, problem: Problem, name: str, whitens: bool = False, ngram_scale: float = _NGRAM_SCALE

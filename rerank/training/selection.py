@@ -16,6 +16,7 @@ from rerank.training.folds import Fold
 from rerank.training.plans import CrossValidation, Plan
 
 _NO_SUPPORT = 2.0  # Standard errors behind the best
+_CLOSE = 0.5  # The support of a plan that is one standard error behind
 _MOVES = np.linspace(0, 1, 5)
 
 Rule = Callable[[np.ndarray], np.ndarray]  # From the plans' support to their shares
@@ -44,7 +45,7 @@ def in_proportion(supports: np.ndarray) -> np.ndarray:
     return supports / supports.sum()
 
 
-def first_supported(supports: np.ndarray, least: float = 0.5) -> np.ndarray:
+def first_supported(supports: np.ndarray, least: float = _CLOSE) -> np.ndarray:
     """The first plan within a standard error of the best. Put the simplest first."""
     return np.eye(len(supports))[np.argmax(supports >= least)]
 
@@ -77,8 +78,8 @@ def moved(validation: CrossValidation, origin: Plan, trained: Plan) -> Plan:
 
 
 def _along_the_way(supports: np.ndarray) -> np.ndarray:
-    """All the way, if staying has no support."""
-    return in_proportion(supports) if supports[0] else np.eye(len(supports))[-1]
+    """All the way, if staying is more than a standard error behind."""
+    return in_proportion(supports) if supports[0] >= _CLOSE else np.eye(len(supports))[-1]
 
 
 def _two_shares(move: float, _: np.ndarray) -> np.ndarray:

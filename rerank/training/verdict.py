@@ -3,12 +3,18 @@
 from dataclasses import dataclass
 from typing import Any
 
+import numpy as np
+
+from rerank.data import Shard
 from rerank.metrics import BaseMetric
+from rerank.training.folds import RUNS
+from rerank.training.plans import CrossValidation, Plan
 from rerank.training.problem import Outcome
 from rerank.training.selection import difference
 
 _INTERVAL = 1.96  # Standard errors on each side, for 95%
 _BEYOND_CHANCE = 1.645  # Chance alone gains this many standard errors one time in twenty.
+_UNMISTAKABLE = 4  # Chance never does.
 _TITLES = {"start": "the start weights", "first-best": "the first-best"}
 
 
@@ -20,23 +26,25 @@ class Comparison:
     baseline: str
     gain: float
     error: float
+    improved: bool
     is_held_out: bool
-    # In standard errors, the most that fitting noise gains on the lists that were fitted
-    allowance: float
 
     @classmethod
     def of(cls, outcome: Outcome) -> "Comparison":
         validation = outcome.validation
         rival = max(outcome.baselines.plans, key=validation.score)
-        statistics = map(validation.statistics, (outcome.plan, rival))
+        statistics = list(map(validation.statistics, (outcome.plan, rival)))
         gain, error = difference(validation.metric, *statistics)
+        # Neighbours that share a document tell less than as many unrelated lists would.
+        starts = np.unique(np.arange(RUNS) * len(statistics[0]) // RUNS)
+        by_runs = (np.add.reduceat(own, starts) for own in statistics)
+        error = max(error, difference(validation.metric, *by_runs)[1])
         # d weights fitted to noise gain about √d standard errors, and seldom more than √2d.
         allowance = 0.0 if validation.is_held_out else (2 * outcome.free_weights) ** 0.5
-        return cls(validation.metric, rival.name, gain, error, validation.is_held_out, allowance)
-
-    @property
-    def improved(self) -> bool:
-        return self.gain > (_BEYOND_CHANCE + self.allowance) * self.error
+        improved = gain > (_BEYOND_CHANCE + allowance) * error
+        if improved and validation.is_held_out and gain < _UNMISTAKABLE * error:
+            improved = _follows_gains(validation, outcome.plan)
+        return cls(validation.metric, rival.name, gain, error, improved, validation.is_held_out)
 
     @property
     def interval(self) -> tuple[float, float]:
@@ -63,3 +71,23 @@ class Comparison:
         if self.improved:
             return f"Training improved on {against}, with a held-out gain of {figure}."
         return f"Training did NOT clearly improve on {against}; the held-out gain is {figure}."
+
+
+def _follows_gains(validation: CrossValidation, plan: Plan) -> bool:
+    """Whether out-of-fold scores rise with the gains over all rows, beyond chance.
+
+    Folds share most of their training lists, so on noise their picks are lucky together more often
+    than one time in twenty. All the rows tell luck from learning far better than the top ones do.
+    """
+    dataset, scores = validation.judging, validation.scores(plan)
+    dataset.gain_unit  # noqa: B018 (all processes must work it out together)
+
+    def covariances(shard: Shard) -> np.ndarray:
+        lists, start = shard.load(), dataset.offsets[shard.first]
+        gains, found = lists.centred(dataset.gains(shard)), []
+        for own in map(lists.centred, scores[:, start : start + lists.rows]):
+            found.append(lists.means(own * gains) / np.sqrt(lists.means(own**2)).clip(min=1e-30))
+        return np.mean(found, axis=0)
+
+    values = np.concatenate(dataset.over_shards(covariances))
+    return bool(values.mean() > _INTERVAL * values.std() / len(values) ** 0.5)

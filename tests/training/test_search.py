@@ -1,52 +1,192 @@
-from dataclasses import replace
-from itertools import combinations
+"""What `train` finds when nothing is named, and scorers that fit themselves."""
+
+import json
+from dataclasses import dataclass, field
 
 import numpy as np
 import pytest
+from sklearn.ensemble import HistGradientBoostingRegressor
 
-from helpers import TOY_FEATURES, TOY_WEIGHTS, made_up, scaled
-from rerank import Lists
-from rerank.training.optimisers.lbfgs import minimise
-from rerank.training.optimisers.line_search import Direction, line_search
-
-
-def test_worked_example():
-    given = Lists.from_candidates([["a b c x", "a b c d", "a x y z"]], [TOY_FEATURES])
-    lists = replace(scaled(given, [["a b c d"]]), dense=TOY_FEATURES)
-    direction = Direction.of(lists, np.array([0.0, 1]))
-    assert line_search(lists, TOY_FEATURES @ TOY_WEIGHTS, direction) == pytest.approx((0.6, 100))
+import rerank
+from helpers import DEV, EXAMPLE, TEST, corrupted, hidden_in_the_middle, made_up, sacrebleu
+from rerank import Lists, Model, RerankError
+from rerank.scorers import trees
+from rerank.scorers.linear import Linear
 
 
-@pytest.mark.parametrize("seed", range(40))
-def test_line_search_equals_brute_force(seed):
+def bleu(model, lists, references):
+    return sacrebleu(rerank.apply(model, lists), *references)
+
+
+def without_scores(seed, count=80):
+    """Wrong words start with x, so n-grams can tell the rows apart where agreement cannot."""
     random = np.random.default_rng(seed)
-    lists = scaled(*made_up(seed, lists=5, rows=(1, 9)))
-    # Small whole numbers give parallel lines, equal lines and shared corners.
-    lines = random.integers(-3, 4, lists.dense.shape) if seed % 2 else lists.dense
-    lists = replace(lists, dense=lines.astype(np.float32))
-    scores, direction = lists.dense[:, 0].astype(float), Direction.of(lists, np.eye(3)[1])
-    slopes = direction.slopes.astype(float)
-
-    def score_at(x):
-        return lists.score(scores + x * slopes)
-
-    crossings = [
-        (scores[i] - scores[j]) / (slopes[j] - slopes[i])
-        for start, stop in zip(lists.offsets, lists.offsets[1:], strict=False)
-        for i, j in combinations(range(start, stop), 2)
-        if slopes[i] != slopes[j]
-    ]
-    edges = np.unique(np.clip([-1e3, *crossings, 1e3], -1e3, 1e3))
-    x, score = line_search(lists, scores, direction)
-    assert score == pytest.approx(max(map(score_at, (edges[1:] + edges[:-1]) / 2)))
-    assert score_at(x) == pytest.approx(score)
+    pairs = [corrupted(random, random.integers(1, 7, 4)) for _ in range(count)]
+    return Lists.from_candidates([rows for _, rows in pairs]), [[line for line, _ in pairs]]
 
 
-def test_lbfgs_solves_rosenbrock():
-    def function(point):
-        x, y = point
-        gradient = [-2 * (1 - x) - 400 * x * (y - x**2), 200 * (y - x**2)]
-        return (1 - x) ** 2 + 100 * (y - x**2) ** 2, np.array(gradient)
+def graded(seed, worth, count=60):
+    """Documents with six features, whose grade follows `worth` of those."""
+    features = np.random.default_rng(seed).normal(size=(count, 12, 6))
+    grades = np.digitize(worth(features), [0.3, 0.8, 1.4])
+    return features, grades
 
-    point, _ = minimise(function, np.array([-1.2, 1]), steps=2000, tolerance=1e-14)
-    assert point.tolist() == pytest.approx([1, 1], abs=1e-4)
+
+def ranking_file(write, name, features, grades):
+    rows = (
+        f"{grade} qid:{query} " + " ".join(f"{n}:{x}" for n, x in enumerate(row, 1)) + "\n"
+        for query, own in enumerate(zip(features, grades, strict=True))
+        for row, grade in zip(*own, strict=True)
+    )
+    return write(name, "".join(rows))
+
+
+def test_lists_without_scores_train_and_the_same_seed_repeats(tmp_path):
+    result, again = (rerank.train(*without_scores(0), threads=n) for n in (1, 2))
+    result.save(tmp_path)
+    lists, references = without_scores(1, 200)
+    scores = rerank.evaluate(lists, references, tmp_path, samples=0)
+    assert scores[str(tmp_path)].score > scores["oracle"].score - 2 > scores["first-best"].score
+    assert result.improved
+    assert (rerank.rank(again.model, lists).scores == rerank.rank(tmp_path, lists).scores).all()
+    assert "rerank:" not in str(result).replace(result.scores["held-out"].signature, "")
+    assert "n-grams" in rerank.report(tmp_path, lists, references)
+
+
+def test_a_searched_model_exports_its_plain_weights(tmp_path, caplog):
+    data, unseen = (made_up(seed, 200, 8, hidden_in_the_middle, ["a", "b"]) for seed in (0, 1))
+    rerank.train(*data).save(tmp_path)
+    plain = json.loads(rerank.export(tmp_path, format="json"))
+    assert plain.keys() == {"a", "b"}
+    assert plain["a"] > 0
+    assert "plain weights, which score" in caplog.text
+    assert bleu(tmp_path, *unseen) > bleu(plain, *unseen) + 2
+    with pytest.raises(RerankError, match="a decoder cannot compute"):
+        rerank.export(rerank.train(*data, search=True, feature="repeats").model)
+
+
+@pytest.mark.parametrize(
+    "named",
+    [
+        {"method": "expected-gain"},
+        {"scorer": "linear"},
+        {"feature": "length"},
+        {"penalty": 1},
+        {"init": {"good": 1, "bad": 0, "noise": 0}},
+        {"search": False},
+    ],
+    ids=str,
+)
+def test_naming_anything_turns_the_search_off(named):
+    assert not rerank.train(*made_up(lists=30), **named).settings.search
+
+
+def test_what_is_named_stays_fixed_in_a_search():
+    data = made_up(0, 60, 8, hidden_in_the_middle, ["a", "b"])
+    result = rerank.train(*data, search=True, scorer="linear", method="mira", feature="repeats")
+    assert result.model.scorer.is_linear
+    assert "rerank:repeats" in result.model.added
+    assert not any("ndcg" in plan["name"] for plan in result.model.about["plans"])
+
+
+def test_a_decoders_lists_are_searched_only_on_request(cli, tmp_path):
+    lists = "--nbest", DEV[0], "--ref", DEV[1]
+    assert "--search" in cli("train", *lists, "--out", tmp_path / "plain")
+    assert not Model.load(tmp_path / "plain").added
+    source = "--source", EXAMPLE / "dev.de"
+    assert "The search tried" in cli("train", *lists, *source, "--search", "--out", tmp_path / "m")
+    scores = rerank.evaluate(*TEST, tmp_path / "m", source=EXAMPLE / "test.de", samples=0)
+    assert scores[str(tmp_path / "m")].score > scores["first-best"].score + 6
+    assert "LM0=" in cli("export", "--model", tmp_path / "m", "--template", EXAMPLE / "moses.ini")
+
+
+def test_heavy_tails_cost_nothing(write):
+    scores = []
+    for tails in (lambda x: x, lambda x: np.sinh(4 * x)):
+        (dev, dev_grades), (test, grades) = (
+            graded(s, lambda x: x[..., :3].sum(-1)) for s in (0, 1)
+        )
+        model = rerank.train(ranking_file(write, "dev", tails(dev), dev_grades)).model
+        test = ranking_file(write, "test", tails(test), grades)
+        scores.append(rerank.evaluate(test, None, model, samples=0)["model"].score)
+    assert scores[1] > scores[0] - 0.02
+
+
+def test_trees_win_where_no_linear_model_can(write, tmp_path):
+    dev, test = (
+        ranking_file(write, f"{seed}", *graded(seed, lambda x: np.abs(x[..., 0])))
+        for seed in (0, 1)
+    )
+    rerank.train(dev).save(tmp_path / "model")
+    assert rerank.evaluate(test, None, Model.load(tmp_path / "model"))["model"].score > 0.95
+
+
+def test_trees_score_as_their_library_does_and_damaged_ones_do_not_load(tmp_path):
+    features, grades = graded(0, lambda x: x[..., 0] * x[..., 1])
+    lists = Lists.from_candidates([["d"] * 12] * 60, features, list("abcdef"), gains=grades)
+    gains = lists.extras["gain"]
+    peer = HistGradientBoostingRegressor(**trees._SHAPE, random_state=0)
+    expected = peer.fit(lists.dense, lists.centred(gains)).predict(lists.dense)
+    assert trees.Trees.fit(lists, gains, 0).scores(lists) == pytest.approx(expected)
+
+    rerank.train(lists, scorer="trees").save(tmp_path)
+    saved = json.loads((tmp_path / "model.json").read_text())
+    saved["fields"]["children"][0] = [0, 0]
+    (tmp_path / "model.json").write_text(json.dumps(saved))
+    with pytest.raises(RerankError, match="does not fit"):
+        Model.load(tmp_path)
+
+
+@dataclass(frozen=True)
+class Nearest(rerank.Scorer):
+    """Rows score by how near they are to the mean of the best ones."""
+
+    centre: np.ndarray = field(kw_only=True)
+
+    @classmethod
+    def fit(cls, lists, gains, seed):
+        return cls(centre=np.average(lists.dense, axis=0, weights=gains**4))
+
+    def scores(self, lists):
+        return -np.abs(lists.dense - self.centre)[:, 1]
+
+
+def test_a_scorer_that_is_no_module_trains_saves_and_loads(tmp_path):
+    data, unseen = (made_up(seed, 100, 8, hidden_in_the_middle, ["a", "b"]) for seed in (0, 1))
+    result = rerank.train(*data, scorer=Nearest)
+    assert result.improved
+    result.save(tmp_path)
+    loaded = Model.load(tmp_path, scorer=Nearest)
+    assert (loaded.scores(unseen[0]) == result.model.scores(unseen[0])).all()
+    assert rerank.apply(tmp_path, unseen[0], scorer=Nearest) == rerank.apply(loaded, unseen[0])
+    with pytest.raises(RerankError, match="needs your scorer python:Nearest, and runs no code"):
+        Model.load(tmp_path)
+    rerank.register("scorer", "nearest", Nearest)
+    loaded.save(tmp_path / "registered")
+    assert isinstance(Model.load(tmp_path / "registered").scorer, Nearest)
+
+
+def test_a_subclass_never_loads_as_a_linear_scorer(tmp_path):
+    class Contrary(Linear):
+        def scores(self, lists):
+            return -super().scores(lists)
+
+    lists = Lists.from_candidates([["a", "b"]], [[1, 2]], ["F"])
+    Model(Contrary(rerank.Weights({"F": [1]}))).save(tmp_path)
+    with pytest.raises(RerankError, match="needs your scorer"):
+        Model.load(tmp_path)
+    assert rerank.apply(Model.load(tmp_path, scorer=Contrary), lists) == ["a"]
+    with pytest.raises(RerankError, match="no exact weight vector"):
+        rerank.export(Model.load(tmp_path, scorer=Contrary))
+
+
+def test_summed_derivations_outweigh_a_single_one():
+    """The best text has a derivation at each end of the feature, and most of them are high."""
+    rows, features = ["a b c d"] * 4 + ["a b c x"], [-1, 2, 2, 2, 0]
+    lists = Lists.from_candidates([rows] * 20, [features] * 20)
+    options = {"method": "likelihood", "shrink": False, "fit_length": False, "penalty": 1}
+    single, summed = (
+        rerank.train(lists, ["a b c d"] * 20, derivations=how, **options).model.weights.dense[""][0]
+        for how in ("single", "sum")
+    )
+    assert single < 0 < summed
