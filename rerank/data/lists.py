@@ -201,7 +201,10 @@ class Lists:
             if _sizes(values, what) == sizes:
                 flat = np.concatenate(list(map(_numbers, values)))
                 if flat.ndim == 1 and (np.abs(flat) <= MAX_MAGNITUDE).all():
-                    return flat[np.argsort(np.argsort(self.row_ids, kind="stable"))]
+                    is_sorted = (self.ids[1:] > self.ids[:-1]).all()
+                    return (
+                        flat if is_sorted else flat[self.row_ids.argsort(kind="stable").argsort()]
+                    )
         raise RerankError(f"{what} must hold a finite number for each candidate of each input")
 
     def in_input_order(self, values: np.ndarray) -> np.ndarray:

@@ -144,6 +144,8 @@ def opened_as(paths: Sequence[FilePath], settings: ReadSettings) -> tuple[Format
 
 
 def require_read_by(options: Sequence[str], settings: ReadSettings) -> None:
+    if not (settings.candidates or settings.groups or settings.columns):
+        return
     uses = {"candidates": "the flat format", "groups": "SVMlight rows", "columns": "tables"}
     if all(column.startswith(REMEMBERED) for column in settings.columns):
         del uses["columns"]
@@ -243,5 +245,6 @@ def with_joins(lists: Lists, settings: ReadSettings) -> Lists:
         if name in lists.layout or name in lists.sparse.names or not re.fullmatch(r"\S+", name):
             raise RerankError(f"scores: {name!r} is taken, or has a space; write NAME=FILE")
         lists = lists.with_columns({name: values(path)})
-    gains = {"gain": values(settings.gains)} if settings.gains else {}
-    return replace(lists, extras={**lists.extras, **gains})
+    if settings.gains:
+        lists = replace(lists, extras={**lists.extras, "gain": values(settings.gains)})
+    return lists

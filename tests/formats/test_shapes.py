@@ -291,9 +291,21 @@ def test_one_input_is_no_wrapper(key, more):
     assert [own.texts for own in rerank.read_lists({"id": "q", key: rows})] == LISTS[:1]
 
 
-def test_several_chosen_and_rejected_texts():
-    records = [{"prompt": q, "chosen": own[:1], "rejected": own[1:]} for _, (q, _, own) in INPUTS]
-    lists = rerank.read_lists(records)
+@pytest.mark.parametrize(
+    "sides",
+    [
+        lambda own: {"chosen": own[:1], "rejected": own[1:]},
+        lambda own: {"pos": own[:1], "neg": own[1:], "pos_scores": [1.5], "neg_scores": [0.5, 0.5]},
+        lambda own: {"positive": own[0], "negatives": own[1:]},
+        lambda own: {
+            f"{side}_ctxs": [{"title": "t", "text": text}]
+            for side, text in zip(("positive", "negative", "hard_negative"), own, strict=True)
+        },
+    ],
+)
+def test_several_good_and_bad_texts(sides):
+    lists = rerank.read_lists([{"query": q} | sides(own) for _, (q, _, own) in INPUTS])
+    assert (lists.dense == lists.extras["gain"][:, None] + 0.5).all()
     gains = dict(zip(lists.texts, lists.extras["gain"], strict=True))
     assert gains == {text: n == 0 for own in LISTS for n, text in enumerate(own)}
 

@@ -123,12 +123,13 @@ class _Casting:
     def _name_as_text(self, names: list[Key]) -> Key:
         if names:
             return names[0]
-        texts = {
-            key: len(set(own.spelt()))
-            for key, own in self.fields.items()
-            if own.are_texts() and not own.are_numbers() and key != self.roles.grouping.key
-        }
-        likely = max(texts, key=texts.__getitem__, default=())
+        standings = {}  # A text is likelier if it differs within lists, and is long.
+        for key, own in self.fields.items():
+            texts = Field.of([value_at(x, ("0",)) for x in own.values]) if own.are_lists() else own
+            if own.level == "row" and texts.are_texts() and key != self.roles.grouping.key:
+                standing = not self._is_steady(key), sum(map(len, texts.filled()))
+                standings[key if texts is own else (*key, "0")] = standing
+        likely = max(standings, key=standings.__getitem__, default=())
         raise self.finder.missing("text", self.fields, likely)
 
     def find_gain(self) -> None:
@@ -151,7 +152,7 @@ class _Casting:
 
         if key := self._named("gain"):
             of_row["gain"] = key
-        elif not self.shape.is_pair:
+        elif not self.shape.preferred:
             for group in _only(finder.proposed("gain", fields, Field.are_scalars), fits)[:1]:
                 # Several verdicts with unusual names settle nothing.
                 if len(group) == 1 or is_within("gain", group[0], 1):
@@ -172,7 +173,7 @@ class _Casting:
             roles.of_row["system"] = finder.single("system", groups[0], fields)
         elif self.shape.kind in ("keyed", "wide") and "system" not in finder.obeyed:
             pairs = chain.from_iterable(map(self.shape.candidates, self.survey.records))
-            roles.are_systems = not (self.shape.is_pair or are_places(list(dict(pairs))))
+            roles.are_systems = not (self.shape.preferred or are_places(list(dict(pairs))))
 
     def find_source_and_reference(self) -> None:
         """An input has one of each."""
@@ -259,7 +260,7 @@ class _Casting:
             roles.ids_are_lines = _are_lines(self.fields[key])
         if key and name_of(key) == "custom_id":
             _order_batch(roles, self.finder)
-        if self.shape.is_pair:
+        if self.shape.preferred:
             roles.reading.order = "text"
         elif is_flat and "document" in roles.of_row:
             labels = {label.lower(): label for label in roles.features}
@@ -288,8 +289,8 @@ class _Casting:
         if roles.only:
             condition = f"{dotted(roles.only[0])}={roles.only[1]}"
             reading.notes.append(f"records repeat, so only those with {condition} count")
-        if shape.is_pair:
-            reading.notes.append("the chosen row has the gain 1, and the rejected one 0")
+        if shape.preferred:
+            reading.notes.append(f"{shape.preferred} has the gain 1, and the other rows 0")
 
     def _doubts(self) -> set[str]:
         """The roles that could go to another key."""

@@ -91,7 +91,7 @@ class JsonLines(Table):
 def _part(chunk: Chunk, schema: Any, is_strict: bool) -> Part:
     """Arrow is quick, but only Python's parser takes every record, tells a null from an absent
     key, and says which line is wrong."""
-    if schema is None or re.search(rb'"sparse"', chunk.data.data):
+    if schema is None or b'"sparse"' in chunk.data.tobytes():
         return _objects(chunk)
     import pyarrow as pa
     from pyarrow import json as arrow

@@ -30,7 +30,7 @@ _USUAL = {
         "candidate hypothesis hyp translation mt completion response output solution prediction "
         "pred generated_text generation content sample contents resp model_answer predict",
         "answer transcript transcription sentence passage document summary code body "
-        "predicted_answer pred_answer generated_answer llm_answer turns decoded",
+        "predicted_answer pred_answer generated_answer llm_answer turns decoded value",
     ),
     "document": ("docno", "doc_id docid document_id passage_id pid corpus_id doc_no"),
     "reference": (
@@ -49,7 +49,7 @@ _USUAL = {
     ),
     "system": (
         "system",
-        "model sys model_name system_name engine systems models generator model_id",
+        "model sys model_name system_name engine systems models generator model_id system_id",
     ),
     "cut_off": ("finish_reason finish_reasons done_reason", "stop_reason stop_reasons"),
 }

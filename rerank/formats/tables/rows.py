@@ -64,8 +64,10 @@ def rows_of(part: Part, roles: Roles) -> Rows:
         rows.names = reader.of_rows(keys["document"], _keys, "document")
     if "gain" in keys:
         rows.extras["gain"] = reader.of_rows(keys["gain"], _gains, "gain")
-    elif roles.shape.is_pair:
-        rows.extras["gain"] = np.array(["chosen" in name.lower() for name in reader.names], float)
+    elif roles.shape.preferred:
+        rows.extras["gain"] = np.array(
+            [name == roles.shape.preferred for name in reader.names], float
+        )
     if "cut_off" in keys:
         rows.extras["cut_off"] = reader.of_rows(keys["cut_off"], _cut_off)
     if "system" in keys:

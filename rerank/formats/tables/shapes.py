@@ -4,7 +4,8 @@ import re
 from collections import Counter, defaultdict
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
-from itertools import chain
+from functools import cached_property, lru_cache
+from itertools import chain, repeat
 from typing import Any, Literal
 
 from rerank.errors import option
@@ -24,7 +25,8 @@ from rerank.formats.tables.names import (
 from rerank.formats.tables.sample import Field, Fields, Finder, fields_of
 from rerank.formats.tables.values import as_text, is_chat, is_parts, likelihood_in, value_at
 
-PAIR = "chosen", "rejected"
+_GOOD, _BAD = "chosen|preferred|pos|positives?", "rejected|(?:hard_)?(?:neg|negatives?)"
+_SIDE = re.compile(rf"(?:(.+?)_)??({_GOOD}|{_BAD})(?:_(.+))?")
 _NUMBERED = re.compile(r"(.*?)[ _.-]?(\d+)|(.*?)[ _.-]([a-hA-H])|()([A-H])")
 _NO_CANDIDATES = re.compile(
     r"(.*_)?(tags|tokens|words|keywords|options|tests?|history|contexts?|ids|metrics|steps|"
@@ -50,21 +52,42 @@ class Shape:
         if not isinstance(holder, dict):
             return []
         names = self.columns or self.names or holder
-        rows = [(name, row) for name in names for row in several(holder.get(name))]
         if self.kind == "wide":
-            return [(name, self._beside(name, record) | {"text": row}) for name, row in rows]
+            return [(name, row) for name in names for row in self._in_column(name, record)]
+        rows = [(name, row) for name in names for row in several(holder.get(name))]
         if self.names:
             return rows
         rows = [(name, row) for name, row in rows if self.container or not _is_of_input(name)]
         return [(name, row) for name, row in rows if _is_there(value_at(row, self.text))]
 
-    def _beside(self, name: str, record: Mapping[str, Any]) -> dict[str, Any]:
-        return {label: record.get(column) for label, column in self.columns[name].items()}
+    def _in_column(self, name: str, record: Mapping[str, Any]) -> list[dict[str, Any]]:
+        """Beside a list of texts, a list as long has a value for each."""
+        texts = several(record.get(name))
+        rows: list[dict[str, Any]] = [{} for _ in texts]
+        for label, column in self.columns[name].items():
+            value = record.get(column)
+            is_parallel = texts is record.get(name) and len(several(value)) == len(texts)
+            for row, own in zip(
+                rows, several(value) if is_parallel else repeat(value), strict=False
+            ):
+                row[label] = own
+        return rows
 
-    @property
-    def is_pair(self) -> bool:
-        names = [plain(name) for name in self.columns or self.names]
-        return len(names) == len(PAIR) and all(map(str.__contains__, names, PAIR))
+    @cached_property
+    def preferred(self) -> str | None:
+        """The name of the better candidates, if the others are the worse."""
+        sides = {name: _side(name) for name in self.columns or self.names}
+        good = [name for name, side in sides.items() if re.fullmatch(_GOOD, side)]
+        return good[0] if len(good) == 1 < len(sides) and all(sides.values()) else None
+
+
+@lru_cache(4096)
+def _side(name: str) -> str:
+    """`chosen` for `chosen_response`; "" for any name that is not of good or of bad candidates."""
+    found = _SIDE.fullmatch(plain(name))
+    if not found or not all(map(_names_candidates, filter(None, (found[1], found[3])))):
+        return ""
+    return found[2]
 
 
 def several(value: Any) -> list[Any]:
@@ -101,6 +124,8 @@ def shape_of(records: list[Any], fields: Fields, finder: Finder, has_repeats: bo
     top_texts = [key for key in texts if len(key) == 1]
     if "text" in finder.given and top_texts:
         return Shape("flat")
+    if not (usual or top_texts) and (shape := _in_pairs(records, fields)):
+        return shape
     rivals = [key for group in (*usual, *singular, *others) for key in group]
     # What a model was shown gives way to what it wrote.
     written = [key for key in rivals if not _is_shown(key, fields)]
@@ -120,14 +145,18 @@ def shape_of(records: list[Any], fields: Fields, finder: Finder, has_repeats: bo
     if shown and not has_repeats and name_of(shown[0]) != "choices":
         cause = f"the candidates could be in {dotted(shown[0])}, or be each {dotted(answers[0])}"
         raise finder.unclear(cause, "candidates", shown[0], f"text={dotted(answers[0])}")
-    if not (top_texts and has_repeats) and (shape := _in_columns(records, fields, finder)):
-        return shape
+    if not (top_texts and has_repeats):
+        shape = _in_pairs(records, fields) or _in_columns(records, fields, finder)
+        if shape:
+            return shape
     if not top_texts and (shape := _in_objects(records, finder)):
         return shape
     if texts or (answers and (has_repeats or shown)):
         return Shape("flat")
     unnamed = [key for key in lists if _may_be_unnamed(key, lists[key], fields)]
-    unnamed = [key for key in unnamed if max(sizes_of(lists[key])) > 1] or unnamed
+    unnamed = [
+        key for key in unnamed if not is_within("source", key, 1) or max(sizes_of(lists[key])) > 1
+    ] or unnamed
     if len(unnamed) > 1:
         raise finder.missing("candidates", fields, unnamed[0])
     if unnamed:
@@ -207,7 +236,9 @@ def _may_hold(key: Key, own: Field) -> bool:
         return False
     first = next(filter(None, own.values))
     if is_chat(first):
-        return is_within("candidates", key, 1) and {turn["role"] for turn in first} == {"assistant"}
+        return is_within("candidates", key, 1) and {turn.get("role") for turn in first} == {
+            "assistant"
+        }
     return is_within("candidates", key, 1) or not (is_parts(first) or type(first[0]) is float)
 
 
@@ -267,13 +298,17 @@ def sizes_of(own: Field) -> list[int]:
     return [len(items) if isinstance(items, list) else 0 for items in own.values]
 
 
+def _in_pairs(records: list[Any], fields: Fields) -> Shape | None:
+    """`chosen` and `rejected`, or `pos` and `neg`."""
+    keys = [key for key in fields if key and _side(key[0])]
+    names = list(dict.fromkeys(k[0] for k in keys if not fields[k].are_numbers()))
+    shape = _of_columns(names, records, fields) if names else None
+    return shape if shape and shape.preferred else None
+
+
 def _in_columns(records: list[Any], fields: Fields, finder: Finder) -> Shape | None:
-    """`chosen` and `rejected`, or `hyp_1`, `hyp_2` and so on."""
+    """`hyp_1`, `hyp_2` and so on."""
     tops = list(dict.fromkeys(key[0] for key in fields if key))
-    for spelling in ("{}", "{}_response", "response_{}", "{}_text", "text_{}"):
-        pair = [name for side in PAIR for name in tops if plain(name) == spelling.format(side)]
-        if len(pair) == len(PAIR):
-            return _of_columns(pair, records, fields)
     by_stem = defaultdict(list)
     for name in tops:
         stem = _stem(name)
@@ -312,10 +347,9 @@ def _of_columns(names: list[str], records: list[Any], fields: Fields) -> Shape:
 
 def _mark(name: str, names: list[str]) -> str:
     """What tells a column from the others."""
-    sides = [side for side in PAIR if side in plain(name)]
-    if not sides and are_places(names):
+    if are_places(names):
         return plain(name[len(_stem(name) or "") :]).strip("_.")
-    return re.escape(sides[0] if sides else plain(name))
+    return re.escape(_side(name) or plain(name))
 
 
 def _in_objects(records: list[Any], finder: Finder) -> Shape | None:

@@ -190,7 +190,7 @@ def as_text(value: Any) -> str | None:
         said = [part for part in value if part.get("type") not in ("reasoning", "thinking")]
         return "".join(as_text(part.get("text", part.get("content"))) or "" for part in said)
     if is_chat(value):
-        return as_text(value[-1].get("content"))
+        return as_text(_said(value[-1]))
     if isinstance(value, list):
         return as_text(value[0]) if len(value) == 1 else None
     return None if isinstance(value, dict | Absent | bytes) else str(value)
@@ -199,12 +199,18 @@ def as_text(value: Any) -> str | None:
 def as_prompt(value: Any) -> str | None:
     """Of a conversation, all the turns."""
     if is_chat(value):
-        return "\n".join(as_text(turn.get("content")) or "" for turn in value)
+        return "\n".join(as_text(_said(turn)) or "" for turn in value)
     return as_text(value)
 
 
 def is_chat(value: Any) -> bool:
-    return _are_objects(value) and all("role" in turn and "content" in turn for turn in value)
+    return _are_objects(value) and all(
+        ("role" in turn and "content" in turn) or turn.keys() == {"from", "value"} for turn in value
+    )
+
+
+def _said(turn: dict[str, Any]) -> Any:
+    return turn.get("content", turn.get("value"))
 
 
 def is_parts(value: Any) -> bool:
