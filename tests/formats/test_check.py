@@ -111,6 +111,25 @@ def test_a_batch_is_in_the_order_of_its_requests(jsonl):
         score_of(batch(["pear", "fig"]), [["to fig", "to pear"]])
 
 
+def test_a_batch_may_have_a_request_for_each_sample():
+    records = [
+        {"custom_id": f"q{i}-sample{n}", "response": {"choices": [{"text": f"{i}.{n}"}]}}
+        for n in range(2)
+        for i in (10, 9)
+    ]
+    assert grouped(records) == [["9.0", "9.1"], ["10.0", "10.1"]]
+
+
+@pytest.mark.parametrize("truth", ["answer", "ref"])
+def test_columns_named_after_systems_are_offered(truth):
+    records = [
+        {"question": f"q{i}", truth: "1", "big": "it is 1", "small": "a 2"} for i in range(3)
+    ]
+    with pytest.raises(RerankError, match="candidates=big,small"):
+        grouped(records)
+    assert rerank.read_lists(records, columns="candidates=big,small").inputs.targets == [["1"]] * 3
+
+
 def graded(**fields):
     draw = random.Random(0)
     right = [draw.randrange(4) for _ in range(40)]

@@ -25,6 +25,7 @@ from rerank.formats.tables.names import (
     is_within,
     name_of,
     proposals,
+    tier_of,
 )
 from rerank.formats.tables.roles import Roles
 from rerank.formats.tables.sample import Field, Fields, Finder
@@ -32,6 +33,7 @@ from rerank.formats.tables.shapes import are_places
 from rerank.formats.tables.survey import Sample, Survey
 from rerank.formats.tables.values import ABSENT, Cell, Values, as_text, as_verdict, value_at
 
+_MAY_BE_INPUTS = "answer", "sentence", "document", "summary", "transcript", "transcription", "code"
 _SHAPES = {
     "flat": "a record for each candidate",
     "nested": "candidates in a list of objects",
@@ -107,10 +109,13 @@ class _Casting:
         if not groups:
             chats = [key for key in (("messages",), ("conversation",)) if key in fields]
             return next((key for key in chats if fields[key].are_texts()), None)
+        if name_of(groups[0][0]) in _MAY_BE_INPUTS:
+            self._require_no_rival(groups)
         if sum(map(len, groups)) == 1:
             return groups[0][0]
-        if not self._has_lists():  # Beside what a model wrote, a `solution` is the task's own.
-            written = _only(groups, lambda key: name_of(key) not in ("solution", "answer"))
+        if not self._has_lists():  # Beside what a model wrote, these are the task's own.
+            given = "solution", "answer", "text" if ("pred_text",) in fields else ""
+            written = _only(groups, lambda key: name_of(key) not in given)
             return finder.single("text", (written or groups)[0], fields)
         steady = set(filter(self._is_steady, chain(*groups)))
         group = next((group for group in groups if not steady.issuperset(group)), groups[0])
@@ -120,14 +125,39 @@ class _Casting:
             finder.reasons["text"] = f"{dotted(groups[0][0])} is the same on all of a list's rows"
         return finder.single("text", rest or group, fields)
 
+    def _require_no_rival(self, groups: list[list[Key]]) -> None:
+        """An `answer` that never differs within a list may be the reference of other columns."""
+        is_doubtful = self.finder.is_whole and all(map(self._is_steady, chain(*groups)))
+        if is_doubtful and sum(map(len, groups)) == 1 and (others := self._unnamed_sentences()):
+            role = "candidates" if len(others) > 1 else "text"
+            cause = f"{dotted(groups[0][0])} could be the text, or belong to the input"
+            keys = (",".join(map(dotted, others)),)
+            raise self.finder.unclear(cause, role, keys, f"text={dotted(groups[0][0])}")
+
+    def _unnamed_sentences(self) -> list[Key]:
+        """The columns of a flat table that hold words, under no usual name."""
+        return [
+            key
+            for key, own in (self.fields.items() if self.shape.kind == "flat" else ())
+            if len(key) == 1 and own.kinds <= {str, Cell} and key != self.roles.grouping.key
+            if not any(
+                tier_of(role, key) for role in ("id", "text", "source", "reference", "system")
+            )
+            if 2 * sum(" " in text for text in own.filled()) > len(own.values)
+        ]
+
     def _name_as_text(self, names: list[Key]) -> Key:
         if names:
             return names[0]
+        if not self._has_lists() and len(columns := self._unnamed_sentences()) > 1:
+            keys = (",".join(map(dotted, columns)),)
+            raise self.finder.unclear("no key looks like the text", "candidates", keys, "text=KEY")
         standings = {}  # A text is likelier if it differs within lists, and is long.
         for key, own in self.fields.items():
             texts = Field.of([value_at(x, ("0",)) for x in own.values]) if own.are_lists() else own
             if own.level == "row" and texts.are_texts() and key != self.roles.grouping.key:
-                standing = not self._is_steady(key), sum(map(len, texts.filled()))
+                is_free = not (tier_of("source", key) or tier_of("reference", key))
+                standing = is_free, not self._is_steady(key), sum(map(len, texts.filled()))
                 standings[key if texts is own else (*key, "0")] = standing
         likely = max(standings, key=standings.__getitem__, default=())
         raise self.finder.missing("text", self.fields, likely)
@@ -295,7 +325,8 @@ class _Casting:
     def _doubts(self) -> set[str]:
         """The roles that could go to another key."""
         doubts = {"id"}
-        if sum(map(len, proposals("text", tuple(self.fields)))) > 1:
+        is_weak = name_of(self.roles.of_row["text"]) in _MAY_BE_INPUTS
+        if is_weak or sum(map(len, proposals("text", tuple(self.fields)))) > 1:
             doubts.add("text")
         if name_of(self.roles.of_row.get("gain", ())) in DOUBTFUL_GAINS:
             doubts.add("gain")

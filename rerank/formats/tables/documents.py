@@ -151,7 +151,8 @@ def _are_inputs(key: Key, items: list[Any], is_keyed: bool) -> bool:
         return True
     are_rows = is_within("candidates", key, 1) or name_of(key) in DOCUMENTS
     lists = [(str(name),) for name, own in items[0].items() if isinstance(own, list)]
-    if any(is_within("candidates", name, 1) for name in lists):
+    inner = chain(items[0].items(), *(x.items() for x in items[0].values() if isinstance(x, dict)))
+    if any(isinstance(own, list) and is_within("candidates", (str(n),), 1) for n, own in inner):
         return True
     if not are_rows and any(is_within("text", name, 1) for name in lists):
         return True

@@ -1,5 +1,6 @@
 """Which records belong to one input. Each proposal must pass what is true of lists."""
 
+import re
 from collections import Counter
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
@@ -20,6 +21,7 @@ from rerank.formats.tables.names import (
 from rerank.formats.tables.sample import Field, Fields, Finder
 from rerank.formats.tables.survey import Survey
 
+SAMPLE_NUMBER = re.compile(r"(?im)[-_:|/#]+(s|sample|seed|run|rep|gen|try|trial|attempt)[-_]?\d+$")
 _FEWEST_RECORDS = 4  # With fewer, that no two share an id says nothing.
 
 
@@ -29,6 +31,7 @@ class Grouping:
     key: Key | None = None  # None where records are inputs by their place
     stride: int = 1  # The records of each such input
     is_source: bool = False
+    is_numbered: bool = False  # Whether each id ends in the number of a sample, which drops
 
 
 def grouping_of(survey: Survey, finder: Finder, in_first_file: int) -> Grouping:
@@ -40,6 +43,7 @@ def grouping_of(survey: Survey, finder: Finder, in_first_file: int) -> Grouping:
     ids = list(chain(*finder.proposed("id", fields, Field.are_scalars)))
     has_lists = max(survey.sizes) > 1
     options = [Grouping(fields[key].spelt(), key) for key in ids if _is_id(key, fields, is_flat)]
+    options = options if has_lists else list(map(_without_sample_numbers, options))
     by_source = [Grouping(fields[key].spelt(), key, is_source=True) for key in sources]
     options += [
         own for own in by_source if not has_lists or _are_asked_again(own.ids, in_first_file)
@@ -65,7 +69,7 @@ def grouping_of(survey: Survey, finder: Finder, in_first_file: int) -> Grouping:
             finder.reasons["id"] = cause
             return _confirmed(other, options, witnesses, finder)
     unnamed = _unnamed(fields, [witnesses[key] for key in (*sources, *references)])
-    if unnamed and len(records) >= _FEWEST_RECORDS:
+    if unnamed and len(records) >= _FEWEST_RECORDS and name_of(first.key) != "custom_id":
         raise finder.unclear(cause, "id", unnamed, f"id={dotted(first.key)}")
     return first
 
@@ -93,6 +97,14 @@ def _sound(
             finder.reasons["id"] = cause
     if refusal and not has_one:
         raise refusal
+
+
+def _without_sample_numbers(grouping: Grouping) -> Grouping:
+    """A batch with a request for each sample names them `q7-sample0`, `q7-sample1` and so on."""
+    if not all(SAMPLE_NUMBER.search(id_ or "") for id_ in grouping.ids):
+        return grouping
+    ids = [SAMPLE_NUMBER.sub("", id_) for id_ in grouping.ids]
+    return Grouping(ids, grouping.key, is_numbered=True) if len(set(ids)) > 1 else grouping
 
 
 def _are_asked_again(sources: Sequence[Any], first: int) -> bool:

@@ -30,7 +30,7 @@ _USUAL = {
         "candidate hypothesis hyp translation mt completion response output solution prediction "
         "pred generated_text generation content sample contents resp model_answer predict",
         "answer transcript transcription sentence passage document summary code body "
-        "predicted_answer pred_answer generated_answer llm_answer turns decoded value",
+        "predicted_answer pred_answer generated_answer llm_answer turns decoded value program",
     ),
     "document": ("docno", "doc_id docid document_id passage_id pid corpus_id doc_no"),
     "reference": (
@@ -44,7 +44,8 @@ _USUAL = {
     "source": ("source", "src question problem query prompt input instruction article"),
     "gain": (
         "gain",
-        "is_correct correct label relevance rel grade gains labels correctness is_selected",
+        "is_correct correct label relevance rel grade gains labels correctness "
+        "is_selected is_corrects",
         "passed pass success solved acc accuracy em exact_match graded verdict",
     ),
     "system": (
@@ -71,7 +72,7 @@ SHOWN = {"choices", "documents", "passages", "ctxs", "hits", "docs"}
 DOCUMENTS = {*SHOWN - {"choices"}, "results"}
 
 _GIVEAWAYS = re.compile(
-    r"(in)?correct(ness)?|right|wrong|labels?|gold|refs?|reference|target|truth|answer|oracle|rel|"
+    r"(in)?correct(s|ness)?|right|wrong|labels?|gold|refs?|reference|target|truth|answer|oracle|rel|"
     r"relevan(t|ce)|grade|graded|gain|wer|cer|bleu|chrf|ter|rouge\w*|meteor|f1|em|exact|acc|"
     r"accuracy|ndcg|pass(e[ds])?|success|solved|best|chosen|winner|errors?|edits?|gt"
 )

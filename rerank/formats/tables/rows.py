@@ -12,6 +12,7 @@ from rerank.data import MAX_ID, MAX_MAGNITUDE, Sparse, Texts, offsets_of
 from rerank.errors import Misread, RerankError, listed, option
 from rerank.formats.check import Claims
 from rerank.formats.tables.features import summaries
+from rerank.formats.tables.grouping import SAMPLE_NUMBER
 from rerank.formats.tables.names import ONLY, Key, dotted
 from rerank.formats.tables.roles import Roles
 from rerank.formats.tables.values import (
@@ -76,6 +77,8 @@ def rows_of(part: Part, roles: Roles) -> Rows:
         rows.systems = Texts.of(reader.names)
     if key := roles.of_record.get("id"):
         rows.ids = reader.of_records(key, _lines if roles.ids_are_lines else _keys, "id")
+        if roles.grouping.is_numbered and isinstance(rows.ids, Texts):
+            rows.ids = Texts.of(SAMPLE_NUMBER.sub("", id_) for id_ in rows.ids.strings())
         rows.are_numbers = not roles.ids_are_lines and _are_whole(part.records.at(key))
     for role in roles.of_record.keys() - {"id"}:
         convert: Any = _references if role == "reference" else _sources

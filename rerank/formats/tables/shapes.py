@@ -253,7 +253,9 @@ def _may_be_unnamed(key: Key, own: Field, fields: Fields) -> bool:
     first = next(filter(None, own.values))[0]
     if _NO_CANDIDATES.fullmatch(name_of(key)) or not isinstance(first, str | dict):
         return False
-    if isinstance(first, dict) or not is_within("reference", key, 1):
+    if isinstance(first, dict):
+        return any(own.are_texts() for own in fields_of([first]).values())
+    if not is_within("reference", key, 1):
         return True
     references = chain(*proposals("reference", tuple(fields)))
     return any(name_of(other) not in DOUBTFUL_REFERENCES for other in references) and (
