@@ -13,7 +13,6 @@ from rerank.features.annotator import Annotator
 from rerank.features.spec import refuse_top
 from rerank.formats.annotated import annotated_lines
 from rerank.formats.references import Lines, as_inputs
-from rerank.formats.tables.editing import Edits
 from rerank.runtime.threads import limited_to
 from rerank.settings import FeatureSettings, settings_of
 from rerank.storage.loading import ListsLike, Loader, rereadable
@@ -64,7 +63,9 @@ def write_annotated(
             loader.write(annotated, file, alone=annotator.needs_main_thread)
 
 
-def _edits(annotator: Annotator, lists: Lists) -> Edits:
+def _edits(annotator: Annotator, lists: Lists) -> Any:
+    from rerank.formats.tables.editing import Edits
+
     added = annotator.missing(lists)
     fields, sparse = dict(zip(added.layout, added.dense.T, strict=True)), added.sparse
     return Edits(fields, np.ones(lists.rows, bool), True, sparse if sparse.names else None)

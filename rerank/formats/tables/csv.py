@@ -16,7 +16,7 @@ from rerank.formats.files import MAX_LINE_BYTES, Chunk, by_file
 from rerank.formats.tables.cells import CsvRecords, Dialect, Split
 from rerank.formats.tables.editing import Edits
 from rerank.formats.tables.list_cells import holds_lists
-from rerank.formats.tables.reading import Table, table_format
+from rerank.formats.tables.reading import Table
 from rerank.formats.tables.roles import Roles
 from rerank.formats.tables.rows import Part
 from rerank.formats.tables.values import Cell, looks_numeric
@@ -189,8 +189,5 @@ def _are_totals(cells: list[str]) -> bool:
     return all(looks_numeric(Cell(cell)) for cell in filled[1:])
 
 
-FORMAT = table_format(
-    lambda chunks: map(Csv, by_file(chunks)),
-    r'(?=.*[,;\t])([\w" ]*[,;\t])*"?text"?([,;\t][\w" .:\[\]-]*)*',
-    suffixes=(".csv", ".tsv"),
-)
+def tables(chunks: Iterator[Chunk]) -> Iterator[Table]:
+    return map(Csv, by_file(chunks))

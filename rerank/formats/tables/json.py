@@ -7,7 +7,6 @@ from collections.abc import Callable, Iterator, Sequence
 from contextlib import suppress
 from functools import partial
 from itertools import chain, islice
-from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -22,9 +21,7 @@ from rerank.formats.files import (
     Chunk,
     by_file,
     display_name,
-    opened,
     read_text,
-    uncompressed_name,
 )
 from rerank.formats.limits import parse_json, require_shallow
 from rerank.formats.outputs import FilePath
@@ -33,12 +30,11 @@ from rerank.formats.tables.documents import as_record
 from rerank.formats.tables.editing import Edits
 from rerank.formats.tables.memory import Records
 from rerank.formats.tables.names import ONLY
-from rerank.formats.tables.reading import Table, table_format
+from rerank.formats.tables.reading import Table
 from rerank.formats.tables.roles import Roles
 from rerank.formats.tables.rows import Part
 from rerank.formats.tables.values import Values
 
-_PEEK_BYTES = 1 << 20
 _LINE = rb"[^ \t\r\n].*"
 _MARK = secrets.token_hex(16)  # Which no user's text holds
 
@@ -207,7 +203,7 @@ class Document(Records):
         yield _dumped(value, 2 if "\n" in self.text.strip() else None) + b"\n"
 
 
-def _tables(chunks: Iterator[Chunk]) -> Iterator[Table]:
+def tables(chunks: Iterator[Chunk]) -> Iterator[Table]:
     for rest in by_file(chunks):
         first = next(chunk for chunk in rest if not chunk.is_blank())
         line, *more = islice(re.finditer(_LINE, first.data.data), 2)
@@ -230,17 +226,5 @@ def _whole_text(chunks: Iterator[Chunk]) -> str:
     return "".join(texts)
 
 
-def _is_one_long_line(path: FilePath) -> bool:
-    """As `json.dump` writes. Other files' lines have a limit."""
-    if not (uncompressed_name(path).lower().endswith(".json") and Path(path).is_file()):
-        return False
-    with opened(path) as file:
-        return len(start := file.read(_PEEK_BYTES)) == _PEEK_BYTES and b"\n" not in start
-
-
-def _documents(paths: Sequence[FilePath]) -> Iterator[Table]:
+def documents(paths: Sequence[FilePath]) -> Iterator[Table]:
     return (Document(read_text(path, any_lines=True), display_name(path)) for path in paths)
-
-
-LINES = table_format(_tables, r'\{\s*(".*)?|\[\s*(\{.*|\[\s*(["{].*)?|".*"\s*\])?')
-DOCUMENT = table_format(_documents, claims=_is_one_long_line)

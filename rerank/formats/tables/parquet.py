@@ -1,6 +1,6 @@
 """Parquet, a batch of rows at a time."""
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from functools import partial
 from io import BytesIO
 from itertools import chain, islice
@@ -11,7 +11,7 @@ from rerank.formats.outputs import FilePath, note_input
 from rerank.formats.tables.arrow import ArrowValues
 from rerank.formats.tables.editing import Edits
 from rerank.formats.tables.memory import edited_arrow, numbered
-from rerank.formats.tables.reading import Table, table_format
+from rerank.formats.tables.reading import Table
 from rerank.formats.tables.roles import Roles
 from rerank.formats.tables.rows import Part
 
@@ -73,6 +73,5 @@ class _Pieces(BytesIO):
         return data
 
 
-FORMAT = table_format(
-    lambda paths: map(Parquet, paths), claims=lambda path: str(path).endswith((".parquet", ".pq"))
-)
+def tables(paths: Sequence[FilePath]) -> Iterator[Table]:
+    return map(Parquet, paths)

@@ -11,7 +11,7 @@ import numpy as np
 
 from rerank.data import Inputs, Lists, Texts, group_ids
 from rerank.errors import Misread, RerankError, option
-from rerank.formats.base import SAMPLE_RECORDS, Format, Piece
+from rerank.formats.base import Piece
 from rerank.formats.check import Names, Register, repeat_length
 from rerank.formats.tables.casting import roles_of
 from rerank.formats.tables.editing import Edits
@@ -19,7 +19,6 @@ from rerank.formats.tables.roles import Roles
 from rerank.formats.tables.rows import Part, Rows, rows_of
 from rerank.formats.tables.survey import Sample
 from rerank.runtime.threads import threaded_map
-from rerank.settings import ReadSettings
 
 
 class Table(ABC):
@@ -37,15 +36,6 @@ class Table(ABC):
     @abstractmethod
     def edited(self, roles: Roles, edits: Edits) -> Iterator[Any]:
         """The table with `edits`: a file's bytes piece by piece, or one object of its own kind."""
-
-
-def table_format(tables: Callable[[Any], Iterator[Table]], sign: str = "", **fields: Any) -> Format:
-    def read(
-        files: Any, settings: ReadSettings, _: bool, count: int | None = SAMPLE_RECORDS
-    ) -> Iterator[Piece]:
-        return read_tables(tables(files), settings.columns, count)
-
-    return Format(read, sign, options=("columns",), joins=True, tables=tables, **fields)
 
 
 def read_tables(
