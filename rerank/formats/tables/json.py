@@ -48,7 +48,9 @@ class JsonLines(Table):
         for chunk in self.opened:
             wanted = None if count is None else count - len(self.records)
             ends = [line.end() for line in islice(re.finditer(_LINE, chunk.data.data), wanted)]
-            head = Chunk(chunk.data[: max(ends, default=-1) + 1], chunk.file, chunk.first_line, 0)
+            head = Chunk(
+                chunk.data[: max(ends, default=-1) + 1], chunk.file, chunk.first_line, len(ends)
+            )
             self.records += _objects(head).records.objects()
             if len(self.records) == count:
                 return self.records
