@@ -1,7 +1,8 @@
 """One hidden layer, which sees how a row differs from its list's best, and that row as context."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
+from itertools import pairwise
 from typing import NamedTuple, Self
 
 import msgspec
@@ -9,11 +10,13 @@ import numpy as np
 
 from rerank.data import Lists, Weights, argmax, linear_scores
 from rerank.data.whitening import transformed, whitening
+from rerank.runtime.threads import threaded_map
 from rerank.scorers.base import Archive, Saved, Scorer, as_arrays, as_lists, require_sound
 from rerank.scorers.linear import weighted
 
 _MAX_CONTEXT = 5.0  # Deviations; an unusual input cannot push the network far from what it knows.
 _MAX_DIFFERENCE = 1e30  # Within single precision
+_BLOCK_ROWS = 8192
 
 
 @dataclass(frozen=True, eq=False)
@@ -38,14 +41,37 @@ class Anchors:
         values = transformed(anchors - self.centre, self.whitening)
         return values.clip(-_MAX_CONTEXT, _MAX_CONTEXT).astype(np.float32)
 
-    def inputs(self, lists: Lists) -> "Inputs":
-        anchors = anchor_rows(lists, self.weights)
-        differences = self.differences(lists.dense, anchors.repeat(lists.sizes, axis=0))
-        return Inputs(differences, self.contexts(anchors), lists.sizes)
+    def inputs(self, dense: np.ndarray, offsets: np.ndarray) -> "Inputs":
+        anchors, sizes = anchor_rows(dense, offsets, self.weights), np.diff(offsets)
+        differences = self.differences(dense, anchors.repeat(sizes, axis=0))
+        return Inputs(differences, self.contexts(anchors), sizes)
 
 
-def anchor_rows(lists: Lists, weights: np.ndarray) -> np.ndarray:
-    return lists.dense[argmax(linear_scores(lists.dense, weights), lists.offsets)]
+def anchor_rows(dense: np.ndarray, offsets: np.ndarray, weights: np.ndarray) -> np.ndarray:
+    return dense[argmax(linear_scores(dense, weights), offsets)]
+
+
+def blocks_of(offsets: np.ndarray) -> list[tuple[slice, np.ndarray]]:
+    """Runs of lists whose values stay in the CPU's cache: their rows, and their own offsets."""
+    cuts = offsets[:-1].searchsorted(np.arange(0, offsets[-1], _BLOCK_ROWS))
+    bounds = np.unique(np.append(cuts, len(offsets) - 1)).tolist()
+    return [
+        (slice(offsets[i], offsets[j]), offsets[i : j + 1] - offsets[i])
+        for i, j in pairwise(bounds)
+    ]
+
+
+def network_scores(
+    anchors: Anchors, layers: "Layers", dense_of: Callable[[slice], np.ndarray], offsets: np.ndarray
+) -> np.ndarray:
+    """`dense_of` gives some rows' features."""
+
+    def scores(block: tuple[slice, np.ndarray]) -> np.ndarray:
+        return layers.scores(anchors.inputs(dense_of(block[0]), block[1]))
+
+    blocks = blocks_of(offsets)
+    parts = threaded_map(scores, blocks) if len(blocks) > 1 else map(scores, blocks)
+    return np.concatenate(list(parts), dtype=np.float64)
 
 
 class Inputs(NamedTuple):
@@ -105,8 +131,8 @@ class Mlp(Scorer):
     distilled: Weights | None = None
 
     def scores(self, lists: Lists) -> np.ndarray:
-        added = self.layers.scores(self.anchors.inputs(lists))
-        return weighted(lists, self.weights) + added.astype(np.float64) / self.sharpness
+        added = network_scores(self.anchors, self.layers, lists.dense.__getitem__, lists.offsets)
+        return weighted(lists, self.weights) + added / self.sharpness
 
     def stand_in(self) -> Weights | None:
         return self.distilled

@@ -20,7 +20,7 @@ from rerank.training.prior import Prior
 from rerank.training.problem import Outcome, Problem
 from rerank.training.selection import choice, first_supported
 from rerank.training.trainer import Log, Trainer
-from rerank.training.verdict import Comparison
+from rerank.training.verdict import BEYOND_CHANCE, Comparison
 
 _ABUNDANT = 500  # Lists for each weight, with which what fitting gets wrong costs nothing
 _TOTAL = FeatureSpec("total")
@@ -76,7 +76,9 @@ def _is_safe(outcome: Outcome, trainer: Trainer) -> bool:
     """Whether held-out lists would hardly cut back the move from the baseline."""
     if not trainer.settings.shrink or trainer.lists_per_weight >= _ABUNDANT:
         return True
-    return Comparison.of(replace(outcome, free_weights=trainer.scaling.width)).improved
+    comparison = Comparison.of(outcome)
+    # Fitting d dense weights to noise gains about √d standard errors.
+    return comparison.gain > (BEYOND_CHANCE + trainer.scaling.width**0.5) * comparison.error
 
 
 def _outcome(

@@ -71,6 +71,8 @@ def moved(validation: CrossValidation, origin: Plan, trained: Plan) -> Plan:
     pair = origin, trained
     if not validation.is_held_out:
         return trained
+    if not support(validation.metric, np.stack(list(map(validation.statistics, pair))))[0]:
+        return trained
     if not validation.spread(origin):  # It only keeps the rows' order, so there is no way between.
         return choice(validation, pair, first_supported)
     steps = [blend(validation, pair, partial(_two_shares, move)) for move in _MOVES]

@@ -13,7 +13,7 @@ from rerank.training.problem import Outcome
 from rerank.training.selection import difference
 
 _INTERVAL = 1.96  # Standard errors on each side, for 95%
-_BEYOND_CHANCE = 1.645  # Chance alone gains this many standard errors one time in twenty.
+BEYOND_CHANCE = 1.645  # Chance alone gains this many standard errors one time in twenty.
 _UNMISTAKABLE = 4  # Chance never does.
 _TITLES = {"start": "the start weights", "first-best": "the first-best"}
 
@@ -41,7 +41,7 @@ class Comparison:
         error = max(error, difference(validation.metric, *by_runs)[1])
         # d weights fitted to noise gain about √d standard errors, and seldom more than √2d.
         allowance = 0.0 if validation.is_held_out else (2 * outcome.free_weights) ** 0.5
-        improved = gain > (_BEYOND_CHANCE + allowance) * error
+        improved = gain > (BEYOND_CHANCE + allowance) * error
         if improved and validation.is_held_out and gain < _UNMISTAKABLE * error:
             improved = _follows_gains(validation, outcome.plan)
         return cls(validation.metric, rival.name, gain, error, improved, validation.is_held_out)

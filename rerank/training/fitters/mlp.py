@@ -9,10 +9,10 @@ from typing import Any, NamedTuple
 import numpy as np
 from msgspec import structs
 
-from rerank.data import Dataset, Lists, Shard, argmax
+from rerank.data import Dataset, Shard, argmax
 from rerank.errors import RerankError
 from rerank.runtime.devices import uses_gpu
-from rerank.scorers.mlp import Anchors, Layers, Mlp, anchor_rows
+from rerank.scorers.mlp import Anchors, Inputs, Layers, Mlp, anchor_rows, blocks_of, network_scores
 from rerank.training.fitters.fitter import Fitter
 from rerank.training.fitters.linear import LinearFit
 from rerank.training.folds import Fold
@@ -42,7 +42,8 @@ class _MlpState(State):
     layers: Layers = field(kw_only=True)
 
     def scores(self, shard: Shard) -> np.ndarray:
-        return super().scores(shard) + self.layers.scores(self.anchors.inputs(_unscaled(shard)))
+        dense_of, offsets = partial(_unscaled, shard), shard.load().offsets
+        return super().scores(shard) + network_scores(self.anchors, self.layers, dense_of, offsets)
 
 
 def plan(linear: LinearFit) -> Plan:
@@ -103,7 +104,9 @@ def _fitted(linear: LinearFit, shape: Shape, fold: Fold) -> _MlpState:
     trainer, kept = linear.trainer, fold.kept_of(linear.likely_rows)
     base = at_unit_variance(linear.base(fold), kept)
     weights = trainer.scaling.unscaled(base)[: kept.width]
-    rows = kept.over_shards(lambda shard: anchor_rows(_unscaled(shard), weights))
+    rows = kept.over_shards(
+        lambda shard: anchor_rows(_unscaled(shard), shard.load().offsets, weights)
+    )
     anchors = Anchors.of(np.concatenate(rows), weights, shape.row_scale * trainer.scaling.transform)
 
     def steps(options: Any) -> Iterator[State]:
@@ -131,10 +134,14 @@ def _uses_arrays(trainer: Trainer) -> bool:
     return trainer.method.anneals is not None and not uses_gpu(trainer.options, work)
 
 
-def _unscaled(shard: Shard) -> Lists:
-    """With only the dense features as they were read, which is quicker than all."""
-    lists = shard.load()
-    return replace(lists, dense=shard.original().dense.take(lists.extras["row"], axis=0))
+def _unscaled(shard: Shard, rows: slice = slice(None)) -> np.ndarray:
+    """Some rows' dense features as they were read."""
+    return shard.original().dense.take(shard.load().extras["row"][rows], axis=0)
+
+
+def _inputs(anchors: Anchors, shard: Shard) -> list[Inputs]:
+    blocks = blocks_of(shard.load().offsets)
+    return [anchors.inputs(_unscaled(shard, rows), offsets) for rows, offsets in blocks]
 
 
 def _array_steps(
@@ -151,7 +158,7 @@ def _array_steps(
 
     def term(values_of: Any, shard: Shard, point: np.ndarray) -> Any:
         own = state(point, {})
-        inputs = shard.derived(start.anchors, lambda: start.anchors.inputs(_unscaled(shard)))
+        inputs = shard.derived(start.anchors, partial(_inputs, start.anchors, shard))
         return network_term(shard.load(), values_of(shard), own.weights, own.layers, inputs)
 
     assert trainer.method.anneals

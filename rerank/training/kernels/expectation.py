@@ -3,7 +3,7 @@
 Each pass reads a list once, while it is in the cache, and needs neither padding nor torch.
 """
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from functools import partial
 from itertools import pairwise
 from typing import Any
@@ -16,6 +16,7 @@ from rerank.runtime.threads import threaded_map
 
 _NEGLIGIBLE = -14.0  # A row this far below its list's best has under a millionth of its share.
 _PART_VALUES, _MOST_PARTS = 500_000, 16
+_FEW_BLOCKS = 4  # Not worth threads
 
 
 def linear_term(
@@ -29,23 +30,53 @@ def linear_term(
 
 
 def network_term(
-    lists: Lists, values: np.ndarray, weights: np.ndarray, layers: Any, inputs: Any
+    lists: Lists, values: np.ndarray, weights: np.ndarray, layers: Any, blocks: Sequence[Any]
 ) -> tuple[np.ndarray, Callable[[np.ndarray], np.ndarray]]:
-    """The same with an MLP's scores added. The gradient is by the dense weights and its layers."""
-    hidden = layers.activations(inputs.differences @ layers.row, inputs)
-    sums, back = _term(lists, values, weights, hidden @ layers.output)
+    """The same with an MLP's scores added, given its `Inputs` for each block of the lists. The
+    gradient is by the dense weights and then by its layers."""
+    mapping = threaded_map if len(blocks) > _FEW_BLOCKS else map
+    starts = np.cumsum([0, *(len(inputs.differences) for inputs in blocks)])
+
+    def forward(inputs: Any) -> tuple[np.ndarray, np.ndarray]:
+        hidden = layers.activations(inputs.differences @ layers.row, inputs)
+        return hidden, hidden @ layers.output
+
+    activations, scores = zip(*mapping(forward, blocks), strict=True)
+    sums, back = _term(lists, values, weights, np.concatenate(scores))
 
     def gradient(slopes: np.ndarray) -> np.ndarray:
         by_weights, by_scores = back(slopes)
-        inner = np.square(hidden)  # The slope of tanh is 1 − tanh².
-        inner -= 1
-        inner *= -by_scores[:, None]
-        by_lists = np.add.reduceat(inner, lists.offsets[:-1])
-        by_inner = inputs.differences.T @ inner, inputs.contexts.T @ by_lists, by_lists.sum(axis=0)
-        parts = [(part * layers.output).ravel() for part in by_inner]
-        return np.concatenate([by_weights[: lists.dense.shape[1]], *parts, by_scores @ hidden])
+
+        def backward(block: int) -> np.ndarray:
+            inputs, inner = blocks[block], activations[block]
+            by_output, by_lists = _back(inner, by_scores[starts[block] :], inputs.sizes)
+            parts = inputs.differences.T @ inner, inputs.contexts.T @ by_lists, by_lists.sum(axis=0)
+            return np.concatenate([*((part * layers.output).ravel() for part in parts), by_output])
+
+        by_layers = np.sum(list(mapping(backward, range(len(blocks)))), axis=0, dtype=np.float64)
+        return np.append(by_weights[: lists.dense.shape[1]], by_layers)
 
     return sums, gradient
+
+
+@vector_kernel
+def _back(
+    hidden: np.ndarray, by_scores: np.ndarray, sizes: np.ndarray
+) -> tuple[np.ndarray, np.ndarray]:
+    """Turn each activation h into (1 − h²) · its row's slope. Returns Σ h · slope for each unit,
+    and the sums of the new values for each list."""
+    width, row = hidden.shape[1], 0
+    by_output, by_lists = np.zeros(width, np.float32), np.zeros((len(sizes), width), np.float32)
+    for index in range(len(sizes)):
+        for _ in range(sizes[index]):
+            slope = by_scores[row]
+            for unit in range(width):
+                value = hidden[row, unit]
+                by_output[unit] += slope * value
+                hidden[row, unit] = slope * (np.float32(1) - value * value)
+                by_lists[index, unit] += hidden[row, unit]
+            row += 1
+    return by_output, by_lists
 
 
 def _term(

@@ -4,6 +4,7 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
+from rerank.data import members, offsets_of
 from rerank.scorers.batch import Batch
 from rerank.scorers.mlp import Anchors, Layers, anchor_rows
 
@@ -35,6 +36,8 @@ class MlpModule(nn.Module):
         given, rows = batch.given, batch.given_rows
         owners = given.offsets.searchsorted(rows[:, 0], "right") - 1
         owners, copies = np.unique(owners, return_inverse=True)  # Pairs of rows share their list.
-        anchors = anchor_rows(given.select(owners), self.anchors.weights)[copies, None]
+        dense = given.dense.take(members(given.offsets, owners), axis=0)
+        anchors = anchor_rows(dense, offsets_of(given.sizes[owners]), self.anchors.weights)
+        anchors = anchors[copies, None]
         differences = self.anchors.differences(given.dense.take(rows, axis=0), anchors)
         return batch.tensor(differences), batch.tensor(self.anchors.contexts(anchors))
