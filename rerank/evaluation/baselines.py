@@ -8,13 +8,12 @@ import numpy as np
 from rerank.data import Lists, argmax
 from rerank.features.agreement import are_runs, column_of
 from rerank.features.annotator import Annotator
-from rerank.features.rules import rules_for
-from rerank.features.spec import PREFIX, FeatureSpec, spec_of
+from rerank.features.rules import own_scores, rules_for
+from rerank.features.spec import FeatureSpec, spec_of
 from rerank.scorers import Model
 
 Ranker = Callable[[Lists], np.ndarray]  # Gives each row a score
 
-_MOST_SCORES = 4
 _ENDS = {1: "highest", -1: "lowest"}
 
 
@@ -49,15 +48,9 @@ def rule_rankers(rules: Collection[FeatureSpec], annotator: Annotator) -> dict[s
 
 def score_rankers(lists: Lists) -> dict[str, Ranker]:
     """Best-of-N by each of the few scores that came with the rows, from whichever end does better,
-    unless that is the first-best.
-
-    A decoder's features are only parts of its total, and a run's scores rank as the run does.
-    """
-    own = [label for label in lists.layout if not label.startswith(PREFIX)]
-    if len(own) > _MOST_SCORES or "total" in lists.extras or are_runs(lists):
-        return {}
+    unless that is the first-best."""
     rankers: dict[str, Ranker] = {}
-    for label in (label for label in own if label and lists.layout[label] == 1):
+    for label in own_scores(lists):
         scores = column_of(lists, label)
         sign = 1 if lists.score(1.0 * scores) >= lists.score(-scores) else -1
         if (argmax(sign * scores, lists.offsets) != lists.offsets[:-1]).any():

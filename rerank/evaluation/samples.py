@@ -8,6 +8,7 @@ import numpy as np
 from rerank.data import Lists, offsets_of, owners, positions
 from rerank.evaluation.baselines import Ranker, is_decoded
 from rerank.evaluation.figures import ORACLE, SampleCurve
+from rerank.evaluation.significance import difference
 from rerank.evaluation.subsets import Subsets
 from rerank.evaluation.systems import samples_per_system, system_groups
 from rerank.features.agreement import are_runs, has_systems
@@ -35,8 +36,8 @@ def are_samples(lists: Lists) -> bool:
         return samples_per_system(lists).max() > 1
     statistics, starts = lists.statistics, lists.offsets[:-1]
     means = np.add.reduceat(statistics, starts, dtype=float) / lists.sizes[:, None]
-    _, lead = lists.metric.compare_statistics(statistics[starts].astype(float), means)
-    return lead < _STANDARD_ERRORS
+    lead, error = difference(lists.metric, statistics[starts].astype(float), means)
+    return lead <= _STANDARD_ERRORS * error
 
 
 def is_quick(lists: Lists, rule: str) -> bool:

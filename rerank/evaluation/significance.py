@@ -36,6 +36,15 @@ def p_value(gap: float, resampled_gaps: np.ndarray) -> float:
     return float(reached + 1) / (len(sizes) + 1)
 
 
+def difference(metric: BaseMetric, ours: np.ndarray, theirs: np.ndarray) -> tuple[float, float]:
+    """How much more `ours` score than `theirs`, both [lists, statistics]; and the standard error
+    of that, from how it varies when each list in turn is left out (the jackknife)."""
+    our_totals, their_totals = ours.sum(axis=0), theirs.sum(axis=0)
+    without = metric.score(our_totals - ours) - metric.score(their_totals - theirs)
+    gain = float(metric.score(our_totals) - metric.score(their_totals))
+    return gain, float(np.std(without) * np.sqrt(len(ours) - 1))
+
+
 def sentence_gaps(metric: BaseMetric, ours: np.ndarray, theirs: np.ndarray) -> np.ndarray:
     """For each list, how much better `ours` is, each being scored beside an average sentence."""
     background = metric.background(theirs.mean(axis=0))

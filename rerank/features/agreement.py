@@ -69,14 +69,6 @@ def has_systems(lists: Lists) -> bool:
     return len(lists.inputs.systems) > 1
 
 
-def rule_for(lists: Lists) -> str:
-    """The feature that ranks these judged lists without training."""
-    from rerank.features.rules import rules_for
-
-    rule = next(iter(rules_for(lists)), FeatureSpec("mbr", "exact"))
-    return "mbr" if str(rule) == "mbr:chrf" else str(rule)
-
-
 def are_runs(lists: Lists) -> bool:
     return bool(lists.inputs.systems) and "system" not in lists.extras
 

@@ -12,7 +12,8 @@ from rerank.metrics.normalisation import Normalisation
 from rerank.metrics.scripts import script_tokenizer
 from rerank.metrics.suggestion import are_answers
 
-_MOST_SCORES = 8
+MOST_SCORES = 4  # More than these are features, and not scores that each rank the rows.
+_MOST_ANSWER_SCORES = 8  # One row's log-probabilities may be summed up in several ways.
 
 
 def rules_for(lists: Lists) -> list[FeatureSpec]:
@@ -52,16 +53,19 @@ def answer_features(lists: Lists) -> list[FeatureSpec]:
         specs.append(FeatureSpec("cut-off"))
     if not answers.given.all():
         specs.append(FeatureSpec("answered", answer=vote.answer))
-    scores = [name for name, width in lists.layout.items() if width == 1 and _is_own(name)]
-    for name in scores if len(scores) <= _MOST_SCORES and "total" not in lists.extras else ():
+    for name in own_scores(lists, _MOST_ANSWER_SCORES):
         # A sum of negative scores would count each vote against its answer.
         kinds = BY_ANSWER if column_of(lists, name).min() >= 0 else ("answer-mean", "answer-best")
         specs += [FeatureSpec(kind, name, answer=vote.answer) for kind in kinds]
     return specs
 
 
-def _is_own(label: str) -> bool:
-    return bool(label) and not label.startswith(PREFIX)
+def own_scores(lists: Lists, most: int = MOST_SCORES) -> list[str]:
+    """The few scores that came with the rows, each of which could rank them."""
+    own = [label for label in lists.layout if not label.startswith(PREFIX)]
+    if len(own) > most or "total" in lists.extras or are_runs(lists):
+        return []
+    return [label for label in own if label and lists.layout[label] == 1]
 
 
 def _convention(lists: Lists) -> Convention:

@@ -104,14 +104,6 @@ class BaseMetric(ABC):
         """[..., width] to [...]."""
         return self.smooth_score(np.moveaxis(np.asarray(statistics, np.float64), -1, 0), 0.0)
 
-    def compare_statistics(self, ours: np.ndarray, theirs: np.ndarray) -> tuple[float, float]:
-        """How much more `ours` score than `theirs`; and that in standard errors, from how it varies
-        when each list in turn is left out (the jackknife)."""
-        without = self.score(ours.sum(axis=0) - ours) - self.score(theirs.sum(axis=0) - theirs)
-        error = float(np.std(without) * np.sqrt(len(ours) - 1))
-        gain = float(self.score(ours.sum(axis=0)) - self.score(theirs.sum(axis=0)))
-        return gain, gain / error if error else 0.0
-
     def text(self, score: float) -> str:
         return f"{self.shown(score):.{self.digits}f}"
 

@@ -10,8 +10,9 @@ from msgspec import structs
 
 from rerank.data import UNLABELLED, Lists, Weights, first_equal
 from rerank.errors import RerankError, listed, option
+from rerank.features.annotator import Annotator
 from rerank.features.simple import TOTAL, with_total
-from rerank.features.spec import NGRAM_PREFIX, added_labels, refuse_top, spec_of
+from rerank.features.spec import NGRAM_PREFIX, PRETRAINED, added_labels, refuse_top, spec_of
 from rerank.formats.outputs import FilePath
 from rerank.scorers.base import Scorer
 from rerank.scorers.confidence import Confidence
@@ -99,7 +100,12 @@ class Model:
         return self.scorer.stand_in() or self.weights
 
     def scores(self, lists: Lists, decode: Decode = "max-derivation") -> np.ndarray:
-        """One score for each row, in the order in which the rows were given."""
+        """One score for each row, in the order in which the rows were given. Any added features
+        that the lists lack are computed, but for those of pretrained models."""
+        cheap = [label for label in self.added if spec_of(label).kind not in PRETRAINED]
+        if cheap:
+            settings = structs.replace(FeatureSettings(), remove=self.remove)
+            lists = Annotator.of(settings).for_weights(cheap)(lists)
         return lists.in_input_order(self.row_scores(lists, decode))
 
     def row_scores(self, lists: Lists, decode: Decode = "max-derivation") -> np.ndarray:

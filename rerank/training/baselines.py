@@ -5,11 +5,12 @@ from dataclasses import dataclass, replace
 from rerank.data import Layout, Lists, Weights
 from rerank.evaluation.scores import FIRST_BEST
 from rerank.features.agreement import are_runs
+from rerank.features.rules import own_scores
 from rerank.features.spec import FeatureSpec, spec_of
 from rerank.formats.trec import RANK
 from rerank.scorers import Linear
 from rerank.training.plans import CrossValidation, Plan
-from rerank.training.prepare.voters import own_scores, regular_systems, rule_labels
+from rerank.training.prepare.voters import regular_systems, rule_labels
 from rerank.training.selection import choice, first_supported, most_supported, moved
 
 START = "start"

@@ -48,13 +48,15 @@ def search(given: Problem) -> Outcome:
         linear = space.base if given.fitter.is_costly else space.best
         plan = given.fitter.plan(replace(linear, guard=guard))
     is_exportable = not added_labels([*lists.layout, *lists.sparse.names])
+    known = map(validation.score, baselines.plans)  # Rows may be sorted by their best score.
+    is_new = best_column and validation.score(best_column) not in known
     return Outcome(
         space.with_every_feature(),
         validation,
         baselines,
         _naming(lists.layout, plan),
         plain.plan if plain and is_exportable else None,
-        (best_column,) if best_column else (),
+        (best_column,) if best_column and is_new else (),
     )
 
 

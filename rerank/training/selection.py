@@ -9,6 +9,7 @@ from functools import cache, partial
 
 import numpy as np
 
+from rerank.evaluation.significance import difference
 from rerank.metrics import BaseMetric
 from rerank.scorers import Scorer
 from rerank.scorers.average import average
@@ -20,15 +21,6 @@ _CLOSE = 0.5  # The support of a plan that is one standard error behind
 _MOVES = np.linspace(0, 1, 5)
 
 Rule = Callable[[np.ndarray], np.ndarray]  # From the plans' support to their shares
-
-
-def difference(metric: BaseMetric, ours: np.ndarray, theirs: np.ndarray) -> tuple[float, float]:
-    """How much more `ours` score than `theirs`, both [lists, statistics]; and the standard error
-    of that, from how it varies when each list in turn is left out (the jackknife)."""
-    our_totals, their_totals = ours.sum(axis=0), theirs.sum(axis=0)
-    without = metric.score(our_totals - ours) - metric.score(their_totals - theirs)
-    gain = float(metric.score(our_totals) - metric.score(their_totals))
-    return gain, float(np.std(without) * np.sqrt(len(ours) - 1))
 
 
 def support(metric: BaseMetric, statistics: np.ndarray) -> np.ndarray:

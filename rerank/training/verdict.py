@@ -6,11 +6,11 @@ from typing import Any
 import numpy as np
 
 from rerank.data import Shard
+from rerank.evaluation.significance import difference
 from rerank.metrics import BaseMetric
 from rerank.training.folds import RUNS
 from rerank.training.plans import CrossValidation, Plan
 from rerank.training.problem import Outcome
-from rerank.training.selection import difference
 
 _INTERVAL = 1.96  # Standard errors on each side, for 95%
 BEYOND_CHANCE = 1.645  # Chance alone gains this many standard errors one time in twenty.

@@ -34,7 +34,8 @@ class Decoder(ABC):
     def decode(self, sentences: list[str], weights: Weights) -> Lists: ...
 
     def start_weights(self, init: ModelLike) -> Weights:
-        return Model.of(init).linear_weights()
+        model = Model.of(init)
+        return (model.plain or model).linear_weights()
 
     def worker(self) -> Callable[[list[str], Weights], Lists]:
         """A function for one thread to decode many small batches with."""

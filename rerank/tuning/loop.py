@@ -16,13 +16,13 @@ from msgspec import structs
 
 from rerank.data import Dataset, Lists, pool
 from rerank.errors import NoSignal, RerankError, option
+from rerank.evaluation.significance import difference
 from rerank.features.annotator import Annotator
 from rerank.scorers import GLOBAL, Model
 from rerank.settings import TuneSettings
 from rerank.training.fit import fit
 from rerank.training.fitters import linear
 from rerank.training.fitters.domains import fit as domains
-from rerank.training.selection import difference
 from rerank.tuning.decoders import Decoder
 from rerank.tuning.rounds import Round, Rounds
 from rerank.tuning.task import Task

@@ -39,16 +39,17 @@ def _jobs(bench: Bench) -> dict[str, Job]:
     data, wer = bench.data, ("--metric", "wer")
     without_scores = "--feature", "length"  # A plain run needs some feature.
 
-    def files(pattern: str, *more: str) -> list[Flags]:
+    def files(pattern: str, *more: str) -> tuple[Flags, Flags]:
         """For dev, then test. `more` are flags, each followed by a pattern too."""
         flags = "--nbest", pattern, *more
-        return [
+        dev, test = (
             [x if x.startswith("--") else data / x.format(part) for x in flags]
             for part in ("dev", "test")
-        ]
+        )
+        return dev, test
 
-    def pair(dev: str, test: str) -> list[Flags]:
-        return [("--nbest", data / dev), ("--nbest", data / test)]
+    def pair(dev: str, test: str) -> tuple[Flags, Flags]:
+        return ("--nbest", data / dev), ("--nbest", data / test)
 
     def runs(year: int) -> Flags:
         folder = data / f"trecdl/{year}"
@@ -87,11 +88,11 @@ def _jobs(bench: Bench) -> dict[str, Job]:
     }
 
 
-def _halves(bench: Bench, path: Path) -> list[Flags]:
+def _halves(bench: Bench, path: Path) -> tuple[Flags, Flags]:
     lines, folder = gzip.decompress(path.read_bytes()).splitlines(True), bench.folder("halves")
     for first in (0, 1):
         (folder / f"{first}.jsonl").write_bytes(b"".join(lines[first::2]))
-    return [("--nbest", folder / f"{first}.jsonl") for first in (0, 1)]
+    return ("--nbest", folder / "0.jsonl"), ("--nbest", folder / "1.jsonl")
 
 
 def _row(bench: Bench, name: str, job: Job) -> tuple:

@@ -48,6 +48,7 @@ def test_lists_without_scores_train_and_the_same_seed_repeats(tmp_path):
     scores = rerank.evaluate(lists, references, tmp_path, samples=0)
     assert scores[str(tmp_path)].score > scores["oracle"].score - 2 > scores["first-best"].score
     assert result.improved
+    assert (result.model.scores(lists) == rerank.rank(tmp_path, lists).scores).all()
     assert (rerank.rank(again.model, lists).scores == rerank.rank(tmp_path, lists).scores).all()
     assert "rerank:" not in str(result).replace(result.scores["held-out"].signature, "")
     assert "n-grams" in rerank.report(tmp_path, lists, references)

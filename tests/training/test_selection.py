@@ -8,12 +8,13 @@ import pytest
 import rerank
 from rerank import Lists, RerankError
 from rerank.data import Dataset
+from rerank.evaluation.significance import difference
 from rerank.metrics.graded import Gain
 from rerank.scorers import Linear
 from rerank.training import selection
 from rerank.training.folds import hold_out, k_folds, whole_fold
 from rerank.training.plans import CrossValidation, Plan
-from rerank.training.selection import choice, difference, most_supported, support
+from rerank.training.selection import choice, most_supported, support
 
 
 def right_or_wrong(seed, count, first=0.4, shift=0.0, columns=4):

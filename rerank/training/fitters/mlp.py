@@ -203,7 +203,7 @@ def _objection(method: Method) -> str:
     return "" if method.uses_torch else "trains linear scorers only"
 
 
-FITTER = Fitter(
+FITTER: Fitter = Fitter(
     "the MLP",
     plan,
     options=("hidden", "seeds"),

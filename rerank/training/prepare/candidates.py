@@ -6,11 +6,11 @@ import numpy as np
 
 from rerank.data import Dataset, Lists, Sparse, column_names, offsets_of
 from rerank.features.agreement import are_runs
-from rerank.features.rules import answer_features, length_for, rules_for
+from rerank.features.rules import MOST_SCORES, answer_features, length_for, rules_for
 from rerank.features.spec import PREFIX, FeatureSpec, spec_of
 from rerank.runtime.kernels import kernel
 from rerank.training.prepare.order import totals_give_order
-from rerank.training.prepare.voters import MOST_SCORES, PUNCTUATION, rule_labels, voter_features
+from rerank.training.prepare.voters import PUNCTUATION, rule_labels, voter_features
 
 RANK = FeatureSpec("rank")
 _FEWEST_LISTS = 3  # An n-gram that is in fewer would only learn them by heart.

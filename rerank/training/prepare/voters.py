@@ -10,13 +10,12 @@ import numpy as np
 
 from rerank.data import Dataset, Layout, Lists, owners
 from rerank.features.agreement import are_runs, column_of, has_systems
-from rerank.features.rules import length_for, rules_for
+from rerank.features.rules import length_for, own_scores, rules_for
 from rerank.features.spec import PREFIX, FeatureSpec, added_labels, spec_of
 
 PUNCTUATION = FeatureSpec("ngrams", "punctuation")
 # A system's own agreement column already favours its rows, so a bonus for them seldom helps.
 RULE_SCALE, _BONUS_SCALE, PUNCTUATION_SCALE = 5.0, 0.05, 0.4
-MOST_SCORES = 4
 
 
 def rule_labels(layout: Layout) -> list[str]:
@@ -30,7 +29,7 @@ def voter_features(dataset: Dataset, rules: Iterable[FeatureSpec]) -> list[Featu
         return []
     systems = regular_systems(dataset)
     voters = [{"system": name} for name in systems]
-    voters += [_weighing(dataset, name) for name in own_scores(lists)]
+    voters += [_weighing(dataset, name) for name in own_scores(lists) if "," not in name]
     specs = [rule.with_options(**voter) for rule in rules for voter in voters]
     return specs + [FeatureSpec("system", name) for name in systems]
 
@@ -63,15 +62,6 @@ def regular_systems(dataset: Dataset) -> list[str]:
 
     counts = dataset.summed(appearances)
     return [name for name, count in zip(systems, counts, strict=True) if 2 * count >= len(dataset)]
-
-
-def own_scores(lists: Lists) -> list[str]:
-    """The few that came with the rows. A decoder's features are only parts of its total."""
-    names = [
-        n for n, width in lists.layout.items() if width == 1 and n and not n.startswith(PREFIX)
-    ]
-    are_few = len(names) <= MOST_SCORES and "total" not in lists.extras
-    return [name for name in names if are_few and "," not in name]
 
 
 def scale_of(name: str) -> float:
