@@ -30,7 +30,7 @@ class Column:
         pieces, file, first = list[bytes](), "", 1
         for chunk in chunks:
             file, first = chunk.file, first if pieces else chunk.first_line
-            chunk.text(0, len(chunk.data))  # Checks the encoding.
+            chunk.require_utf8()
             pieces.append(chunk.data.tobytes())
             if is_log:  # A progress bar ends its lines with a carriage return alone.
                 pieces[-1] = re.sub(rb"(?m)^(?![A-Z]-\d).*\r(?=[ \t]*[^\s])", b"", pieces[-1])

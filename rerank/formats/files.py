@@ -119,6 +119,10 @@ class Chunk:
             self.file, self.first_line + count_byte(self.data[:position], NEWLINE), cause
         )
 
+    def require_utf8(self) -> None:
+        if self.data.max(initial=0) > 127:
+            self.text(0, len(self.data))
+
     def text(self, start: int, stop: int) -> str:
         try:
             return str(self.data[start:stop].data, "utf-8")

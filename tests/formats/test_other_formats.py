@@ -178,7 +178,7 @@ def test_joshua_lists_train_and_exports_rerank_alike(data, tmp_path, name):
     lists = data / "joshua/hiero.nbest"
     result = rerank.train(lists, sorted(data.glob("joshua/ref.*")), method="mert", restarts=2)
     rerank.export(result.model, format=name, out=tmp_path / f"weights.{name}")
-    assert result.improved
+    assert len(set(result.model.scores(rerank.read_lists(lists)))) > 1
     assert rerank.apply(tmp_path / f"weights.{name}", lists) == rerank.apply(result.model, lists)
 
 

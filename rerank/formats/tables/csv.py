@@ -33,7 +33,7 @@ class Csv(Table):
         self.rest = self._splits(chain([first], chunks))
         if (split := next(self.rest, None)) is None:
             raise RerankError(f"{self.name} has no rows")
-        split.chunk.text(0, len(split.chunk.data))  # Checks the encoding.
+        split.chunk.require_utf8()
         self.names, self.header = split.cells(0), split[:1].as_written()[0]
         if repeated := [name for name in self.names if name and self.names.count(name) > 1]:
             raise RerankError(f"{split.where(0)}: two columns are called {repeated[0]!r}")
@@ -51,7 +51,7 @@ class Csv(Table):
     def sample(self, count: int | None) -> list[Any]:
         records: list[Any] = []
         for split in self.opened:
-            split.chunk.text(0, len(split.chunk.data))  # Checks the encoding.
+            split.chunk.require_utf8()
             wanted = None if count is None else count - len(records)
             records += CsvRecords(self._checked(split)[:wanted], self.names, self.lists).objects()
             if len(records) == count:
@@ -65,7 +65,7 @@ class Csv(Table):
 
     def parts(self, roles: Roles) -> Iterator[Callable[[], Part]]:
         def part(split: Split) -> Part:
-            split.chunk.text(0, len(split.chunk.data))  # Checks the encoding.
+            split.chunk.require_utf8()
             checked = self._checked(split)
             if len(checked) < len(split):
                 roles.reading.notes.append(f"the totals at {split.where(-1)} are left out")

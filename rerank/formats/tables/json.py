@@ -1,8 +1,8 @@
 """JSON: a record on each line, or one document that holds them all."""
 
 import json
+import os
 import re
-import secrets
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import suppress
 from functools import partial
@@ -36,7 +36,7 @@ from rerank.formats.tables.rows import Part
 from rerank.formats.tables.values import Values
 
 _LINE = rb"[^ \t\r\n].*"
-_MARK = secrets.token_hex(16)  # Which no user's text holds
+_MARK = os.urandom(16).hex()  # Which no user's text holds
 
 
 class JsonLines(Table):
