@@ -482,6 +482,12 @@ def test_a_null_score_takes_its_lists_mean(write, caplog):
         assert "score (2)" in str(rerank.inspect(table))
 
 
+def test_sparse_features_may_first_show_late(jsonl):
+    records = rows(150, 2, id=lambda i, n: i)
+    records[-1]["sparse"] = {"late": 1}
+    assert rerank.read_lists(jsonl(records)).sparse.names == ["late"]
+
+
 def test_inspect(jsonl, cli):
     path = jsonl(graded(wer=lambda *_: 0.5, model=lambda _, n, __: f"m{n}"))
     shown = " ".join(cli("inspect", "--nbest", path).split())

@@ -89,7 +89,7 @@ class JsonLines(Table):
 def _part(chunk: Chunk, schema: Any, is_strict: bool) -> Part:
     """Arrow is quick, but only Python's parser takes every record, tells a null from an absent
     key, and says which line is wrong."""
-    if schema is None or b'"sparse"' in chunk.data.tobytes():
+    if schema is None:
         return _objects(chunk)
     import pyarrow as pa
     from pyarrow import json as arrow
@@ -108,7 +108,7 @@ def _part(chunk: Chunk, schema: Any, is_strict: bool) -> Part:
 
 def _has_nulls(array: Any) -> bool:
     if array.null_count:
-        return True
+        return str(array.type) != "null"
     if hasattr(array, "values"):
         return _has_nulls(array.values)
     return any(_has_nulls(array.field(index)) for index in range(array.type.num_fields))
@@ -118,7 +118,9 @@ def _schema(records: list[Any], roles: Roles) -> Any:
     """Of the keys that are read. Arrow would take some strings for dates, and a score that starts
     whole for an integer."""
     keys = roles.record_keys()
-    if keys is None or any(name.isdecimal() for key in keys for name in key):
+    if keys is None or "sparse" in roles.of_row:
+        return None
+    if any(name.isdecimal() for key in keys for name in key):
         return None
     import pyarrow as pa
 
@@ -135,7 +137,9 @@ def _schema(records: list[Any], roles: Roles) -> Any:
                 names |= dict.fromkeys(chain.from_iterable(values))
             if not names:
                 raise TypeError("objects that are read whole may have any keys")
-            return pa.struct({n: type_of([v.get(n) for v in values], (*path, n)) for n in names})
+            types = {n: type_of([v.get(n) for v in values], (*path, n)) for n in names}
+            # Sparse features may first show in any row. Arrow then fails, and Python reads them.
+            return pa.struct({"sparse": pa.null()} | types)
         if values and all(isinstance(value, list) for value in values):
             return pa.list_(type_of(list(chain.from_iterable(values)), path))
         kinds = set(map(type, values))
