@@ -143,8 +143,8 @@ class Bench:
     ) -> Quality:
         return self.score(self.reranked(model, self.deen / lists, flags=flags))
 
-    def dev(self, model: Path) -> Quality:
-        return self.score(self.reranked(model, *self.runs), "dev")
+    def dev(self, model: Path, flags: Sequence[object] = ()) -> Quality:
+        return self.score(self.reranked(model, *self.runs, flags=flags), "dev")
 
     def export(self, model: Path, template: str) -> Path:
         ini = self.folder("export") / "moses.ini"

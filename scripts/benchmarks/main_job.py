@@ -23,8 +23,10 @@ def run(bench: Bench) -> None:
 
 
 def tuning_row(bench: Bench, name: str, tuned: tuple[Run, Path], peer: Run) -> tuple:
-    (own, model), test = tuned, bench.test(tuned[1])
-    return name, *speed_cells(own, peer), bench.dev(model), test, f"{test.ratio:.3f}"
+    own, model = tuned
+    dev = bench.dev(model, ("--source", bench.deen / "dev.de"))
+    test = bench.test(model, flags=("--source", bench.deen / "test.de"))
+    return name, *speed_cells(own, peer), dev, test, f"{test.ratio:.3f}"
 
 
 def speed_cells(own: Run, peer: Run) -> tuple[str, str, str]:
@@ -47,7 +49,13 @@ def _training(bench: Bench) -> Iterator[tuple]:
     peer = peers.tune(bench, "kbmira", bench.runs, "moses.ini")
     yield tuning_row(bench, "`extractor` + `kbmira`", peer, peer[0])
     yield tuning_row(bench, "`rerank train`", bench.train(), peer[0])
-    yield tuning_row(bench, "`rerank train --scorer mlp`", bench.train("--scorer", "mlp"), peer[0])
+    source = "--source", bench.deen / "dev.de"
+    for name, flags in (
+        ("--clusters auto", ("--clusters", "auto", *source)),
+        ("--scorer mlp", ("--scorer", "mlp")),
+        ("--search --source", ("--search", *source)),
+    ):
+        yield tuning_row(bench, f"`{name}`", bench.train(*flags), peer[0])
 
 
 def _applying(bench: Bench) -> Iterator[tuple]:

@@ -70,11 +70,12 @@ def test_a_model_computes_its_features_however_it_got_them(cli, write, tmp_path)
     assert "Feature" in cli("report", "--model", tmp_path / "named").title()
 
 
-def test_scoring_lists_that_lack_the_ngrams_is_an_error():
+def test_scoring_adds_the_ngrams_that_lists_lack():
     lists, references = made_up(lists=20)
     model = rerank.train(lists, references, feature="ngrams:1", penalty=1).model
-    with pytest.raises(rerank.RerankError, match="lack rerank:ngrams:1"):
-        model.scores(lists)
+    annotated = rerank.annotate(lists, feature="ngrams:1")
+    assert model.weights.sparse
+    assert model.scores(lists) == pytest.approx(model.scores(annotated))
 
 
 def test_each_file_is_annotated_before_pooling(write):
