@@ -8,6 +8,7 @@ import numpy as np
 from msgspec import structs
 
 from rerank.data import Dataset
+from rerank.metrics.ranking import Ranked
 from rerank.runtime.threads import threaded_map
 from rerank.settings import Whole, doc
 from rerank.training.methods.method import Epochs, Method, MethodOptions
@@ -100,9 +101,12 @@ def climb(
         direction = directions[searches % len(directions)]
         distance, score = line_search(lists, scores, direction)
         idle, searches = idle + 1, searches + 1
+        step = partial(np.multiply, direction.slopes, distance, dtype=np.float64)
+        if isinstance(lists.metric, Ranked):  # The line search saw only each list's top row.
+            score = lists.score(scores + step())
         if score > best + _LEAST_GAIN:
             weights[: dataset.width] += distance * direction.vector
-            scores += np.multiply(direction.slopes, distance, dtype=np.float64)
+            scores += step()
             best, idle = score, 1
     return State(weights * size, None, {"score": float(best), "searches": searches})
 
