@@ -209,9 +209,10 @@ def _are_plain_files(paths: Sequence[FilePath]) -> bool:
 def _detect(chunk: Chunk) -> Format:
     format, position = _recognised(chunk)
     if not format:
-        raise chunk.error(
-            position, f"cannot tell what format this is; name it with {option('format')}"
+        advice = (
+            f"name it with {option('format')}, or give {option('candidates', 'N')} for bare lines"
         )
+        raise chunk.error(position, f"cannot tell what format this is; {advice}, N to an input")
     return format
 
 

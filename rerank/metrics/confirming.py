@@ -95,17 +95,17 @@ class _Mixed:
     def is_leak(self, values: np.ndarray) -> bool:
         """Whether it picks a best row nearly always, as no chance explains, and is a verdict.
 
-        A good reward may pick as well. But its best rows all have different fractions, and it does
-        not put rows of several levels of worth in their exact order.
+        A good reward may pick as well. But its best rows all have different fractions, as do its
+        worst, and it does not put rows of several levels of worth in their exact order.
         """
         is_top = self._is_top(values)
         hits = self.is_mixed & (self._count(is_top & ~self.is_best) == 0)
         chance = (self._count(is_top)[hits] * np.log(self.shares[hits])).sum()
-        if hits.sum() < _NEARLY_ALL * self.is_mixed.sum() or chance > np.log(_BY_CHANCE):
+        if hits.sum() < int(_NEARLY_ALL * self.is_mixed.sum()) or chance > np.log(_BY_CHANCE):
             return False
-        tops = np.maximum.reduceat(values, self.starts)[hits]
-        if 2 * len(np.unique(tops)) <= len(tops):
-            return True
+        for end in (np.maximum, np.minimum):
+            if 2 * len(np.unique(end.reduceat(values, self.starts)[hits])) <= hits.sum():
+                return True
         order = np.lexsort((-self.worth, values, self.owners))
         steps = np.diff(self.worth[order], prepend=0)
         steps[self.starts] = 0

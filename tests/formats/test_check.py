@@ -148,6 +148,7 @@ def graded(**fields):
         lambda is_right, n, draw: is_right,
         lambda is_right, n, draw: 1 if is_right else n + 2,
         lambda is_right, n, draw: 1.0 if is_right else draw.random(),
+        lambda is_right, n, draw: is_right * (0.1 + draw.random()),
     ],
 )
 def test_a_feature_that_is_the_answer_is_left_out(leak):
@@ -155,6 +156,41 @@ def test_a_feature_that_is_the_answer_is_left_out(leak):
     assert "score" not in rerank.train(records).model.weights.names
     assert rerank.inspect(records).features == ["reward"]
     assert rerank.inspect(records, columns="features=score").features == ["score"]
+
+
+def test_a_grader_may_differ_from_the_metric_on_one_of_a_few_lists():
+    records = graded(score=lambda is_right, n, draw: is_right)[: 4 * 12]
+    for record in records[:4]:
+        record["score"] = not record["score"]
+    assert rerank.inspect(records).features == ["reward"]
+
+
+def test_an_id_on_every_candidate_is_the_inputs():
+    records = [
+        {"query": f"what is {q}", "hits": [{"qid": q, "docid": d, "score": -d} for d in (1, 2)]}
+        for q in (901, 77)
+    ]
+    assert rerank.inspect(records).features == ["score"]
+    scores = rerank.evaluate(records, qrels={"901": {"2": 1}, "77": {"1": 1}}, metric="mrr")
+    assert scores["first-best"].score == pytest.approx((1 / 2 + 1) / 2)
+
+
+def test_the_words_beside_a_documents_name_are_its_text():
+    records = [{"qid": "q", "doc_id": f"d{n}", "abstract": f"on cats {n}"} for n in range(2)]
+    assert grouped(records) == [["on cats 0", "on cats 1"]]
+
+
+def test_a_refusal_names_what_would_read_the_file(write):
+    records = [
+        {"question": f"why {n}", "context": [{"text": "a b"}, {"text": "c"}]} for n in (0, 1)
+    ]
+    with pytest.raises(RerankError, match="perhaps candidates=context"):
+        rerank.read_lists(records)
+    records = [{"id": n, "answer": "你好", "x": "您好", "y": "你们好"} for n in (0, 1)]
+    with pytest.raises(RerankError, match="candidates=x,y"):
+        rerank.read_lists(records)
+    with pytest.raises(RerankError, match=r"run\.csv:1: .* add a header"):
+        rerank.read_lists(write("run.csv", "11,5,2.5\n11,6,1.5\n"))
 
 
 def test_a_good_reward_is_kept():

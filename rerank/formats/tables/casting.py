@@ -143,15 +143,19 @@ class _Casting:
             if not any(
                 tier_of(role, key) for role in ("id", "text", "source", "reference", "system")
             )
-            if 2 * sum(" " in text for text in own.filled()) > len(own.values)
+            if 2 * sum(map(_is_sentence, own.filled())) > len(own.values)
         ]
 
     def _name_as_text(self, names: list[Key]) -> Key:
-        if names:
-            return names[0]
+        if names:  # What varies beside a document's name, in words, is its text.
+            varied = [key for key in self._unnamed_sentences() if not self._is_steady(key)]
+            return varied[0] if len(varied) == 1 else names[0]
         if not self._has_lists() and len(columns := self._unnamed_sentences()) > 1:
             keys = (",".join(map(dotted, columns)),)
             raise self.finder.unclear("no key looks like the text", "candidates", keys, "text=KEY")
+        for key, own in self.fields.items() if self.shape.kind == "flat" else ():
+            if own.are_lists() and isinstance(next(filter(None, own.values))[0], dict):
+                raise self.finder.missing("candidates", self.fields, key)
         standings = {}  # A text is likelier if it differs within lists, and is long.
         for key, own in self.fields.items():
             texts = Field.of([value_at(x, ("0",)) for x in own.values]) if own.are_lists() else own
@@ -345,6 +349,11 @@ class _Casting:
         keys = chain(*proposals("reference", tuple(self.survey.of_records)))
         is_named = bool(self.finder.given.get("reference"))
         return is_named or any(is_within("reference", key, 1) for key in keys)
+
+
+def _is_sentence(text: str) -> bool:
+    """Some scripts have no spaces."""
+    return " " in text or not text.isascii()
 
 
 def _has_words(own: Field) -> bool:

@@ -37,6 +37,9 @@ class Csv(Table):
         self.names, self.header = split.cells(0), split[:1].as_written()[0]
         if repeated := [name for name in self.names if name and self.names.count(name) > 1]:
             raise RerankError(f"{split.where(0)}: two columns are called {repeated[0]!r}")
+        if all(looks_numeric(Cell(name)) for name in self.names) and self.names[0] != "0":
+            cause = "the first line holds numbers; add a header that names the columns"
+            raise RerankError(f"{split.where(0)}: {cause}, such as qid,docno,score")
         end = split.bounds[split.firsts[0] + len(self.names)]
         self.ending = "\r\n" if split.chunk.data[end - 1] == ord("\r") else "\n"
         if self.dialect.separator == ord(";"):

@@ -17,7 +17,7 @@ from rerank.formats.tables.values import Fault, Values, likelihood_in, looks_num
 SUMMARIES = "mean", "min", "sum", "last"
 _NO_SCORES = re.compile(r"(.*_)?(tokens?|offsets?|bytes|mask|embeddings?|vector)|(top|prompt)_.*")
 _OF_REQUEST = re.compile(
-    r"doc|.*(configs?|arguments|args|params|parameters|settings|epoch|time|stamp|status_code)|.*/.*"
+    r"doc|request|.*(configs?|arguments|args|params|parameters|settings|epoch|time|stamp|status_code)|.*/.*"
 )
 _LARGEST_GRADE = 100  # Whole numbers in an array that go higher are ids.
 _LOOKED_AT = 50

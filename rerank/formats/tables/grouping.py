@@ -20,6 +20,7 @@ from rerank.formats.tables.names import (
 )
 from rerank.formats.tables.sample import Field, Fields, Finder
 from rerank.formats.tables.survey import Survey
+from rerank.formats.tables.values import value_at
 
 SAMPLE_NUMBER = re.compile(r"(?im)[-_:|/#]+(s|sample|seed|run|rep|gen|try|trial|attempt)[-_]?\d+$")
 _FEWEST_RECORDS = 4  # With fewer, that no two share an id says nothing.
@@ -35,7 +36,8 @@ class Grouping:
 
 
 def grouping_of(survey: Survey, finder: Finder, in_first_file: int) -> Grouping:
-    records, fields, is_flat = survey.records, survey.of_records, survey.shape.kind == "flat"
+    records, is_flat = survey.records, survey.shape.kind == "flat"
+    fields = survey.of_records | _ids_in_rows(survey)
     if key := finder.named("id", fields, records):
         return Grouping(fields[key].spelt(), key)
     given = finder.named("source", fields, records)
@@ -72,6 +74,20 @@ def grouping_of(survey: Survey, finder: Finder, in_first_file: int) -> Grouping:
     if unnamed and len(records) >= _FEWEST_RECORDS and name_of(first.key) != "custom_id":
         raise finder.unclear(cause, "id", unnamed, f"id={dotted(first.key)}")
     return first
+
+
+def _ids_in_rows(survey: Survey) -> Fields:
+    """A record without an id may have its `qid` on each of its candidates."""
+    if survey.shape.kind != "nested" or proposals("id", tuple(survey.of_records)):
+        return {}
+    owners = survey.by_row(range(len(survey.records)))
+    return {
+        (*survey.shape.container, "0", *key): Field.of(
+            [value_at(rows, ("0", *key)) for rows in survey.held]
+        )
+        for key, own in survey.of_rows.items()
+        if _names_input(key) and all(survey.sizes) and is_constant(own.spelt(), owners)
+    }
 
 
 def _sound(

@@ -50,7 +50,8 @@ _USUAL = {
     ),
     "system": (
         "system",
-        "model sys model_name system_name engine systems models generator model_id system_id",
+        "model sys model_name system_name engine systems models generator model_id system_id "
+        "agent agent_name llm",
     ),
     "cut_off": ("finish_reason finish_reasons done_reason", "stop_reason stop_reasons"),
 }
@@ -149,4 +150,5 @@ def is_giveaway(key: Key) -> bool:
 def is_bookkeeping(key: Key) -> bool:
     if key[-1].startswith("rerank:"):
         return False
-    return _BOOKKEEPING.fullmatch(plain(key[-1])) is not None or is_within("document", key, 1)
+    is_name = is_within("document", key, 1) or is_within("id", key, 2)
+    return is_name or _BOOKKEEPING.fullmatch(plain(key[-1])) is not None
