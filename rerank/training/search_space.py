@@ -53,9 +53,13 @@ class SearchSpace:
         ]
         linear = choice(validation, [fit.trained for fit in fits if fit], in_proportion)
         plans = [linear, *(fit.trained for fit in (*self._with_punctuation(), *self.with_ngrams))]
-        if self.problem.settings.scorer == AUTO:
-            plans += self._other_scorers(linear)
-        return choice(validation, plans, in_proportion)
+        if self.problem.settings.scorer != AUTO:
+            return choice(validation, plans, in_proportion)
+        networks = self._networks()
+        mean = choice(validation, [*plans, *networks, *self._others(linear)], in_proportion)
+        # A network errs so unlike the rest that it may help even where it has no support alone.
+        blends = [even_blend(validation, [mean, network]) for network in networks]
+        return choice(validation, [mean, *blends], first_supported)
 
     def with_every_feature(self) -> Problem:
         return self._with_transforms.with_sparse(self._with_ngrams or self.problem)
@@ -155,11 +159,14 @@ class SearchSpace:
             fits.append(self._fit(problem.without(logarithms), "linear, with quantiles"))
         return fits
 
-    def _other_scorers(self, linear: Plan) -> list[Plan]:
-        whitened, plans = self.whitened, []
-        scaling = whitened.trainer.scaling
-        if whitened.trainer.method.anneals and scaling.deviation[: scaling.width].any():
-            plans.append(mlp.network_plan(whitened, mlp.usual_shape(whitened), "MLP"))
+    def _networks(self) -> list[Plan]:
+        whitened, scaling = self.whitened, self.whitened.trainer.scaling
+        if not (whitened.trainer.method.anneals and scaling.deviation[: scaling.width].any()):
+            return []
+        return [mlp.network_plan(whitened, mlp.usual_shape(whitened), "MLP")]
+
+    def _others(self, linear: Plan) -> list[Plan]:
+        plans = []
         if self.problem.training.head.inputs.source is not None:
             plans += self._clusters()
         if self.features.are_many:
