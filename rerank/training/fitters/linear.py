@@ -92,8 +92,12 @@ class LinearFit:
 
     def refit(self, fold: Fold, dataset: Dataset, start: np.ndarray) -> np.ndarray:
         """Weights for some of a fold's lists, trained as for all of them, but from a good start."""
-        start = at_unit_variance(start, dataset)
-        return self.trainer.quick_fit(dataset, start, *self.setting(fold))
+        start, (options, steps) = at_unit_variance(start, dataset), self.setting(fold)
+        if self.trainer.scaling.names and self.trainer.method.penalties:
+            # Sparse weights fit a part's accidents sooner, so their penalty grows as it shrinks.
+            penalty = options.penalty * len(self.kept(fold)) / len(dataset)
+            options = replace(options, penalty=penalty)
+        return self.trainer.quick_fit(dataset, start, options, steps)
 
     @cached_property
     def likely_rows(self) -> Dataset:
