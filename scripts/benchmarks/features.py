@@ -49,7 +49,7 @@ def speed(bench: Bench) -> None:
 
 def _ablation(bench: Bench) -> Iterator[tuple]:
     ngrams, lm, forward, *_ = yaml.safe_load((_CONFIGS / "best-lm.yaml").read_text())["feature"]
-    clusters, best = ("--clusters", "auto"), ("--config", _CONFIGS / "best.yaml")
+    clusters = "--clusters", "auto"
     trials = {
         "The decoder's features": (),
         "With the five simple columns": ("--feature", *_SIMPLE),
@@ -57,7 +57,7 @@ def _ablation(bench: Bench) -> Iterator[tuple]:
         "With the MLP": ("--scorer", "mlp"),
         "With n-grams": ("--feature", ngrams),
         "With clusters": clusters,
-        "`best.yaml`: n-grams and clusters": best,
+        "With n-grams and clusters": ("--feature", ngrams, *clusters),
         "With GPT-2, exact": ("--feature", lm.partition(",")[0]),
         "With GPT-2, merged": ("--feature", lm),
         "With Flan-T5, merged": ("--feature", forward),
@@ -68,8 +68,6 @@ def _ablation(bench: Bench) -> Iterator[tuple]:
     }
     for name, flags in trials.items():
         yield name, *_trial(bench, flags, bench.runs[-1:])
-        if flags == best:
-            yield "`best.yaml` on all five rounds", *_trial(bench, flags, bench.runs)
 
 
 def _trial(bench: Bench, flags: tuple, rounds: tuple[Path, ...]) -> tuple:
