@@ -67,7 +67,8 @@ def test_mert_moses_runs_and_continues(moses, deen, small, ini, flags):
     subprocess.run([*command, "--maximum-iterations", "1"], cwd=small, check=True)
     # At its limit the script counts one round too many. An interruption would have left this.
     (small / "mert-work/finished_step.txt").write_text("1\n")
-    subprocess.run([*command, "--maximum-iterations", "3", "--continue"], cwd=small, check=True)
+    # On so few sentences, PRO is still swinging between long and short output in round 3.
+    subprocess.run([*command, "--maximum-iterations", "5", "--continue"], cwd=small, check=True)
     assert (small / "mert-work/run2.best100.out.gz").exists()
     if "--return-best-dev" in flags:
         runs = sorted((small / "mert-work").glob("run?.best100.out.gz"))
