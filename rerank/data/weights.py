@@ -34,6 +34,10 @@ class Weights:
         return cls(dense, dict(zip(names, vector[sum(layout.values()) :].tolist(), strict=True)))
 
     @classmethod
+    def zeros(cls, layout: Layout) -> "Weights":
+        return cls({label: [0.0] * width for label, width in layout.items()})
+
+    @classmethod
     def of(cls, weights: Mapping[str, float | Sequence[float]]) -> "Weights":
         """As in Moses, a single weight whose name has an underscore is sparse."""
         values = {name: _finite(name, value) for name, value in weights.items()}

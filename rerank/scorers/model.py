@@ -45,7 +45,7 @@ class Model:
         if any(label.startswith(NGRAM_PREFIX) for label in labels):
             raise RerankError("ngrams rank nothing until they are trained")
         refuse_top(map(spec_of, labels))
-        zeros = {label: [0.0] * width for label, width in lists.layout.items()}
+        zeros = Weights.zeros(lists.layout).dense
         return cls.of(Weights(zeros | {label: [1.0] for label in labels}))
 
     @classmethod

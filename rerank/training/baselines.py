@@ -101,7 +101,7 @@ def _best(validation: CrossValidation, names: dict[Plan, str]) -> Plan:
 
 
 def ranking_by(layout: Layout, weights: dict[str, float]) -> Linear:
-    zeros = {label: [0.0] * width for label, width in layout.items()}
+    zeros = Weights.zeros(layout).dense
     return Linear(Weights(zeros | {label: [weight] for label, weight in weights.items()}))
 
 

@@ -42,7 +42,7 @@ class Problem:
             Dataset.of(annotator(own.whole.load())) if own.is_whole else own.map(annotator)
             for own in self.sets
         ]
-        zeros = {label: [0.0] * width for label, width in sets[0].head.layout.items()}
+        zeros = Weights.zeros(sets[0].head.layout).dense
         return replace(self, sets=sets, start=Weights(zeros | self.start.dense, self.start.sparse))
 
     def with_sparse(self, other: "Problem") -> "Problem":

@@ -81,7 +81,7 @@ def _naming(layout: Layout, plan: Plan) -> Plan:
         scorer = plan.fit(fold)
         if layout.keys() <= scorer.weights.dense.keys():
             return scorer
-        dense = ranking_by(layout, {}).weights.dense | scorer.weights.dense
+        dense = Weights.zeros(layout).dense | scorer.weights.dense
         return replace(scorer, weights=Weights(dense, scorer.weights.sparse))
 
     return replace(plan, make=make)

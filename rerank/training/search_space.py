@@ -10,7 +10,6 @@ from rerank.features.spec import NGRAM_PREFIX, PREFIX
 from rerank.metrics.ranking import Ranked
 from rerank.scorers.trees import Trees
 from rerank.settings.training import AUTO
-from rerank.training.baselines import ranking_by
 from rerank.training.fitters import mlp
 from rerank.training.fitters.domains.fit import cluster_plans
 from rerank.training.fitters.linear import LinearFit
@@ -186,7 +185,7 @@ class SearchSpace:
         self, problem: Problem, name: str, whitens: bool = False, ngram_scale: float = _NGRAM_SCALE
     ) -> LinearFit:
         settings = structs.replace(problem.settings, method=self.methods[0])
-        zeros = ranking_by(problem.start.layout, {}).weights.dense
+        zeros = Weights.zeros(problem.start.layout).dense
         dense = {label: self.start.dense.get(label, zeros[label]) for label in zeros}
         prior = Prior(Weights(dense, self.start.sparse), partial(_scale_of, ngram_scale), whitens)
         trainer = Trainer.of(problem.sets, prior, settings, problem.log)

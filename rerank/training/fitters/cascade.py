@@ -89,7 +89,7 @@ def _out_of_fold(linear: LinearFit) -> np.ndarray:
 def _second_stage(linear: LinearFit, sets: list[Dataset]) -> LinearFit:
     """On the same folds. It starts from the first stage's order."""
     settings, validation = linear.trainer.settings, linear.validation
-    zeros = {label: [0.0] * width for label, width in sets[0].head.layout.items()}
+    zeros = Weights.zeros(sets[0].head.layout).dense
     start = Weights(zeros | {FIRST_STAGE: [1.0]})
     trainer = Trainer.of(sets, Prior(start), settings, Log())
     own = CrossValidation(sets[-1], validation.folds, validation.final, settings)

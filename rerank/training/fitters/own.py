@@ -38,7 +38,7 @@ def _fitted(kind: type[Scorer], lists: Lists, dataset: Dataset, seed: int) -> Sc
     if not isinstance(scorer, kind):
         raise RerankError(f"{kind.__name__}.fit must return a {kind.__name__}")
     # Its weights name the columns that it will be given.
-    zeros = {label: [0.0] * width for label, width in lists.layout.items()}
+    zeros = Weights.zeros(lists.layout).dense
     scorer = replace(scorer, weights=Weights(zeros | scorer.weights.dense, scorer.weights.sparse))
     scores = scorer.scores(lists)
     if np.shape(scores) != (lists.rows,) or not np.isfinite(scores).all():

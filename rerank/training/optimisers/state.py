@@ -54,12 +54,6 @@ def work_of(dataset: Dataset, state: State) -> float:
     return float(dataset.offsets[-1] * (dataset.width + sparse + sum(p.numel() for p in network)))
 
 
-def partway(baseline: np.ndarray, weights: np.ndarray, share: Any, dataset: Dataset) -> np.ndarray:
-    """`share` of the way to `weights`, from `baseline` brought to their scale."""
-    near = at_unit_variance(baseline, dataset) * State(weights).spread(dataset)
-    return near + share * (weights - near)
-
-
 def batches_in(shard: Shard, device: Any, rows: int | None = None) -> list[Any]:
     """They stay on the device, if there is room."""
     from rerank.scorers.batch import batches_of

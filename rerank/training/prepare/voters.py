@@ -53,8 +53,10 @@ def regular_systems(dataset: Dataset) -> list[str]:
     """Those in at least half of the lists. One that seldom answers is no alternative to a model,
     and has too few rows for a weight of its own."""
     systems = dataset.head.inputs.systems
-    if not has_systems(dataset.head) or are_runs(dataset.head):
-        return list(systems) if has_systems(dataset.head) else []
+    if not has_systems(dataset.head):
+        return []
+    if are_runs(dataset.head):
+        return list(systems)
 
     def appearances(lists: Lists) -> np.ndarray:
         pairs = np.unique(owners(lists.offsets) * len(systems) + lists.extras["system"].astype(int))
