@@ -1,19 +1,27 @@
-"""Running and timing processes, and scoring their output with sacreBLEU."""
+"""What a section works with: the data, timed processes, sacreBLEU's scores, and tables.
+
+A section is a module with a `TITLE`, and a `run(bench)` that yields the paragraphs and tables of
+its text. It runs in a process of its own. rouge.py is a short example.
+"""
 
 import os
 import shlex
 import subprocess
 import sys
-from collections.abc import Iterable, Sequence
+import time
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
+from importlib.metadata import version
 from pathlib import Path
+from tempfile import mkdtemp
 
 from sacrebleu.metrics import BLEU
 
 from rerank.formats.files import read_lines
 from rerank.runtime.threads import thread_count
 
+ROOT = Path(__file__).parents[2]
 RERANK = (sys.executable, "-m", "rerank")
 # A child's peak memory starts from its parent's, so a small process does the measuring.
 _WATCHER = """
@@ -50,6 +58,25 @@ def execute(*command: object, cwd: Path | None = None, stdin: Path | None = None
     return Run(float(seconds), int(kilobytes) / 1024, done.stdout.decode())
 
 
+def seconds_of(work: Callable[..., object], *arguments: object) -> float:
+    start = time.perf_counter()
+    work(*arguments)
+    return time.perf_counter() - start
+
+
+def table(header: Sequence[str], rows: Iterable[Sequence[object]]) -> str:
+    lines = []
+    for row in header, ["---"] * len(header), *rows:
+        if len(row) != len(header):
+            raise ValueError(f"{row} does not have the columns {header}")
+        lines.append("|" + "|".join(str(cell).replace("|", r"\|") for cell in row) + "|")
+    return "\n".join(lines)
+
+
+def with_version(package: str) -> str:
+    return f"{package} {version(package)}"
+
+
 def print_table(title: str, header: Sequence[str], rows: Iterable[Sequence[object]]) -> None:
     print(f"\n### {title}\n\n| {' | '.join(header)} |\n|{'---|' * len(header)}", flush=True)
     for row in rows:
@@ -76,10 +103,12 @@ def quality(lines: Sequence[str], references: Sequence[str]) -> Quality:
 class Bench:
     data: Path
     moses: Path
-    work: Path
+    work: Path  # Removed when the section ends
     repeats: int
     device: str
-    size: float = 1
+    size: float = 1  # Below 1, the run is only a check, and a section shrinks its work.
+    earlier: Path | None = None  # A checkout of an earlier commit, to compare with
+    kept: Path = Path()  # Lasts from one run to the next
     peers: dict[tuple, tuple[Run, Path]] = field(default_factory=dict)  # Their runs so far
 
     @property
@@ -98,9 +127,14 @@ class Bench:
         return sorted(runs, key=lambda run: run.seconds)[len(runs) // 2]
 
     def folder(self, name: str) -> Path:
-        path = self.work / f"{len(list(self.work.iterdir()))}-{name}"
-        path.mkdir()
-        return path
+        return Path(mkdtemp(prefix=f"{name}-", dir=self.work))
+
+    def scaled(self, count: int, least: int = 1) -> int:
+        return max(least, round(count * self.size))
+
+    def rerank_earlier(self) -> tuple[object, ...]:
+        """What stands for `RERANK` in a command, to run the earlier commit."""
+        return "env", f"PYTHONPATH={self.earlier}", sys.executable, "-P", "-m", "rerank"
 
     def train(
         self,

@@ -1,39 +1,36 @@
 """ROUGE for every test row, beside rouge-score row by row."""
 
-import time
 from collections.abc import Iterator
-from itertools import product
 
 from rouge_score.rouge_scorer import RougeScorer
 
 import rerank
-from benchmarks.harness import Bench, print_table
+from benchmarks.harness import Bench, seconds_of, table, with_version
 from rerank.data.texts import Texts
 from rerank.formats.files import read_lines
 from rerank.metrics.choice import metric_of
 from rerank.settings import MetricSettings
 
-_EVERY = 100  # rouge-score scores every 100th row, and its time is scaled up.
+TITLE = "ROUGE"
+_EVERY = 100
 
 
-def run(bench: Bench) -> None:
-    header = "Metric", "Stemmed", "Seconds", "rouge-score's seconds", "Times faster"
-    print_table("ROUGE", header, _rows(bench))
-
-
-def _rows(bench: Bench) -> Iterator[tuple]:
+def run(bench: Bench) -> Iterator[str]:
     lists = rerank.read_lists(bench.deen / "test.best100.out.gz")
     lines = read_lines(bench.deen / "test.en")
-    references = [Texts.of(lines)]
+    yield f"""
+        Statistics for `deen`'s {lists.rows:,} test rows, once they are read, beside
+        {with_version("rouge-score")}. Its time is that of every {_EVERY}th row, scaled up.
+    """
+    rows = (_row(name, lists, lines) for name in ("rouge1", "rouge2", "rougeL"))
+    yield table(("Metric", "Seconds", "Peer's seconds", "Times faster"), rows)
+
+
+def _row(name: str, lists: rerank.Lists, lines: list[str]) -> tuple[str, ...]:
+    metric, references = metric_of(MetricSettings(metric=name)), [Texts.of(lines)]
+    metric.statistics(lists[0], references)  # Neither side's imports count.
+    own = seconds_of(metric.statistics, lists, references)
     sample = list(zip(lists.texts, lists.row_ids.tolist(), strict=True))[::_EVERY]
-    for name, stem in product(("rouge1", "rouge2", "rougeL"), (False, True)):
-        metric = metric_of(MetricSettings(metric=name, stem=stem))
-        peer = RougeScorer([name], use_stemmer=stem)
-        metric.statistics(lists[0], references)  # Neither side's imports count.
-        start = time.perf_counter()
-        metric.statistics(lists, references)
-        middle = time.perf_counter()
-        for text, sentence in sample:
-            peer.score(lines[sentence], text)
-        ours, theirs = middle - start, (time.perf_counter() - middle) * _EVERY
-        yield name, "yes" if stem else "no", f"{ours:.2f}", f"{theirs:.0f}", f"{theirs / ours:.0f}"
+    scorer = RougeScorer([name])
+    peer = _EVERY * seconds_of(lambda: [scorer.score(lines[i], text) for text, i in sample])
+    return name, f"{own:.2f}", f"{peer:.1f}", f"{peer / own:.0f}"
