@@ -42,7 +42,8 @@ def train(options: of.Train) -> None:
     if any(valid) and not nbest:
         raise RerankError("the --valid options need --valid-nbest")
     validation = rerank.Validation(nbest, list(map(Path, references)), *others) if nbest else None
-    distributed = started_by_torchrun()
+    if distributed := started_by_torchrun():
+        _refuse_pipes(options)
     with ExitStack() as stack:
         if leads := not distributed or os.environ["RANK"] == "0":
             names = *RUN_FILES, *[f"{ENCODER_FOLDER}/config.json"] * names_encoder(options.scorer)
@@ -68,13 +69,35 @@ def store(options: of.Store) -> None:
 
 
 def apply(options: of.Apply) -> None:
-    with replacing(options.out or "-") as file:
-        _call(rerank.write_reranked, options, file=file)
+    _write(rerank.write_reranked, options)
 
 
 def annotate(options: of.Annotate) -> None:
-    with replacing(options.out or "-") as file:
-        _call(rerank.write_annotated, options, file=file)
+    _write(rerank.write_annotated, options)
+
+
+def _write(verb: Callable[..., Any], options: Any) -> None:
+    """Under torchrun all the processes score, and the first writes."""
+    from rerank.runtime.processes import scoring_together, started_by_torchrun
+
+    out = options.out or "-"
+    with ExitStack() as stack:
+        if started_by_torchrun():
+            _refuse_pipes(options)
+            if stack.enter_context(scoring_together(options.device)).rank:
+                options, out = structs.replace(options, quiet=True), os.devnull
+                log.setLevel(logging.ERROR)
+        _call(verb, options, file=stack.enter_context(replacing(out)))
+
+
+def _refuse_pipes(options: Any) -> None:
+    """Each process would read a different part."""
+    others = (getattr(options, name, None) for name in ("source", "domains"))
+    for path in filter(None, (*options.nbest, *options.scores, *others)):
+        if path == "-" or Path(path).is_fifo():
+            raise RerankError(
+                f"{path}: under torchrun every process reads it, so it must be a file"
+            )
 
 
 def export(options: of.Export) -> None:

@@ -1,8 +1,9 @@
-"""The processes that train together, as `torchrun` starts them."""
+"""The processes that work together, as `torchrun` starts them."""
 
 import os
 from collections.abc import Iterator
 from contextlib import contextmanager
+from contextvars import ContextVar
 from dataclasses import dataclass, replace
 from typing import Any, TypeVar
 
@@ -52,7 +53,7 @@ class Group:
             yield
         except RuntimeError as error:
             cause = "another process of the job has stopped or cannot be reached"
-            raise RerankError(f"rank {self.rank}: {cause}, so no model was saved") from error
+            raise RerankError(f"rank {self.rank}: {cause}, so nothing was saved") from error
 
 
 def started_by_torchrun() -> bool:
@@ -69,7 +70,9 @@ def joined_group(device: str = "auto") -> Iterator[Group]:
 
     if not started_by_torchrun():
         raise RerankError("distributed training needs two or more processes, started by torchrun")
-    if gpus := 0 if device == "cpu" else torch.cuda.device_count():
+    # The count includes GPUs on which CUDA cannot start, as with too old a driver.
+    gpus = torch.cuda.device_count() if device != "cpu" and torch.cuda.is_available() else 0
+    if gpus:
         torch.cuda.set_device(int(os.environ.get("LOCAL_RANK", 0)) % gpus)
     can_nccl = gpus >= neighbours() and distributed.is_nccl_available()
     group = Group(int(os.environ["RANK"]), int(os.environ["WORLD_SIZE"]))
@@ -80,6 +83,24 @@ def joined_group(device: str = "auto") -> Iterator[Group]:
             yield replace(group, has_nccl=all(group.gather(can_nccl)))
     finally:
         distributed.destroy_process_group()
+
+
+_scoring: ContextVar[Group | None] = ContextVar("scoring", default=None)
+
+
+@contextmanager
+def scoring_together(device: str) -> Iterator[Group]:
+    """Every process goes through the same lists, and they divide the work of any network."""
+    with joined_group(device) as group:
+        token = _scoring.set(group)
+        try:
+            yield group
+        finally:
+            _scoring.reset(token)
+
+
+def scoring_group() -> Group:
+    return _scoring.get() or Group()
 
 
 def neighbours() -> int:

@@ -1,15 +1,16 @@
 """One hidden layer, which sees how a row differs from its list's best, and that row as context."""
 
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from itertools import pairwise
-from typing import NamedTuple, Self
+from typing import Any, NamedTuple, Self
 
 import msgspec
 import numpy as np
 
 from rerank.data import Lists, Weights, argmax, linear_scores
 from rerank.data.whitening import transformed, whitening
+from rerank.runtime.devices import device_for, isolated, on_host
 from rerank.runtime.threads import threaded_map
 from rerank.scorers.base import Archive, Saved, Scorer, as_arrays, as_lists, require_sound
 from rerank.scorers.linear import weighted
@@ -62,12 +63,17 @@ def blocks_of(offsets: np.ndarray) -> list[tuple[slice, np.ndarray]]:
 
 
 def network_scores(
-    anchors: Anchors, layers: "Layers", dense_of: Callable[[slice], np.ndarray], offsets: np.ndarray
+    anchors: Anchors,
+    layers: "Layers",
+    dense_of: Callable[[slice], np.ndarray],
+    offsets: np.ndarray,
+    gpu: Any = None,
 ) -> np.ndarray:
     """`dense_of` gives some rows' features."""
 
     def scores(block: tuple[slice, np.ndarray]) -> np.ndarray:
-        return layers.scores(anchors.inputs(dense_of(block[0]), block[1]))
+        inputs = anchors.inputs(dense_of(block[0]), block[1])
+        return layers.scores_on(gpu, inputs) if gpu else layers.scores(inputs)
 
     blocks = blocks_of(offsets)
     parts = threaded_map(scores, blocks) if len(blocks) > 1 else map(scores, blocks)
@@ -115,6 +121,17 @@ class Layers(NamedTuple):
         products = np.einsum("rc,ch->rh", inputs.differences, self.row)
         return np.einsum("rh,h->r", self.activations(products, inputs), self.output)
 
+    def scores_on(self, device: Any, inputs: Inputs) -> np.ndarray:
+        import torch
+
+        with isolated():
+            row, context, bias, output, differences, contexts, sizes = (
+                torch.from_numpy(values).to(device) for values in (*self, *inputs)
+            )
+            shifts = torch.addmm(bias, contexts, context)
+            shifts = shifts.repeat_interleave(sizes, 0, output_size=len(differences))
+            return on_host((shifts.addmm_(differences, row).tanh_() * output).sum(1))
+
 
 class _Saved(msgspec.Struct):
     anchors: dict[str, list]
@@ -129,10 +146,16 @@ class Mlp(Scorer):
     anchors: Anchors = field(kw_only=True)
     layers: Layers = field(kw_only=True)
     distilled: Weights | None = None
+    gpu: Any = field(default=None, kw_only=True)
 
     def scores(self, lists: Lists) -> np.ndarray:
-        added = network_scores(self.anchors, self.layers, lists.dense.__getitem__, lists.offsets)
+        dense, offsets = lists.dense, lists.offsets
+        added = network_scores(self.anchors, self.layers, dense.__getitem__, offsets, self.gpu)
         return weighted(lists, self.weights) + added / self.sharpness
+
+    def using(self, settings: Any) -> Self:
+        """Sending rows to a GPU takes about as long as scoring them, so `auto` does not."""
+        return replace(self, gpu=device_for(settings) if settings.device == "cuda" else None)
 
     def stand_in(self) -> Weights | None:
         return self.distilled

@@ -12,7 +12,8 @@ from rerank.data import Lists, Weights
 from rerank.errors import RerankError, option
 from rerank.formats.outputs import note_input
 from rerank.formats.runs import ENCODER_FOLDER, TENSORS_FILE, encoder_files
-from rerank.runtime.devices import isolated
+from rerank.runtime.devices import device_for, isolated, on_host
+from rerank.runtime.processes import scoring_group
 from rerank.runtime.registry import REGISTRY, lookup
 from rerank.scorers.base import Archive, Saved, Scorer
 from rerank.scorers.linear import weighted
@@ -37,16 +38,22 @@ class Neural(Scorer):
     runs_module = True
 
     def scores(self, lists: Lists) -> np.ndarray:
-        from rerank.scorers.batch import batches_of
-
         if self.module is None:
             advice = f"give it again as {option('scorer')}"
             raise RerankError(
                 f"the model needs your module {self.name}, and runs no code; {advice}"
             )
-        batches = batches_of(lists, device_of(self.module), rows=batch_rows(self.module))
-        added = module_scores(self.module, batches, lists.rows) if self.share else 0
+        added = _shared_scores(self.module, lists) if self.share else 0
         return weighted(lists, self.weights) + self.share * added / self.sharpness
+
+    def using(self, settings: Any) -> Self:
+        """A module that the user has put on an accelerator stays there, unless another kind of
+        device is named."""
+        if self.module is not None:
+            kind = device_of(self.module).type
+            if kind == "cpu" or settings.device not in ("auto", kind):
+                self.module.to(device_for(settings))
+        return self
 
     def stand_in(self) -> Weights | None:
         return self.distilled
@@ -161,6 +168,18 @@ def require_scores(scores: Any, batch: Any) -> Any:
     return scores
 
 
+def _shared_scores(module: Any, lists: Lists) -> np.ndarray:
+    """Processes that score together each take every nth list, by length."""
+    from rerank.scorers.batch import batches_of
+
+    group = scoring_group()
+    if group.size > 1 and len(set(group.gather(lists.row_hashes().sum()))) > 1:
+        raise RerankError("the processes of this job read different lists")
+    mine = np.argsort(-lists.sizes, kind="stable")[group.rank :: group.size]
+    batches = batches_of(lists, device_of(module), rows=batch_rows(module), order=mine)
+    return group.total(module_scores(module, batches, lists.rows))
+
+
 def module_scores(module: Any, batches: Iterable[Any], rows: int) -> np.ndarray:
     import torch
 
@@ -168,7 +187,7 @@ def module_scores(module: Any, batches: Iterable[Any], rows: int) -> np.ndarray:
     with isolated(), torch.no_grad():
         module.eval()
         for batch in batches:
-            values = require_scores(module(batch), batch).double().numpy(force=True)
+            values = on_host(require_scores(module(batch), batch))
             scores[batch.rows[batch.real]] = values[batch.real]
         module.train(was_training)
     if not np.isfinite(scores).all():

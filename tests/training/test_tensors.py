@@ -16,23 +16,15 @@ from rerank.training.optimisers.mlp_module import MlpModule
 from rerank.training.optimisers.sparse_product import SparseMatrix
 from rerank.training.optimisers.state import State, work_of
 from rerank.training.optimisers.sums import penalised
-from second_device import DEVICE, Dispatched, SecondDevice
+from second_device import DEVICE, Dispatched, second_device
 
 needs_cuda = pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a CUDA GPU")
 
 
 @pytest.fixture
-def away(monkeypatch):
-    for module in ("optimisers.gradient", "fitters.module", "fitters.domains.adjustment"):
-        monkeypatch.setattr(f"rerank.training.{module}.device_for", lambda *_: DEVICE)
-    for module in ("trainer", "fitters.mlp", "methods.expected_gain", "methods.ndcg"):
-        monkeypatch.setattr(f"rerank.training.{module}.uses_gpu", lambda *_: True)
-
-
-@pytest.fixture
-def watch(away):
-    with SecondDevice() as mode:
-        yield mode
+def watch():
+    with second_device() as gpu:
+        yield gpu
 
 
 @pytest.mark.parametrize("device", ["cpu", pytest.param("cuda", marks=needs_cuda)])
@@ -67,7 +59,7 @@ def test_no_tensor_is_made_without_naming_its_device(method, scorer, watch):
         made_up(lists=20, rows=(2, 9), sparse=telling_sparse),
         {"penalty": 1, "epochs": 1},
     )
-    rerank.train(*data, method=method, scorer=scorer, device="cpu", **options)
+    rerank.train(*data, method=method, scorer=scorer, device="cuda", **options)
     assert watch.operations > 100
 
 
@@ -75,7 +67,7 @@ def test_no_tensor_is_made_without_naming_its_device(method, scorer, watch):
 def test_a_module_and_its_batches_go_to_the_device(method, watch):
     module = Small()
     module.layers[0] = torch.nn.Linear(3, 16)
-    rerank.train(*made_up(lists=20), method=method, scorer=module, device="cpu", epochs=1)
+    rerank.train(*made_up(lists=20), method=method, scorer=module, device="cuda", epochs=1)
     assert watch.operations > 100
 
 
@@ -83,7 +75,7 @@ def test_a_module_and_its_batches_go_to_the_device(method, watch):
 def test_domains_and_shards_keep_to_the_device_too(sharded, watch):
     source = [f"{'ab'[number % 2]} c" for number in range(40)]
     options = {"memory": 0} if sharded else {"source": source, "clusters": 2, "mixture": True}
-    rerank.train(*made_up(lists=40), device="cpu", penalty=1, epochs=1, **options)
+    rerank.train(*made_up(lists=40), device="cuda", penalty=1, epochs=1, **options)
     assert watch.operations > 100
 
 
@@ -91,7 +83,7 @@ def test_domains_and_shards_keep_to_the_device_too(sharded, watch):
 def test_an_epoch_on_a_gpu_takes_few_operations_and_waits(method, most, watch):
     dataset = dataset_of(*made_up(lists=640, rows=(2, 9)))
     method = lookup("method", method)
-    states = method.steps(dataset, State(np.ones(3)), method.options())
+    states = method.steps(dataset, State(np.ones(3)), method.options(device="cuda"))
     next(states)
     waits, sent = watch.waits, watch.sent_bytes
     with Dispatched() as dispatched:
@@ -102,7 +94,7 @@ def test_an_epoch_on_a_gpu_takes_few_operations_and_waits(method, most, watch):
 
 def test_a_gradient_on_a_gpu_waits_twice_and_sends_only_small_vectors(watch):
     dataset = dataset_of(*made_up(lists=300, rows=(2, 40)))
-    scorer = Trainable(dataset, State(np.ones(3)), MethodOptions())
+    scorer = Trainable(dataset, State(np.ones(3)), MethodOptions(device="cuda"))
     term = partial(tensor_term, scorer, Flat(scorer.parameters), "", lambda s: s.load().statistics)
     function = penalised(dataset, term, lambda sums: (sums.sum(), np.ones(len(sums))), 1)
     function(np.ones(3))
@@ -133,7 +125,7 @@ def test_auto_takes_a_gpu_only_for_a_large_job(monkeypatch):
 
 
 def test_the_second_device_catches_a_stray_tensor():
-    with SecondDevice():
+    with second_device():
         moved = torch.ones(2).to(DEVICE)
         with pytest.raises(AssertionError, match="two devices"):
             moved + torch.ones(2)

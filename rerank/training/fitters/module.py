@@ -8,7 +8,7 @@ from typing import Any
 from msgspec import structs
 
 from rerank.errors import RerankError
-from rerank.runtime.devices import device_for
+from rerank.runtime.devices import device_for, seeded
 from rerank.runtime.registry import REGISTRY, python_name
 from rerank.scorers import Neural, module_of
 from rerank.settings import Settings, validated
@@ -100,9 +100,8 @@ def _trained(trainer: Trainer, start: State, options: ModuleOptions) -> Neural:
 
     settings, dataset = trainer.settings, trainer.dataset
     assert trainer.method.objective
-    with torch.random.fork_rng():
-        torch.manual_seed(settings.seed)
-        device = device_for(settings)
+    device = device_for(settings)
+    with seeded(settings.seed, device):
         module = module_of(settings.scorer).to(device)
         # A first call gives lazy layers their sizes.
         first = next(batches_of(dataset.whole.load(), device, dataset.whole.original, most=1))
