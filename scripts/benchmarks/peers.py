@@ -4,20 +4,68 @@ import gzip
 import re
 import shlex
 import sys
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass
 from pathlib import Path
 
 from benchmarks.harness import Bench, Run, execute
 from rerank import Model
+from rerank.formats.outputs import write_lines
 from rerank.runtime.threads import thread_count
 
+_SCORER = "--sctype", "BLEU", "--scconfig", "case:true"
 
-def tune(bench: Bench, tuner: str, nbest: Sequence[Path], init: str) -> tuple[Run, Path]:
-    """Extract, then run `kbmira` or `mert`. Returns their total, and a file of the weights."""
-    key = tuner, tuple(nbest), init
-    if key not in bench.peers:
-        bench.peers[key] = _tune(bench, tuner, nbest, init)
-    return bench.peers[key]
+
+@dataclass(frozen=True)
+class Extracted:
+    """What `extractor` made of some lists. The tuners know dense features only by position."""
+
+    run: Run
+    folder: Path
+    files: int
+    labels: list[str]
+    start: list[float]
+
+
+def extract(bench: Bench, nbest: Sequence[Path], init: str) -> Extracted:
+    folder, total = bench.folder("extracted"), Run(0, 0, "")
+    for number, path in enumerate(nbest):
+        inputs = "-r", bench.deen / "dev.en", "-n", path
+        outputs = "--scfile", f"s{number}", "--ffile", f"f{number}"
+        total += execute(bench.moses / "bin/extractor", *_SCORER, *outputs, *inputs, cwd=folder)
+    with gzip.open(nbest[0], "rt") as lists:
+        names = re.findall(r" ([A-Za-z0-9]+)=", lists.readline())
+    dense = Model.load(bench.deen / init).weights.dense
+    labels = [name for name in names for _ in dense[name]]
+    return Extracted(total, folder, len(nbest), labels, [x for name in names for x in dense[name]])
+
+
+def kbmira(bench: Bench, lists: Extracted) -> tuple[Run, Path]:
+    """The run, with the extraction, and a file of the weights."""
+    folder, width = lists.folder, len(lists.labels)
+    _write_weights(folder / "dense", zip(lists.labels, lists.start, strict=True))
+    files = [f"--{kind}file={kind[0]}{n}" for n in range(lists.files) for kind in ("f", "sc")]
+    options = "--dense-init=dense", "-r", 1, "-o", "out"
+    run = execute(bench.moses / "bin/kbmira", *options, *files, cwd=folder)
+    pairs = [line.split() for line in (folder / "out").read_text().splitlines()]
+    dense = zip(lists.labels, (value for _, value in pairs[:width]), strict=True)
+    _write_weights(folder / "tuned", [*dense, *pairs[width:]])
+    return lists.run + run, folder / "tuned"
+
+
+def mert(bench: Bench, lists: Extracted, seed: int, out: Path) -> Run:
+    """Writes the weights to `out`. The run includes the extraction."""
+    folder, width = lists.folder, len(lists.labels)
+    write_lines(folder / "init", (" ".join(map(str, lists.start)), "0 " * width, "1 " * width))
+    files = [
+        f"--{kind}file=" + ",".join(f"{kind[0]}{n}" for n in range(lists.files))
+        for kind in ("f", "sc")
+    ]
+    search = "--ifile", "init", "-d", width, "-n", 20, "-r", seed, "--threads", thread_count()
+    run = execute(bench.moses / "bin/mert", *_SCORER, *files, *search, cwd=folder)
+    values = (folder / "weights.txt").read_text().split()
+    _write_weights(out, zip(lists.labels, values, strict=True))
+    return lists.run + run
 
 
 def rescore(bench: Bench, nbest: Path) -> Run:
@@ -28,45 +76,5 @@ def rescore(bench: Bench, nbest: Path) -> Run:
     return bench.timed("sh", "-c", pipeline, stdin=nbest)
 
 
-def _tune(bench: Bench, tuner: str, nbest: Sequence[Path], init: str) -> tuple[Run, Path]:
-    folder, programs = bench.folder(tuner), bench.moses / "bin"
-    scorer = "--sctype", "BLEU", "--scconfig", "case:true"
-    total, numbers = Run(0, 0, ""), range(len(nbest))
-    for number, path in enumerate(nbest):
-        files = (
-            "--scfile",
-            f"s{number}",
-            "--ffile",
-            f"f{number}",
-            "-r",
-            bench.deen / "dev.en",
-            "-n",
-            path,
-        )
-        total += bench.timed(programs / "extractor", *scorer, *files, cwd=folder)
-
-    # The tuners know dense features only by their position in the lists.
-    with gzip.open(nbest[0], "rt") as lists:
-        labels = re.findall(r" ([A-Za-z0-9]+)=", lists.readline())
-    dense = Model.load(bench.deen / init).weights.dense
-    start = [(label, value) for label in labels for value in dense[label]]
-    if tuner == "kbmira":
-        (folder / "init").write_text("".join(f"{label}= {value}\n" for label, value in start))
-        flags = [f"--{kind}file={kind[0]}{number}" for number in numbers for kind in ("f", "sc")]
-        total += bench.timed(
-            programs / tuner, "--dense-init=init", "-r", 1, *flags, "-o", "out", cwd=folder
-        )
-        pairs = [line.split() for line in (folder / "out").read_text().splitlines()]
-        values, sparse = [value for _, value in pairs[: len(start)]], pairs[len(start) :]
-    else:
-        rows = " ".join(str(value) for _, value in start), "0 " * len(start), "1 " * len(start)
-        (folder / "init").write_text("\n".join(rows) + "\n")
-        flags = [
-            f"--{kind}file=" + ",".join(f"{kind[0]}{n}" for n in numbers) for kind in ("f", "sc")
-        ]
-        search = "-d", len(start), "-n", 20, "-r", 1, "--threads", thread_count()
-        total += execute(programs / tuner, *scorer, *flags, "--ifile", "init", *search, cwd=folder)
-        values, sparse = (folder / "weights.txt").read_text().split(), []
-    named = [*zip((label for label, _ in start), values, strict=True), *sparse]
-    (folder / "tuned").write_text("".join(f"{name}= {value}\n" for name, value in named))
-    return total, folder / "tuned"
+def _write_weights(path: Path, weights: Iterable[Sequence[object]]) -> None:
+    write_lines(path, (f"{name}= {value}" for name, value in weights))
