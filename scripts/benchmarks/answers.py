@@ -4,15 +4,16 @@ import gzip
 import json
 import re
 import sys
-import time
 from collections.abc import Iterator
 from pathlib import Path
 
 import numpy as np
 
 import rerank
-from benchmarks.harness import Bench, execute, print_table
+from benchmarks.harness import Bench, execute, seconds_of, table, with_version
 from rerank.answers.canonical import canonical
+
+TITLE = "Final answers"
 
 # Each runs in a new process, so that nothing is remembered, and prints its seconds and verdicts.
 _START = """
@@ -34,22 +35,32 @@ hits = [verify(gold, parse(text)) for gold, own in zip(wanted, texts) for text i
 """
 _END = "print(json.dumps([time.perf_counter() - start, hits]))"
 
-_SLOW = {
-    "9^9^9^9": "9^9^9^9",
-    "99999999!": "99999999!",
-    "(x+y+z)^{9999}": "(x+y+z)^{9999}",
-    "50,000 open braces": "{" * 50_000,
-    "50,000 digits": "9" * 50_000,
-    "10,000 open boxes": r"\boxed{" * 10_000,
-    "190 nested brackets": "(" * 190 + "1" + ")" * 190,
-    "25 sums of 3,000 digits": ",".join(["(x+10^{-3000})"] * 25),
-}
+_SLOW = (
+    "9^9^9^9",
+    "99999999!",
+    "(x+y+z)^{9999}",
+    "{" * 50_000,
+    "9" * 50_000,
+    r"\boxed{" * 10_000,
+    "(" * 190 + "1" + ")" * 190,
+    ",".join(["(x+10^{-3000})"] * 25),
+)
+# Lines of `answers`, from 0, that are labelled unequal, but are equal by a model's reading
+_RELABELLED = (
+    *(565, 753, 855, 993, 997, 1005, 1007, 1013, 1055, 1091, 1093, 1097, 1099, 1103, 1107, 1117),
+    *(1135, 1141, 1165, 1167, 1169, 1171, 1173, 1203, 1215, 1225, 1229, 1231, 1239, 1245, 1247),
+)
 
 
-def run(bench: Bench) -> None:
-    print_table("Answers beside labels", ("Set", "Rows", "Percent"), _labels(bench.data))
-    _zeroeval(bench)
-    print_table("Texts made to be slow", ("Text", "Milliseconds"), _slow())
+def run(bench: Bench) -> Iterator[str]:
+    yield f"""
+        Verdicts are compared with others' labels, and with {with_version("math-verify")}. `gsm8k`
+        was in view during development, and three rules were changed after `zeroeval`'s test half
+        and the odd lines of `answers` had been scored. The labels of `answers` are a program's. By
+        a model's reading, {len(_RELABELLED)} of its unequal pairs are equal; the script lists them.
+    """
+    checks = _gsm8k(bench.data), *_pairs(bench.data), *_zeroeval(bench), _slow()
+    yield table(("Check", "Result"), checks)
 
 
 def _records(path: Path) -> list[dict]:
@@ -61,21 +72,33 @@ def _hits(texts: list[list[str]], references: list[str]) -> np.ndarray:
     return rerank.judge(texts, [references], metric="accuracy").statistics[:, 0] > 0
 
 
-def _labels(data: Path) -> Iterator[tuple]:
+def _gsm8k(data: Path) -> tuple[str, str]:
     records = _records(data / "gsm8k/example_model_solutions.jsonl.gz")
     rows = [[row for row in record.values() if isinstance(row, dict)] for record in records]
     texts = [[row["solution"] for row in own] for own in rows]
     hits = _hits(texts, [record["ground_truth"] for record in records])
     agreement = hits == [row["is_correct"] for own in rows for row in own]
-    yield "gsm8k: agrees with is_correct", len(hits), f"{100 * agreement.mean():.2f}"
-    pairs = _records(data / "answers/pairs.jsonl.gz")[1::2]  # The even ones were for development.
-    for name, is_equal in (("equal pairs", True), ("other pairs", False)):
-        own = [pair for pair in pairs if pair["equal"] == is_equal]
-        accepted = [canonical(pair["text"]) == canonical(pair["reference"]) for pair in own]
-        yield f"answers: {name} accepted", len(own), f"{100 * np.mean(accepted):.1f}"
+    return "`gsm8k`: rows that agree with `is_correct`", _count(agreement)
 
 
-def _zeroeval(bench: Bench) -> None:
+def _pairs(data: Path) -> Iterator[tuple[str, str]]:
+    pairs = _records(data / "answers/pairs.jsonl.gz")
+    accepted = np.array([canonical(pair["text"]) == canonical(pair["reference"]) for pair in pairs])
+    lines, given = np.arange(len(pairs)), np.array([pair["equal"] for pair in pairs])
+    is_odd = lines % 2 == 1  # The even ones were for development.
+    for name, equal in (
+        ("`answers`, odd lines: pairs accepted", given),
+        ("The same, with those model labels", given | np.isin(lines, _RELABELLED)),
+    ):
+        right, wrong = _count(accepted[is_odd & equal]), _count(accepted[is_odd & ~equal])
+        yield name, f"{right} equal, {wrong} unequal"
+
+
+def _count(hits: np.ndarray) -> str:
+    return f"{hits.sum():,} of {len(hits):,}"
+
+
+def _zeroeval(bench: Bench) -> Iterator[tuple[str, str]]:
     files = sorted((bench.data / "zeroeval/test").iterdir())
     outputs = [json.loads(gzip.decompress(file.read_bytes())) for file in files]
     texts = [[record["output"][0] for record in own] for own in zip(*outputs, strict=True)]
@@ -89,17 +112,12 @@ def _zeroeval(bench: Bench) -> None:
         )
         return seconds, 100 * np.reshape(hits, (len(rows), -1)).mean(axis=0)
 
-    results = judged_by(_OURS, texts), judged_by(_THEIRS, fields), judged_by(_THEIRS, texts)
-    rows: list[tuple] = [
-        (file.name.removesuffix(".json.gz"), *(f"{scores[number]:.1f}" for _, scores in results))
-        for number, file in enumerate(files)
-    ]
-    rows.append(("Seconds", *(f"{seconds:.2f}" for seconds, _ in results)))
-    picks = rerank.apply(None, texts, feature="vote")
-    vote = 100 * _hits([[pick] for pick in picks], references).mean()
-    rows.append(("The vote", f"{vote:.1f}", "", ""))
-    header = "Model", "rerank", "Math-Verify on the JSON field", "Math-Verify on the texts"
-    print_table("ZeroEval's test half", header, rows)
+    own_seconds, own = judged_by(_OURS, texts)
+    for name, rows in (("each row's JSON field", fields), ("the raw texts", texts)):
+        seconds, theirs = judged_by(_THEIRS, rows)
+        gaps = f"{min(theirs - own):+.1f} to {max(theirs - own):+.1f} points"
+        times = f"{seconds:.1f} s against {own_seconds:.2f} s"
+        yield f"`zeroeval`: models' accuracies by the peer, given {name}", f"{gaps}; {times}"
 
 
 def _field(text: str) -> str:
@@ -108,13 +126,11 @@ def _field(text: str) -> str:
     return "$" + "".join(found[-1]).replace("\\\\", "\\") + "$" if found else text
 
 
-def _slow() -> Iterator[tuple]:
-    """The slowest of three ways to give each, from choosing a convention to the verdict."""
+def _slow() -> tuple[str, str]:
+    """Each text is given in three ways, and timed from choosing a convention to the verdict."""
     _hits([[r"So it is \boxed{2\pi}."]], ["1"])
-    for name, text in _SLOW.items():
-        seconds = []
-        for row in (text, rf"So it is \boxed{{{text} }}.", f"The answer is {text}+0."):
-            start = time.perf_counter()
-            _hits([[row]], ["1"])
-            seconds.append(time.perf_counter() - start)
-        yield name, f"{1000 * max(seconds):.1f}"
+    forms = "{}", r"So it is \boxed{{{} }}.", "The answer is {}+0."
+    slowest = max(
+        seconds_of(_hits, [[form.format(text)]], ["1"]) for text in _SLOW for form in forms
+    )
+    return "Texts made to be slow, such as `9^9^9^9`", f"At most {1000 * slowest:.0f} ms"

@@ -1,7 +1,7 @@
 """What a section works with: the data, timed processes, sacreBLEU's scores, and tables.
 
 A section is a module with a `TITLE`, and a `run(bench)` that yields the paragraphs and tables of
-its text. It runs in a process of its own. rouge.py is a short example.
+its text. It runs in a process of its own. metrics.py is a short example.
 """
 
 import os
@@ -10,7 +10,7 @@ import subprocess
 import sys
 import time
 from collections.abc import Callable, Iterable, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 from functools import cached_property
 from importlib.metadata import version
 from pathlib import Path
@@ -19,7 +19,6 @@ from tempfile import mkdtemp
 from sacrebleu.metrics import BLEU
 
 from rerank.formats.files import read_lines
-from rerank.runtime.threads import thread_count
 
 ROOT = Path(__file__).parents[2]
 RERANK = (sys.executable, "-m", "rerank")
@@ -56,6 +55,10 @@ def execute(*command: object, cwd: Path | None = None, stdin: Path | None = None
         sys.exit(f"{shlex.join(arguments)} failed:\n{done.stderr.decode()[-2000:]}")
     seconds, kilobytes = done.stderr.split()[-2:]
     return Run(float(seconds), int(kilobytes) / 1024, done.stdout.decode())
+
+
+def median_run(runs: Sequence[Run]) -> Run:
+    return sorted(runs, key=lambda run: run.seconds)[len(runs) // 2]
 
 
 def seconds_of(work: Callable[..., object], *arguments: object) -> float:
@@ -108,8 +111,8 @@ class Bench:
     device: str
     size: float = 1  # Below 1, the run is only a check, and a section shrinks its work.
     earlier: Path | None = None  # A checkout of an earlier commit, to compare with
+    earlier_name: str = "an earlier commit"
     kept: Path = Path()  # Lasts from one run to the next
-    peers: dict[tuple, tuple[Run, Path]] = field(default_factory=dict)  # Their runs so far
 
     @property
     def deen(self) -> Path:
@@ -124,7 +127,7 @@ class Bench:
         runs = [execute(*command, cwd=cwd, stdin=stdin)]
         if runs[0].seconds < 8:
             runs += [execute(*command, cwd=cwd, stdin=stdin) for _ in range(self.repeats - 1)]
-        return sorted(runs, key=lambda run: run.seconds)[len(runs) // 2]
+        return median_run(runs)
 
     def folder(self, name: str) -> Path:
         return Path(mkdtemp(prefix=f"{name}-", dir=self.work))
@@ -179,14 +182,3 @@ class Bench:
 
     def dev(self, model: Path, flags: Sequence[object] = ()) -> Quality:
         return self.score(self.reranked(model, *self.runs, flags=flags), "dev")
-
-    def export(self, model: Path, template: str) -> Path:
-        ini = self.folder("export") / "moses.ini"
-        execute(
-            *RERANK, "export", "--model", model, "--template", self.deen / template, "--out", ini
-        )
-        return ini
-
-    def decode(self, ini: Path, *flags: object, source: Path | None = None) -> Run:
-        moses = self.moses / "bin/moses", "-f", ini, "-v", 0, "-threads", thread_count()
-        return execute(*moses, *flags, cwd=self.deen, stdin=source or self.deen / "test.de")

@@ -1,17 +1,13 @@
-"""Every method on dense and on sparse lists, and the claims of their papers."""
+"""Every method, on dense and on sparse lists."""
 
-import json
 from collections.abc import Iterator
-from pathlib import Path
 
 from benchmarks import peers
-from benchmarks.harness import Bench, print_table
-from benchmarks.main_job import TUNING_HEADER, decoding_check, speed_cells, tuning_row
-from rerank import Model
+from benchmarks.harness import Bench, table
 
-VARIANTS = (
+TITLE = "Methods and sparse features"
+_METHODS = (
     "expected-gain",
-    "expected-gain --level sentence",
     "mira",
     "relative-margin",
     "pro",
@@ -19,85 +15,34 @@ VARIANTS = (
     "likelihood",
     "perceptron",
     "ndcg",
-    "ndcg --ndcg-loss approx",
 )
-SPARSE_TEST = "test.sparse.best50.gz"
+_SPARSE_TEST = "test.sparse.best50.gz"
 
 
-def compare(bench: Bench) -> None:
-    def rows(tuner: str, variants: tuple[str, ...]) -> Iterator[tuple]:
-        peer = peers.tune(bench, tuner, bench.runs, "moses.ini")
-        yield tuning_row(bench, f"`extractor` + `{tuner}`", peer, peer[0])
-        for variant in variants:
-            yield tuning_row(
-                bench, f"`{variant}`", bench.train("--method", *variant.split()), peer[0]
-            )
-
-    print_table("Methods on dense features", TUNING_HEADER, rows("kbmira", VARIANTS))
-    print_table("MERT, 20 restarts", TUNING_HEADER, rows("mert", ("mert",)))
+def run(bench: Bench) -> Iterator[str]:
+    yield """
+        Dense training is as above. Sparse training is on one round of 50-best lists with
+        thousands of features, from `tuned.ini`. Its time includes choosing a penalty by
+        cross-validation, which `kbmira` does not do. Each time is one run.
+    """
+    dense, sparse = ("Dense: seconds", "Dev", "Test"), ("Sparse: seconds", "Test")
+    yield table(("`--method`", *dense, *sparse), _rows(bench))
 
 
-def sparse(bench: Bench) -> None:
-    dev, models = [bench.deen / "dev.sparse.best50.gz"], {}
+def _rows(bench: Bench) -> Iterator[tuple]:
+    lists = [bench.deen / "dev.sparse.best50.gz"]
 
-    def rows() -> Iterator[tuple]:
-        peer, weights = peers.tune(bench, "kbmira", dev, "tuned.ini")
-        yield "`extractor` + `kbmira`", *speed_cells(peer, peer), bench.test(weights, SPARSE_TEST)
-        for variant in ("expected-gain --penalty 0.7", *VARIANTS):
-            own, models[variant] = bench.train(
-                "--method", *variant.split(), nbest=dev, init="tuned.ini"
-            )
-            yield f"`{variant}`", *speed_cells(own, peer), bench.test(models[variant], SPARSE_TEST)
+    def dense(*flags: str) -> tuple:
+        own, model = bench.train(*flags, timed=False)
+        return f"{own.seconds:.1f}", bench.dev(model), bench.test(model)
 
-    print_table("Sparse features", ("Tuner", "Seconds", "Times faster", "MB", "Test"), rows())
-    print(
-        "\nMoses with the exported weights:",
-        decoding_check(bench, models["expected-gain"], "sparse.ini"),
-    )
+    def sparse(*flags: str) -> tuple:
+        own, model = bench.train(*flags, nbest=lists, init="tuned.ini", timed=False)
+        return f"{own.seconds:.1f}", bench.test(model, _SPARSE_TEST)
 
-
-def claims(bench: Bench) -> None:
-    print_table("The papers' claims", ("Lists", "Options", "Test", "Also"), _claims(bench))
-
-
-def _claims(bench: Bench) -> Iterator[tuple]:
-    def trained(flags: str, lists: str | None = None) -> tuple[str, Path]:
-        nbest, init = ([bench.deen / lists], "tuned.ini") if lists else ([], "moses.ini")
-        own, model = bench.train("--method", *flags.split(), nbest=nbest, init=init, timed=False)
-        return own.output, model
-
-    for update in ("local", "hybrid", "bold"):
-        output, model = trained(flags := f"perceptron --update {update}")
-        reachable = next(line for line in output.split("\n") if "reachable" in line)
-        yield "dense", f"`{flags}`", bench.test(model), reachable
-
-    for derivations in ("sum", "single"):
-        flags = f"likelihood --derivations {derivations} --no-shrink"
-        _, model = bench.train(
-            "--method", *flags.split(), nbest=[bench.deen / "dev.derivations.gz"], timed=False
-        )
-        summed = bench.test(model, "test.derivations.gz", ("--decode", "max-translation"))
-        yield (
-            "derivations",
-            f"`{flags}`",
-            bench.test(model, "test.derivations.gz"),
-            f"max-translation {summed}",
-        )
-
-    for flags in ("likelihood", "likelihood --penalty 0"):
-        yield (
-            "sparse",
-            f"`{flags}`",
-            bench.test(trained(flags, "dev.sparse.best50.gz")[1], SPARSE_TEST),
-            "",
-        )
-
-    for method in ("mira", "relative-margin"):
-        _, model = trained(flags := f"{method} --penalty 100", "dev.sparse.best50.gz")
-        last = json.loads((model / "history.jsonl").read_text().splitlines()[-1])
-        yield "sparse", f"`{flags}`", bench.test(model, SPARSE_TEST), f"spread {last['spread']:.2f}"
-
-    for penalty in (0, 0.01, 0.03, 0.1, 1):
-        _, model = trained(flags := f"adagrad --penalty {penalty}", "dev.sparse.best50.gz")
-        nonzero = sum(map(bool, Model.load(model).weights.sparse.values()))
-        yield "sparse", f"`{flags}`", bench.test(model, SPARSE_TEST), f"{nonzero:,} nonzero weights"
+    peer, weights = peers.kbmira(bench, peers.extract(bench, lists, "tuned.ini"))
+    score = bench.test(weights, _SPARSE_TEST)
+    yield "`extractor` + `kbmira`", "", "", "", f"{peer.seconds:.1f}", score
+    yield "The default", "", "", "", *sparse()
+    for method in _METHODS:
+        yield f"`{method}`", *dense("--method", method), *sparse("--method", method)

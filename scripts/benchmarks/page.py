@@ -13,29 +13,8 @@ from benchmarks.harness import ROOT, with_version
 from rerank.formats.outputs import write_text
 from rerank.runtime.threads import thread_count
 
-_OPENING = """\
-# Results
-
-`scripts/benchmark.py` writes this page; [the last section](#running-the-benchmark) says how.
-Unless a table says otherwise, a time is that of a whole process with its kernels compiled, as the
-median of three runs, or one run if that takes over 8 s. BLEU is sacreBLEU's. Differences under
-about 0.2 BLEU are noise: processors round differently, which can change a close choice in
-cross-validation."""
-
-_CLOSING = """\
-## Running the benchmark
-
-```sh
-python scripts/benchmark.py main --data DATA --moses MOSES --work WORK
-python scripts/benchmark.py pretrained --data DATA --work WORK
-python scripts/benchmark.py gpu
-```"""
-
-_UNMEASURED = {
-    "main": "## Training and ranking\n\nNot measured yet.",
-    "pretrained": "## Pretrained models\n\nNot measured yet.",
-    "gpu": "## GPU\n\n**CUDA is unmeasured.** This part has not been run on a GPU.",
-}
+_TEMPLATE = Path(__file__).with_name("template.md")
+_PART = re.compile(r"<!--(\w+)-->\n(.*?)\n<!--/\1-->", re.DOTALL)
 
 
 @dataclass(frozen=True)
@@ -61,22 +40,27 @@ def setup() -> str:
     )
 
 
-def write_part(page: Path, part: str, results: Sequence[Result]) -> None:
+def write_part(page: Path, part: str, results: Sequence[Result], missing: Sequence[str]) -> None:
+    template = _TEMPLATE.read_text()
     before = page.read_text() if page.exists() else ""
-    held = re.findall(r"<!--(\w+)-->\n\n(.*?)\n\n<!--/\1-->", before, re.DOTALL)
-    texts = _UNMEASURED | dict(held) | {part: _part(part, results)}
-    parts = (f"<!--{name}-->\n\n{text}\n\n<!--/{name}-->" for name, text in texts.items())
-    write_text(page, "\n\n".join((_OPENING, *parts, _CLOSING)) + "\n")
+    texts = dict(_PART.findall(template + before)) | {part: _part(results, missing)}
+
+    def filled(marked: re.Match[str]) -> str:
+        return f"<!--{marked[1]}-->\n{texts[marked[1]]}\n<!--/{marked[1]}-->"
+
+    write_text(page, _PART.sub(filled, template))
 
 
-def _part(part: str, results: Sequence[Result]) -> str:
+def _part(results: Sequence[Result], missing: Sequence[str]) -> str:
     """A section that was measured under other conditions than most of its part says so."""
     conditions = [f"Measured on {result.date}: {result.setup}." for result in results]
     usual = max(conditions, key=conditions.count)
-    blocks = [_UNMEASURED[part].partition("\n")[0], usual]
+    blocks = [usual]
+    if missing:
+        blocks.append(f"These sections failed or were skipped: {', '.join(missing)}.")
     for result, own in zip(results, conditions, strict=True):
         blocks += [f"### {result.title}", *([] if own == usual else [own]), result.text]
-    return "\n\n".join(blocks)
+    return "\n" + "\n\n".join(blocks) + "\n"
 
 
 def _git(*arguments: str) -> str:

@@ -1,5 +1,4 @@
-"""Learning to rank on MQ2008, beside any of LightGBM, XGBoost, CatBoost and FLAML that are
-installed."""
+"""Learning to rank on MQ2008, beside whichever peers are installed."""
 
 import gzip
 import re
@@ -14,48 +13,53 @@ import numpy as np
 from sklearn.datasets import load_svmlight_file
 
 import rerank
-from benchmarks.harness import Bench, print_table
+from benchmarks.harness import Bench, table, with_version
 
+TITLE = "Learning to rank"
 _FOLDS, _COLUMNS, _DEPTH = 5, 46, 10
 _FLAML_TIMES = 10  # Its time, in times that of the search
 Scorer = Callable[[Path], np.ndarray]
 
 
-def run(bench: Bench) -> None:
-    header = "Ranker", "Seconds, file to model", f"NDCG@{_DEPTH}", "Against rerank"
-    print_table("MQ2008", header, _rows(bench))
+def run(bench: Bench) -> Iterator[str]:
+    yield f"""
+        NDCG@{_DEPTH} is over all of `mq2008`'s queries, each held out by its position modulo
+        {_FOLDS}, with gains of 2^grade − 1 and 0 where nothing is relevant. Its training part was
+        among the dev sets above. The peers have their defaults, and FLAML gets {_FLAML_TIMES} times
+        the search's time. A time is the folds' median, from file to model, within one process.
+    """
+    header = "Ranker", "Seconds", f"NDCG@{_DEPTH}", "Against rerank ± standard error"
+    yield table(header, _rows(bench))
 
 
 def _rows(bench: Bench) -> Iterator[tuple]:
-    """The time is for fold 1's training file, and the score for five folds over all the queries."""
     parts = [bench.data / f"mq2008/{name}.txt.gz" for name in ("train", "vali", "test")]
-    folds, ours = _folds(parts, bench.folder("mq2008")), None
-    rankers: dict[str, Callable[[Path], Scorer]] = {
-        "`rerank train`": _rerank,
-        "`rerank train --method ndcg`": partial(_rerank, method="ndcg"),
-    }
-    rankers |= {
-        name: partial(_peer, name)
-        for name in ("lightgbm", "xgboost", "catboost")
-        if find_spec(name)
-    }
+    folds = _folds(parts, bench.folder("mq2008"))[: bench.scaled(_FOLDS)]
+    _rerank(parts[1])  # Imports the search.
+    seconds, ours = _held_out(_rerank, folds)
+    yield "`rerank train`", f"{seconds:.2f}", f"{ours.mean():.4f}", ""
+    rankers = {"`--method ndcg`": partial(_rerank, method="ndcg")}
+    for name in filter(find_spec, ("lightgbm", "xgboost", "catboost")):
+        rankers[with_version(name)] = partial(_peer, name)
     if find_spec("flaml"):
-        _rerank(parts[0])  # Loads the kernels.
-        budget = _FLAML_TIMES * _seconds(_rerank, parts[0])
-        rankers[f"FLAML, given {budget:.0f} s"] = partial(_flaml, budget)
+        rankers[with_version("flaml")] = partial(_flaml, _FLAML_TIMES * seconds)
     for name, fit in rankers.items():
-        scores = np.concatenate([_ndcg(held, fit(kept)(held)) for kept, held in folds])
-        ours = scores if ours is None else ours
-        error = (scores - ours).std() / len(ours) ** 0.5
-        gap = f"{(scores - ours).mean():+.4f} ± {error:.4f}" * (scores is not ours)
-        seconds = median(_seconds(fit, parts[0]) for _ in range(bench.repeats))
+        seconds, scores = _held_out(fit, folds)
+        gap = f"{(scores - ours).mean():+.4f} ± {(scores - ours).std() / len(ours) ** 0.5:.4f}"
         yield name, f"{seconds:.2f}", f"{scores.mean():.4f}", gap
 
 
-def _seconds(fit: Callable[[Path], Scorer], file: Path) -> float:
-    start = time.perf_counter()
-    fit(file)
-    return time.perf_counter() - start
+def _held_out(
+    fit: Callable[[Path], Scorer], folds: list[tuple[Path, Path]]
+) -> tuple[float, np.ndarray]:
+    """The median seconds of a fit, and each query's NDCG."""
+    seconds, scores = [], []
+    for kept, held in folds:
+        start = time.perf_counter()
+        scorer = fit(kept)
+        seconds.append(time.perf_counter() - start)
+        scores.append(_ndcg(held, scorer(held)))
+    return median(seconds), np.concatenate(scores)
 
 
 def _folds(parts: list[Path], folder: Path) -> list[tuple[Path, Path]]:

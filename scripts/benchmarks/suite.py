@@ -3,18 +3,15 @@
 import gzip
 import json
 import tarfile
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from importlib.util import find_spec
 from pathlib import Path
 
-import numpy as np
-
 import rerank
-from benchmarks.harness import RERANK, Bench, execute, print_table
-from rerank.formats.files import read_lines
+from benchmarks.harness import RERANK, Bench, execute, table
 
-_VOTE_FOLDS, _VOTE_DIVISIONS = 5, 8
+TITLE = "The default on every set"
 Flags = Sequence[object]
 
 
@@ -23,21 +20,30 @@ class Job:
     dev: Flags
     test: Flags
     options: Flags = ()  # For training; the model remembers them.
-    plain: Flags = ("--no-search",)  # One plain run, to time the search against
 
 
-def run(bench: Bench) -> None:
-    scores = "First-best", "Rule", "Best system on dev", "Model"
+def run(bench: Bench) -> Iterator[str]:
+    yield """
+        `rerank train` searches on each set's dev part, with options only for reading and the
+        metric, and the scores are on its test part. The rule is a vote, MBR or fusion, and the best
+        system is dev's. Both gains are over the baseline that training's verdict named. ROUGE is
+        the mean of stemmed ROUGE-1 and -2, and Japanese is scored by letters. Each time is one run.
+    """
+    scores = "First-best", "Rule", "Best system", "Model"
     gains = "Held-out gain (95% interval)", "Test gain"
-    header = "Set", "Metric", *scores, *gains, "Seconds", "Times a plain run"
-    rows = (_row(bench, name, job) for name, job in _jobs(bench).items())
-    print_table("The default on every set", header, rows)
-    print_table("`votes`, over random folds", ("Vote", "Model"), [_votes(bench)])
+    rows = [_row(bench, name, job) for name, job in _jobs(bench).items()]
+    yield table(("Set", "Metric", *scores, *gains, "Seconds"), (cells for cells, _ in rows))
+    yield f"""
+        The interval holds the test gain in {sum(is_held for _, is_held in rows)} of the
+        {len(rows)} rows. The defaults were chosen by cross-validation over all the dev sets
+        together. They were revised with test scores in view, though each change was judged on dev
+        folds or made-up lists. Both years of `trecdl` served as dev sets, so their figures may be
+        slightly high.
+    """
 
 
 def _jobs(bench: Bench) -> dict[str, Job]:
     data, wer = bench.data, ("--metric", "wer")
-    without_scores = "--feature", "length"  # A plain run needs some feature.
 
     def files(pattern: str, *more: str) -> tuple[Flags, Flags]:
         """For dev, then test. `more` are flags, each followed by a pattern too."""
@@ -61,14 +67,14 @@ def _jobs(bench: Bench) -> dict[str, Job]:
     speech = "librispeech/{}/text.gz", "--ref", "librispeech/{}/ref.gz"
     crowd = "crowdspeech/{}-clean-crowd.tsv.gz", "--ref", "crowdspeech/{}-clean-gt.txt.gz"
     jobs = {
-        "webnlg": Job(*files("webnlg/{}.jsonl.gz"), plain=without_scores),
+        "webnlg": Job(*files("webnlg/{}.jsonl.gz")),
         "humaneval": Job(*files("humaneval/{}.jsonl.gz")),
         "realsumm": Job(*files("realsumm/{}.jsonl.gz"), rouge),
-        "tedlium": Job(*files("tedlium/{}.json.gz"), wer, without_scores),
+        "tedlium": Job(*files("tedlium/{}.json.gz"), wer),
         "ATIS": Job(*pair("hyporadise/train_atis.json.gz", "hyporadise/test_atis.json.gz"), wer),
         "espnet": Job(("--nbest", espnet / "dev_other"), ("--nbest", espnet / "test_other"), wer),
         "librispeech": Job(*files(*speech, "--scores", "librispeech/{}/score.gz"), wer),
-        "crowdspeech": Job(*files(*crowd), (*wer, "--normalise"), without_scores),
+        "crowdspeech": Job(*files(*crowd), (*wer, "--normalise")),
     }
     for name in sorted(path.name for path in (data / "wmt").iterdir()):
         jobs[f"wmt/{name}"] = Job(
@@ -95,10 +101,10 @@ def _halves(bench: Bench, path: Path) -> tuple[Flags, Flags]:
     return ("--nbest", folder / "0.jsonl"), ("--nbest", folder / "1.jsonl")
 
 
-def _row(bench: Bench, name: str, job: Job) -> tuple:
-    out, other = bench.folder("model"), bench.folder("plain")
-    train = *RERANK, "train", *job.dev, *job.options, "--overwrite", "--out"
-    searched, plain = bench.timed(*train, out), bench.timed(*train, other, *job.plain)
+def _row(bench: Bench, name: str, job: Job) -> tuple[tuple, bool]:
+    """The cells, and whether the interval holds the test gain."""
+    out = bench.folder("model")
+    seconds = execute(*RERANK, "train", *job.dev, *job.options, "--out", out).seconds
     about = rerank.Model.load(out).about
     evaluate = *RERANK, "evaluate", *job.test, "--model", out, "--samples", 0, "--json"
     found = json.loads(execute(*evaluate).output)
@@ -115,27 +121,8 @@ def _row(bench: Bench, name: str, job: Job) -> tuple:
     rule = next((n for n in ("vote", "mbr", "fusion") if n in scores and "rule" in about), None)
     baseline = scores.get(verdict["baseline"], scores.get("first-best"))
     gain = (scores[str(out)] - baseline) * (1 if found["higher_is_better"] else -1)
-    held_out = "{:+.{n}f} ({:+.{n}f} to {:+.{n}f})".format(
-        verdict["gain"], *verdict["interval"], n=digits
-    )
+    low, high = verdict["interval"]
+    held_out = f"{verdict['gain']:+.{digits}f} ({low:+.{digits}f} to {high:+.{digits}f})"
     baselines = map(shown, ("first-best", rule, about.get("best_system")))
-    times = f"{searched.seconds:.1f}", f"{searched.seconds / plain.seconds:.1f}"
-    return name, found["metric"], *baselines, model, held_out, f"{gain:+.{digits}f}", *times
-
-
-def _votes(bench: Bench) -> list[str]:
-    records = list(map(json.loads, read_lines(bench.data / "votes/gpqa.jsonl.gz")))
-    right = sum(_right_answers(records, seed) for seed in range(_VOTE_DIVISIONS))
-    return [f"{score:.1f}" for score in np.divide(right, _VOTE_DIVISIONS * len(records))]
-
-
-def _right_answers(records: list[dict], seed: int) -> np.ndarray:
-    """A hundred times those of the vote, and of a model that never saw the question."""
-    folds, right = np.random.default_rng(seed).permutation(len(records)) % _VOTE_FOLDS, np.zeros(2)
-    for fold in range(_VOTE_FOLDS):
-        kept, held = (
-            [records[i] for i in np.flatnonzero(side)] for side in (folds != fold, folds == fold)
-        )
-        scores = rerank.evaluate(held, None, rerank.train(kept, quiet=True).model, samples=0)
-        right += [len(held) * scores[name].score for name in ("vote", "model")]
-    return right
+    gains = held_out, f"{gain:+.{digits}f}"
+    return (name, found["metric"], *baselines, model, *gains, f"{seconds:.1f}"), low <= gain <= high
