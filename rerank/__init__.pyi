@@ -1,7 +1,6 @@
 from . import losses as losses
 from .api.annotate import annotate as annotate
 from .api.annotate import write_annotated as write_annotated
-from .api.apply import Ranking as Ranking
 from .api.apply import apply as apply
 from .api.apply import rank as rank
 from .api.apply import write_reranked as write_reranked
@@ -11,6 +10,8 @@ from .api.export import distil as distil
 from .api.export import export as export
 from .api.inspect import Inspection as Inspection
 from .api.inspect import inspect as inspect
+from .api.ranker import Ranker as Ranker
+from .api.ranking import Ranking as Ranking
 from .api.read import judge as judge
 from .api.read import read_lists as read_lists
 from .api.report import report as report

@@ -1,13 +1,14 @@
 """Adding named features to lists."""
 
 from collections.abc import Callable, Iterable
+from contextlib import AbstractContextManager, nullcontext
 from dataclasses import dataclass, field, replace
 from functools import partial
 from pathlib import Path
 
 import numpy as np
 
-from rerank.answers import AUTO, EXACT, Convention
+from rerank.answers import AUTO, EXACT, WHOLE, Convention
 from rerank.data import Lists, Sparse, Texts, label_spans
 from rerank.errors import RerankError, listed, option
 from rerank.features.agreement import as_compared, voter_columns
@@ -29,6 +30,7 @@ from rerank.features.spec import (
 )
 from rerank.features.transforms import transformed_columns
 from rerank.features.utilities import Utility, custom
+from rerank.formats.expected import Expected
 from rerank.metrics.normalisation import Normalisation
 from rerank.metrics.tokenize import without_markup
 from rerank.runtime.registry import load_python, python_name
@@ -47,6 +49,7 @@ class Annotator:
     named: frozenset[str] = frozenset()  # The names of the agreements that the user asked for
     turnout: Turnout = field(default_factory=Turnout)
     reader: AnswerReader = field(default_factory=lambda: AnswerReader(Convention(AUTO)))
+    lock: AbstractContextManager = field(default_factory=nullcontext)  # Around the user's code
 
     @classmethod
     def of(cls, settings: FeatureSettings) -> "Annotator":
@@ -134,6 +137,31 @@ class Annotator:
         self.reader.finish()
         self.turnout.require_agreement(self.settings)
 
+    def fixed(self, signature: str, lock: AbstractContextManager) -> "Annotator":
+        """For requests, which are too small to choose how answers are found, or to doubt a vote.
+        No call changes it. `signature` is that of a model's metric."""
+        convention = self.reader.convention
+        is_open = self._is_unsettled or (
+            self.gives_answers and not Convention.saved_in([signature])
+        )
+        if convention.name == AUTO and is_open:
+            from rerank.answers.markers import MARKED
+
+            convention = Convention("+".join([*MARKED, WHOLE]))  # Each row goes by itself.
+        reader = AnswerReader(convention, has_reported=True)
+        fixed = replace(self, reader=reader, turnout=Turnout(is_sound=True), lock=lock)
+        fixed._rename(AUTO)
+        return fixed
+
+    def load(self) -> None:
+        """Set up now what would otherwise wait for the first lists."""
+        for label, spec in self.specs.items():
+            if spec.kind in (*PRETRAINED, "python") and not spec.top:
+                if label not in self.makers:
+                    self.makers[label] = self._maker(spec)
+                if load := getattr(self.makers[label], "load", None):
+                    load()
+
     def for_weights(self, names: Iterable[str]) -> "Annotator":
         """For the added features among a model's, and no others."""
         specs = {label: spec_of(label) for label in added_labels(names)}
@@ -161,9 +189,19 @@ class Annotator:
     def needs_main_thread(self) -> bool:
         """A user's function may not be safe in threads, a model must stop at Ctrl-C, and `auto`
         must see the blocks in order."""
-        kinds = {spec.kind for spec in self.specs.values()}
-        has_functions = self.utilities or self.reader.convention.function
-        return bool(has_functions or kinds & {*PRETRAINED, "python"} or self._is_unsettled)
+        return self.runs_code or self._has(*PRETRAINED) or self._is_unsettled
+
+    @property
+    def runs_code(self) -> bool:
+        """The user's."""
+        return bool(self.utilities or self.reader.convention.function) or self._has("python")
+
+    @property
+    def expected(self) -> Expected:
+        return Expected(self._has("fusion", "rrf") or None, needs_source=self._has(*NEED_SOURCE))
+
+    def _has(self, *kinds: str) -> bool:
+        return any(spec.kind in kinds for spec in self.specs.values())
 
     @property
     def files(self) -> list[str]:
@@ -172,7 +210,10 @@ class Annotator:
 
     def __call__(self, lists: Lists) -> Lists:
         """The lists with all the features."""
-        added = self.missing(lists)
+        if not self.specs:
+            return lists
+        with self.lock:
+            added = self.missing(lists)
         if not (added.layout or added.sparse.names):
             return lists
         columns = dict(zip(added.layout, added.dense.T, strict=True))

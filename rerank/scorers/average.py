@@ -35,6 +35,10 @@ class Average(Scorer):
     def using(self, settings: Any) -> Self:
         return replace(self, parts=tuple(part.using(settings) for part in self.parts))
 
+    def load(self) -> None:
+        for part in self.parts:
+            part.load()
+
     def export_obstacle(self) -> str:
         return "an average of several scorers has no exact weight vector"
 

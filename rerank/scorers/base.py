@@ -79,6 +79,9 @@ class Scorer(ABC):
         """With any pretrained model on the device, and in the precision, of `settings`."""
         return self
 
+    def load(self) -> None:  # noqa: B027 (most have none)
+        """Load any pretrained models now, which would otherwise wait for the first lists."""
+
     def first_stage(self) -> "Scorer":
         """What ranks every row."""
         return self

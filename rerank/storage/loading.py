@@ -18,6 +18,7 @@ from rerank.features.annotator import Annotator
 from rerank.formats.base import SAMPLE_RECORDS
 from rerank.formats.blocks import OutOfOrder, merged_blocks
 from rerank.formats.check import Check, require_distinct_documents
+from rerank.formats.expected import Expected
 from rerank.formats.files import opened
 from rerank.formats.outputs import FilePath
 from rerank.formats.reading import (
@@ -52,6 +53,7 @@ class Loader:
     inputs: Inputs = field(default_factory=Inputs)
     annotator: Annotator | None = None
     verbatim: bool = False  # Whether to keep each row's line
+    expected: Expected | None = None  # By default, what the annotator's features need
 
     @cached_property
     def paths(self) -> list[FilePath]:

@@ -1,0 +1,144 @@
+"""`Ranker`: a model that stays loaded, to rank one request after another."""
+
+import os
+from dataclasses import replace
+from typing import Any
+
+from msgspec import structs
+
+from rerank.api.ranking import Ranking
+from rerank.api.reranking import Reranking
+from rerank.data import Lists
+from rerank.errors import RerankError, option
+from rerank.formats.ranked import Scored
+from rerank.formats.references import Lines, as_inputs
+from rerank.runtime.threads import limited_to
+from rerank.scorers import Model, ModelLike, as_trained
+from rerank.settings import ApplySettings, refuse_unused, settings_of, validated
+from rerank.storage.loading import ListsLike, Loader
+
+# The options that may differ from one request to the next
+_OF_REQUEST = {"scores", "columns", "format", "candidates", "groups"}
+_OF_REQUEST |= {"output", "top", "min_confidence", "decode", "threads", "quiet"}
+
+
+class Ranker:
+    """Loads a model and all that it needs once, and then ranks as `rank` does, from any thread.
+
+    No request changes how another is read or scored. Nothing is written to disk, unless `cache`
+    names a folder. With `files=False`, nothing in a request is taken for a path: a list of strings
+    is one input's candidates, and a string is its source. `options` are fields of `ApplySettings`.
+    """
+
+    def __init__(
+        self,
+        model: ModelLike | None = None,
+        *,
+        files: bool = True,
+        settings: ApplySettings | None = None,
+        **options: Any,
+    ) -> None:
+        settings = settings_of(ApplySettings, settings, {**options, "quiet": True})
+        refuse_unused(settings, {"scores groups": ("one request", False)})
+        self._files = files
+        self._reranking = Reranking.of(model, settings).resident()
+
+    @property
+    def model(self) -> Model | None:
+        return self._reranking.model
+
+    @property
+    def runs(self) -> tuple[str, ...]:
+        """The retrievers that the model was trained to fuse."""
+        return self._reranking.expected.runs
+
+    @property
+    def columns(self) -> tuple[str, ...]:
+        """The scores that come with a request's candidates. Those of `runs` may be missing."""
+        return *self.runs, *self._reranking.expected.columns
+
+    def __call__(
+        self,
+        nbest: ListsLike,
+        *,
+        source: Lines | None = None,
+        domains: Lines | None = None,
+        **options: Any,
+    ) -> Ranking:
+        """As `rank`. `options` say how to read this request and what to give back."""
+        reranking = self._with(options)
+        if "output" in options:
+            refuse_unused(reranking.settings, {"output": ("apply", False)})
+        return reranking.ranking(self._loader(reranking, nbest, source, domains))
+
+    def apply(
+        self,
+        nbest: ListsLike,
+        *,
+        source: Lines | None = None,
+        domains: Lines | None = None,
+        **options: Any,
+    ) -> Any:
+        """As `apply`. With `output="records"`, a table comes back with each candidate's rank."""
+        reranking = self._with(options)
+        return reranking.applied(self._loader(reranking, nbest, source, domains))
+
+    def read(
+        self,
+        nbest: ListsLike,
+        *,
+        source: Lines | None = None,
+        domains: Lines | None = None,
+        **options: Any,
+    ) -> Lists:
+        """The first half of a call: a request's lists, checked, and without added features."""
+        loader = self._loader(self._with(options), nbest, source, domains)
+        return replace(loader, annotator=None).read(distinct=False)
+
+    def scored(self, lists: Lists, *, detailed: bool = False) -> Scored:
+        """The second half. The lists of several requests may be joined, to share a pretrained
+        model's pass. If `detailed`, each row also gets any confidence and answer."""
+        reranking = self._reranking
+        with limited_to(reranking.settings.threads):
+            lists = reranking.annotator(lists)
+            return reranking.detailed(lists) if detailed else reranking.scored(lists)
+
+    def __repr__(self) -> str:
+        return f"<Ranker of {self.model or ' + '.join(map(str, self._reranking.settings.feature))}>"
+
+    def _with(self, options: dict[str, Any]) -> Reranking:
+        if not options:
+            return self._reranking
+        given = validated(ApplySettings, options)
+        if fixed := options.keys() - _OF_REQUEST:
+            raise RerankError(f"{option(min(fixed))} is fixed for all requests; give it to Ranker")
+        changes = {name: getattr(given, name) for name in options if name != "quiet"}
+        settings = structs.replace(self._reranking.settings, **changes)
+        if "columns" in options:
+            settings = as_trained(settings, [self.model])
+        reranking = replace(self._reranking, settings=settings)
+        reranking.require_output()
+        return reranking
+
+    def _loader(
+        self, reranking: Reranking, nbest: ListsLike, source: Lines | None, domains: Lines | None
+    ) -> Loader:
+        if not self._files:
+            nbest = _as_data(nbest, reranking.settings)
+            source, domains = _as_lines(source), _as_lines(domains)
+        return reranking.loader(nbest, as_inputs(source, domains))
+
+
+def _as_data(nbest: ListsLike, settings: ApplySettings) -> ListsLike:
+    named = [nbest, settings.groups, *settings.scores]
+    if any(isinstance(x, str | os.PathLike) for x in named):
+        raise RerankError("this ranker opens no files; give the candidates and scores themselves")
+    if isinstance(nbest, list | tuple) and all(isinstance(x, str | os.PathLike) for x in nbest):
+        return [nbest]
+    return nbest
+
+
+def _as_lines(given: Lines | None) -> Lines | None:
+    if isinstance(given, os.PathLike):
+        raise RerankError("this ranker opens no files; give the lines themselves")
+    return [given] if isinstance(given, str) else given

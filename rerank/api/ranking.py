@@ -1,0 +1,135 @@
+"""What `rank` and a `Ranker` return."""
+
+from collections.abc import Callable
+from dataclasses import dataclass, field
+from functools import cached_property
+from itertools import pairwise
+from typing import Any
+
+import numpy as np
+
+from rerank.answers import Answers
+from rerank.data import Lists, argmax, descending, owners, positions
+from rerank.errors import listed
+from rerank.formats.ranked import Scored
+from rerank.formats.references import last_id
+
+_DETAILS = "ids", "order", "documents", "answers", "confidence"
+
+
+@dataclass(frozen=True, repr=False)
+class Ranking:
+    """An input has no best candidate if it has none at all, or if the model abstains."""
+
+    best: list[int]  # For each input, an index into its candidates as given, or −1
+    scores: np.ndarray  # For every row, in the order given
+    texts: list[str]  # Each input's best, or ""
+    # A caller who never asks for one of `_DETAILS` does not wait for it.
+    _details: Any = field(default=None, compare=False)
+
+    @classmethod
+    def of(
+        cls,
+        scored: Scored,
+        answers: Callable[[], Answers],
+        confidence: Callable[[], np.ndarray] | None,
+    ) -> "Ranking":
+        lists, details = scored.lists, _Details(scored, answers, confidence)
+        best = details.indices[argmax(scored.scores, lists.offsets)]
+        if scored.abstains is not None:
+            best[scored.abstains] = -1
+        return cls(
+            details.by_input(best.tolist(), -1),
+            lists.in_input_order(scored.scores),
+            details.by_input(scored.best(lists.text).strings(), ""),
+            details,
+        )
+
+    @cached_property
+    def ids(self) -> list[str]:
+        """Each input's id."""
+        return self._details.ids()
+
+    @cached_property
+    def order(self) -> list[list[int]]:
+        """For each input, the indices of its candidates from the best down."""
+        return self._details.order()
+
+    @cached_property
+    def documents(self) -> list[dict[str, float]]:
+        """For each input, its documents from the best down, with their scores. A row without a
+        name goes by its text."""
+        return self._details.documents()
+
+    @cached_property
+    def answers(self) -> list[str]:
+        """The final answer of each input's best, or ""."""
+        return self._details.answers()
+
+    @cached_property
+    def confidence(self) -> list[float] | None:
+        """For each input, the probability that its top row is right, or that row's expected score;
+        NaN without candidates. None if the model has no confidence."""
+        return self._details.confidence()
+
+    def __getstate__(self) -> dict[str, Any]:
+        return {**{name: getattr(self, name) for name in _DETAILS}, **vars(self), "_details": None}
+
+    def __repr__(self) -> str:
+        return f"<Ranking of {len(self.scores):,} rows; best: {listed(self.best)}>"
+
+
+class _Details:
+    def __init__(
+        self,
+        scored: Scored,
+        answers: Callable[[], Answers],
+        confidence: Callable[[], np.ndarray] | None,
+    ) -> None:
+        self.scored, self.find_answers, self.find_confidence = scored, answers, confidence
+        self.lists = lists = scored.lists
+        self.count = max(last_id(lists) + 1, 0 if lists.inputs.keys else lists.inputs.count or 0)
+        self.indices = _given_indices(lists)
+
+    def by_input(self, values: list, absent: object) -> list:
+        """From a value for each list."""
+        if len(values) == self.count:
+            return values
+        known = dict(zip(self.lists.ids.tolist(), values, strict=True))
+        return [known.get(id_, absent) for id_ in range(self.count)]
+
+    def ids(self) -> list[str]:
+        return list(self.lists.inputs.keys or map(str, range(self.count)))
+
+    def order(self) -> list[list[int]]:
+        indices = self.indices[self._rows].tolist()
+        return [indices[span] for span in self._spans()]
+
+    def documents(self) -> list[dict[str, float]]:
+        names = self.lists.documents().take(self._rows).strings()
+        scores = self.scored.scores[self._rows].tolist()
+        return [dict(zip(names[span], scores[span], strict=True)) for span in self._spans()]
+
+    def answers(self) -> list[str]:
+        return self.by_input(self.scored.best(self.find_answers().texts).strings(), "")
+
+    def confidence(self) -> list[float] | None:
+        find = self.find_confidence
+        return self.by_input(find().tolist(), np.nan) if find else None
+
+    @cached_property
+    def _rows(self) -> np.ndarray:
+        return descending(self.scored.scores, self.lists.offsets)
+
+    def _spans(self) -> list[slice]:
+        """Each input's part of `_rows`."""
+        spans = [slice(*bounds) for bounds in pairwise(self.lists.offsets.tolist())]
+        return self.by_input(spans, slice(0))
+
+
+def _given_indices(lists: Lists) -> np.ndarray:
+    """For each row, how many of its list came before it in the input."""
+    indices = positions(lists.offsets)
+    if "place" in lists.extras:
+        indices[np.lexsort((lists.extras["place"], owners(lists.offsets)))] = indices.copy()
+    return indices

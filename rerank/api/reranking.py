@@ -1,0 +1,202 @@
+"""The steps from lists to an output, which `rank`, `apply` and a `Ranker` share."""
+
+from contextlib import AbstractContextManager, nullcontext
+from dataclasses import dataclass, replace
+from io import BytesIO
+from threading import RLock
+from typing import IO, Any
+
+import numpy as np
+
+from rerank.answers import Answers
+from rerank.api.ranking import Ranking
+from rerank.data import Inputs, Lists, Texts, descending, positions
+from rerank.errors import RerankError, listed, option
+from rerank.features.annotator import Annotator
+from rerank.features.answers import answers_of
+from rerank.formats.expected import Expected
+from rerank.formats.ranked import WRITERS, Scored, best_lines
+from rerank.metrics.tokenize import without_markup
+from rerank.runtime.threads import limited_to
+from rerank.scorers import Model, ModelLike, as_trained
+from rerank.scorers.confidence import Confidence
+from rerank.scorers.needs import expected_by
+from rerank.settings import ApplySettings, refuse_unused
+from rerank.storage.loading import ListsLike, Loader, rereadable
+
+_RANKINGS = "records", "nbest", "jsonl", "trec"
+_NO_LOCK = nullcontext()
+
+
+@dataclass(frozen=True)
+class Reranking:
+    model: Model | None
+    settings: ApplySettings
+    annotator: Annotator
+    expected: Expected
+    lock: AbstractContextManager = _NO_LOCK  # Around the user's code
+
+    @classmethod
+    def of(cls, given: ModelLike | None, settings: ApplySettings) -> "Reranking":
+        model = None if given is None else Model.of(given, settings.scorer).using(settings)
+        settings = as_trained(settings, [model])
+        named = Annotator.of(settings)
+        if not (model or named):
+            raise RerankError(f"apply needs a model, or a {option('feature')} to rank by")
+        annotator = named.for_weights(model.added) if model else named
+        if unused := [
+            r
+            for label, r in named.specs.items()
+            if label not in annotator.specs and r not in annotator.specs.values()
+        ]:
+            raise RerankError(
+                f"the model has no weight for {listed(unused)}; train with the feature"
+            )
+        reranking = cls(
+            model, settings, annotator, expected_by([model] if model else [], annotator)
+        )
+        uses = {
+            "gains": ("metrics", False),
+            "scorer": ("a model that was trained with a module", reranking.has_module),
+        }
+        reranking.require_output()
+        refuse_unused(settings, uses)
+        annotator.checked(bool(model and model.has_encoder))
+        return reranking
+
+    def resident(self) -> "Reranking":
+        """With all its models loaded, and nothing left for the lists to decide or change."""
+        runs_code = self.has_module or self.annotator.runs_code
+        lock: AbstractContextManager = RLock() if runs_code else _NO_LOCK
+        annotator = self.annotator.fixed(self.signature, lock)
+        with limited_to(self.settings.threads):
+            annotator.load()
+            if self.model:
+                self.model.scorer.load()
+        expected = replace(self.expected, is_request=True)
+        return replace(self, annotator=annotator, expected=expected, lock=lock)
+
+    @property
+    def has_module(self) -> bool:
+        return bool(self.model and self.model.has_module)
+
+    @property
+    def confidence(self) -> Confidence | None:
+        return self.model.confidence if self.model else None
+
+    @property
+    def signature(self) -> str:
+        return self.model.about.get("metric", "") if self.model else ""
+
+    def require_output(self) -> None:
+        output = self.settings.output
+        uses = {
+            "top": ("an output of several rows", output in _RANKINGS),
+            "min_confidence": ("an output that can leave an input out", output != "scores"),
+        }
+        refuse_unused(self.settings, uses)
+        _require_confidence(self.confidence, self.settings.min_confidence)
+
+    def loader(self, nbest: ListsLike, inputs: Inputs) -> Loader:
+        verbatim = self.settings.output == "nbest" or bool(self.model and self.model.corpus)
+        return Loader(nbest, self.settings, inputs, self.annotator, verbatim, self.expected)
+
+    def scored(self, lists: Lists) -> Scored:
+        """Of annotated lists. Every output takes its scores and its best texts from here."""
+        model = self.model or Model.of_features(lists, list(self.annotator.specs))
+        remove = self.settings.remove
+        clean = replace(lists, text=without_markup(lists.text, remove)) if remove else lists
+        with self.lock:  # Corpus weights need the text as it was decoded.
+            scores = model.row_scores(lists if model.corpus else clean, self.settings.decode)
+        scored, least = Scored(clean, scores, self.settings.top), self.settings.min_confidence
+        if least is None or not self.confidence:
+            return scored
+        is_sure = self.confidence.reaches(self.pick_confidences(scored), least)
+        return replace(scored, abstains=~is_sure)
+
+    def answers(self, lists: Lists) -> Answers:
+        with self.lock:
+            return answers_of(lists, self.signature, self.annotator)
+
+    def pick_confidences(self, scored: Scored) -> np.ndarray:
+        assert self.confidence
+        answers = self.answers(scored.lists) if self.confidence.is_probability else None
+        return self.confidence.of_picks(scored.lists, scored.scores, answers)
+
+    def detailed(self, lists: Lists) -> Scored:
+        """With each row's confidence and answer, where there are any."""
+        scored, fields = self.scored(lists), {}
+        answers = self.answers(scored.lists)
+        if self.confidence:
+            fields["confidence"] = self.confidence.of_rows(scored.lists, scored.scores, answers)
+        if answers.is_extracted:
+            fields["answer"] = np.array(answers.texts.strings(), object)
+            fields["answer"][~answers.given] = None
+        return replace(scored, fields=fields)
+
+    def ranking(self, loader: Loader) -> Ranking:
+        with limited_to(self.settings.threads):
+            scored = self.scored(loader.read(distinct=False))
+        confidence = (lambda: self.pick_confidences(scored)) if self.confidence else None
+        return Ranking.of(scored, lambda: self.answers(scored.lists), confidence)
+
+    def edits(self, lists: Lists) -> Any:
+        return edits_of(self.detailed(lists))
+
+    def applied(self, loader: Loader) -> Any:
+        """What `apply` returns."""
+        output, file = self.settings.output, BytesIO()
+        if not loader.paths and output == "best":
+            return self.ranking(loader).texts
+        if not loader.paths and output == "records":
+            with limited_to(self.settings.threads):
+                return next(loader.records(self.edits))
+        self.write(loader, file, keeps_breaks=True)
+        if file.getvalue().startswith(b"PAR1") and output == "records":
+            from pyarrow import parquet
+
+            return parquet.read_table(file)
+        return Texts.from_hidden(file.getvalue()).strings()
+
+    def write(self, loader: Loader, file: IO[bytes], keeps_breaks: bool = False) -> None:
+        output = self.settings.output
+        # A module may not be safe in threads, and the first block decides how answers are found.
+        alone = self.has_module or self.annotator.gives_answers
+
+        def written(lists: Lists) -> np.ndarray:
+            scored = self.detailed(lists) if output == "jsonl" else self.scored(lists)
+            if output in WRITERS:
+                return WRITERS[output](scored).data
+            texts = scored.lists.text if output == "best" else self.answers(scored.lists).texts
+            return best_lines(lists.ids, scored.best(texts), keeps_breaks)
+
+        with limited_to(self.settings.threads):
+            if output != "records":
+                loader.write(written, file, b"" if output in WRITERS else b"\n", alone=alone)
+            elif loader.paths:
+                with rereadable(loader.nbest) as nbest:
+                    file.writelines(replace(loader, nbest=nbest).records(self.edits, alone=alone))
+            else:
+                raise RerankError("a table in memory has no file format; apply gives it back")
+
+
+def edits_of(scored: Scored) -> Any:
+    """What each row's record gains, in the order of the lists."""
+    from rerank.formats.tables.editing import Edits
+
+    offsets, ranks = scored.lists.offsets, np.empty(scored.lists.rows, np.int64)
+    ranks[descending(scored.scores, offsets)] = positions(offsets)
+    fields = {"score": scored.scores, "rank": ranks + 1, **scored.fields}
+    return Edits({f"rerank_{name}": own for name, own in fields.items()}, scored.keeps(ranks))
+
+
+def _require_confidence(confidence: Confidence | None, least: float | None) -> None:
+    if least is None:
+        return
+    if confidence is None:
+        raise RerankError(
+            f"{option('min_confidence')} needs a model that has a confidence; plain weights, "
+            "features and older models have none, so train one"
+        )
+    if confidence.is_probability and not 0 <= least <= 1:
+        raise RerankError(f"{option('min_confidence')} is a probability from 0 to 1, not {least:g}")
