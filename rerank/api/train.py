@@ -104,6 +104,7 @@ def train(
         f"the method {method_name(named)}": not method.takes_shards,
         fitter.title: not (fitter.takes_shards or fitter.divides_work),
         "a search": named.search,
+        "composing": named.compose,
         "polish": named.polish,
         "cross_validate": named.cross_validate,
     }

@@ -10,7 +10,15 @@ from typing import Any
 import numpy as np
 
 from rerank.data.inputs import Inputs
-from rerank.data.ragged import Selection, first_equal, members, offsets_of, owners, positions
+from rerank.data.ragged import (
+    Selection,
+    descending,
+    first_equal,
+    members,
+    offsets_of,
+    owners,
+    positions,
+)
 from rerank.data.sparse import Sparse
 from rerank.data.texts import Texts, json_values, numerals, paste
 from rerank.errors import RerankError, listed
@@ -21,6 +29,7 @@ from rerank.runtime.kernels import helper, kernel
 Layout = Mapping[str, int]
 UNLABELLED = ""
 MISSING = "_missing"  # After a feature's label: the sparse one that marks where it had no value
+OPTIONAL_TEXTS = "names", "word_confidences"
 MAX_ID = 100_000_000
 MAX_COLUMNS = 5000  # Whitening them takes cubic time; more belong in sparse features.
 MAX_MAGNITUDE = 1e100  # Squares and sums of squares must stay finite.
@@ -42,9 +51,9 @@ class Lists:
     # If the reader was asked to keep it, each row's line: before its total, the total, and after.
     verbatim: tuple[Texts, ...] = ()
     inputs: Inputs = field(default_factory=Inputs)
-    # Numbers for each row: a "gain", "rank", "total", "system" or "cut_off" (1 at a limit on
-    # length) that came with it, its "place" in the input, its "worth" by a metric, and in training
-    # its "row" among the lists as read.
+    # Numbers for each row: a "gain", "rank", "total", "system", "voter" (a hash of its name) or
+    # "cut_off" (1 at a limit on length) that came with it, its "place" in the input, its "worth" by
+    # a metric, and in training its "row" among the lists as read.
     extras: Mapping[str, np.ndarray] = field(default_factory=dict)
     # Whether the format leaves out any feature that is zero, so that all read as sparse.
     absent_is_zero: bool = False
@@ -52,6 +61,8 @@ class Lists:
     metric: Any = None
     statistics: np.ndarray = field(default_factory=lambda: np.empty((0, 0)))
     names: Texts | None = None  # [rows]: each one's document, if it has a name besides its text
+    # [rows]: the bytes of a float32 for each word between spaces, if a recogniser gave them
+    word_confidences: Texts | None = None
 
     @classmethod
     def from_rows(
@@ -210,6 +221,13 @@ class Lists:
     def in_input_order(self, values: np.ndarray) -> np.ndarray:
         """A value for each row, in the order in which the rows were read."""
         return values[np.argsort(self.extras["place"])] if "place" in self.extras else values
+
+    def given_indices(self) -> np.ndarray:
+        """For each row, how many of its list were read before it."""
+        indices = positions(self.offsets)
+        if "place" in self.extras:
+            indices[descending(-self.extras["place"], self.offsets)] = indices.copy()
+        return indices
 
     def take(self, rows: np.ndarray) -> "Lists":
         """The given rows, which must keep each list's rows together."""
@@ -396,7 +414,7 @@ def _gather(
     selection = Selection([part.rows for part in parts], rows)
     shared = [name for name in first.extras if all(name in part.extras for part in parts)]
     fields = [vars(part) | {**part.extras} for part in parts]
-    are_named = all(part.names is not None for part in parts)
+    optional = [name for name in OPTIONAL_TEXTS if all(own[name] is not None for own in fields)]
     parts.clear()
 
     def taken(name: str) -> list[Any]:
@@ -412,8 +430,8 @@ def _gather(
     lists = Lists(ids, offsets, text, first.layout, joined("dense"), sparse, lines, first.inputs)
     judged = {"metric": first.metric, "statistics": joined("statistics")} if first.metric else {}
     extras = dict(zip(shared, map(joined, shared), strict=True))
-    names = Texts.gather(taken("names"), selection) if are_named else None
-    return replace(lists, extras=extras, absent_is_zero=first.absent_is_zero, names=names, **judged)
+    texts = {name: Texts.gather(taken(name), selection) for name in optional}
+    return replace(lists, extras=extras, absent_is_zero=first.absent_is_zero, **texts, **judged)
 
 
 @kernel

@@ -3,7 +3,7 @@
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from functools import cached_property
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 from msgspec import structs
@@ -21,6 +21,9 @@ from rerank.scorers.linear import Linear
 from rerank.scorers.model_file import load_model, save_model
 from rerank.settings import REMEMBERED, Decode, FeatureSettings, Options
 
+if TYPE_CHECKING:
+    from rerank.scorers.composer import Composer
+
 
 @dataclass(frozen=True, repr=False)
 class Model:
@@ -30,6 +33,7 @@ class Model:
     # Weights for a decoder, if this model needs features or parts that training added by itself
     plain: "Model | None" = None
     confidence: Confidence | None = None
+    composer: "Composer | None" = None  # Edits each list's top row
 
     @classmethod
     def of(cls, given: "ModelLike", scorer: object = None) -> "Model":
@@ -94,7 +98,8 @@ class Model:
     def using(self, settings: FeatureSettings) -> "Model":
         """With the device, precision and cache for the pretrained models that its scorer runs."""
         settings = structs.replace(settings, remove=settings.remove or self.remove)
-        return replace(self, scorer=self.scorer.using(settings))
+        composer = self.composer and self.composer.using(settings)
+        return replace(self, scorer=self.scorer.using(settings), composer=composer)
 
     def linear_weights(self) -> Weights:
         return self.scorer.stand_in() or self.weights

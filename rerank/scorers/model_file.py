@@ -36,6 +36,7 @@ class _Model(msgspec.Struct):
     remove: tuple[str, ...] = ()
     plain: Saved | None = None
     confidence: Confidence | None = None
+    composer: Saved | None = None
 
 
 class _Part(msgspec.Struct):
@@ -76,6 +77,7 @@ def _saved(model: Any, archive: Archive) -> Saved:
     saved |= _saved_part(model.scorer, archive)
     plain = model.plain and _saved(model.plain, archive)
     optional = {"remove": model.remove, "confidence": model.confidence, "plain": plain}
+    optional["composer"] = model.composer and model.composer.saved(archive)
     return saved | {key: value for key, value in optional.items() if value}
 
 
@@ -83,7 +85,12 @@ def _loaded(kind: Any, saved: Saved, archive: Archive) -> Any:
     saved = upgraded_model(saved)
     own = msgspec.convert(saved, _Model)
     plain = own.plain and _loaded(kind, own.plain, archive)
-    return kind(_loaded_part(saved, archive), own.remove, own.about, plain, own.confidence)
+    parts = {"plain": plain, "confidence": own.confidence}
+    if own.composer:  # Other models start sooner without its modules.
+        from rerank.scorers.composer import Composer
+
+        parts["composer"] = Composer.loaded(own.composer, archive)
+    return kind(_loaded_part(saved, archive), own.remove, own.about, **parts)
 
 
 def _saved_part(scorer: Scorer, archive: Archive) -> Saved:

@@ -19,6 +19,16 @@ class ApplySettings(FeatureSettings, kw_only=True, frozen=True):
     top: Annotated[
         Count | None, doc("records, nbest, jsonl, trec: write only this many rows of each list")
     ] = None
+    compose: Annotated[
+        bool | None,
+        doc(
+            "join parts of the rows: with no model, by a vote on each word; by default, only if "
+            "the model was trained to"
+        ),
+    ] = None
+    voices: Annotated[
+        bool, doc("in a vote on each word, weigh named voters by their agreement with the others")
+    ] = True
     min_confidence: Annotated[
         Annotated[float, Meta(ge=-1e100, le=1e100)] | None,
         doc("abstain where the best row's confidence, or expected score, is worse than this"),

@@ -18,6 +18,9 @@ class Settings(MetricSettings, kw_only=True, frozen=True):
             "unless you name any of those or start weights, or the lists are in a ||| format"
         ),
     ] = None
+    compose: Annotated[
+        bool, doc("also learn to join parts of the rows into a text that none of them has")
+    ] = False
     method: Annotated[
         Name, doc("how to fit the scorer; auto is expected-gain, or ndcg for documents with qrels")
     ] = AUTO

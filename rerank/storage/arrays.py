@@ -2,6 +2,8 @@
 
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
+from itertools import chain
+from typing import Any
 
 import numpy as np
 
@@ -11,17 +13,21 @@ ARRAY_NAMES = (
     *("ids", "offsets", "text-offsets", "text", "dense"),
     *("sparse-offsets", "sparse-columns", "sparse-values"),
 )
-_EXTRAS = "total", "gain", "system", "cut_off"
-_ROW_NAMES = "name-offsets", "names"
-OPTIONAL_ARRAYS = *_EXTRAS, *_ROW_NAMES  # Saved if the lists have them
+_EXTRAS = "total", "gain", "system", "cut_off", "voter"
+_TEXTS = {
+    "names": ("name-offsets", "names"),
+    "word_confidences": ("word-confidence-offsets", "word-confidences"),
+}
+OPTIONAL_ARRAYS = *_EXTRAS, *chain(*_TEXTS.values())  # Saved if the lists have them
 
 
 def arrays_of(lists: Lists) -> dict[str, np.ndarray]:
     text = lists.text
     arrays = lists.ids, lists.offsets, text.offsets, text.data, lists.dense, *lists.sparse.arrays
     extras = {name: lists.extras[name] for name in _EXTRAS if name in lists.extras}
-    if lists.names is not None:
-        extras |= dict(zip(_ROW_NAMES, (lists.names.offsets, lists.names.data), strict=True))
+    for field, (offsets, data) in _TEXTS.items():
+        if (texts := getattr(lists, field)) is not None:
+            extras |= {offsets: texts.offsets, data: texts.data}
     return dict(zip(ARRAY_NAMES, arrays, strict=True)) | extras
 
 
@@ -31,6 +37,10 @@ def lists_of(
     ids, offsets, text_offsets, text, dense, *entries = (arrays[name] for name in ARRAY_NAMES)
     texts, sparse = Texts(text_offsets, text), Sparse(entries[0], entries[1], entries[2], names)
     extras = {name: arrays[name] for name in _EXTRAS if name in arrays}
-    documents = Texts(*map(arrays.__getitem__, _ROW_NAMES)) if "names" in arrays else None
-    lists = Lists(ids, offsets, texts, layout, dense, sparse, extras=extras, names=documents)
+    optional: Any = {
+        field: Texts(arrays[starts], arrays[data])
+        for field, (starts, data) in _TEXTS.items()
+        if data in arrays
+    }
+    lists = Lists(ids, offsets, texts, layout, dense, sparse, extras=extras, **optional)
     return replace(lists, absent_is_zero=absent_is_zero)

@@ -18,7 +18,7 @@ from rerank.training.plain import plain_training
 from rerank.training.plans import CrossValidation, Plan
 from rerank.training.prepare.checks import oracle_statistics, trained_on, with_start
 from rerank.training.prepare.order import has_order, shuffled
-from rerank.training.problem import Problem
+from rerank.training.problem import Outcome, Problem
 from rerank.training.result import TrainResult
 from rerank.training.search import search
 from rerank.training.summary import result_of
@@ -47,8 +47,15 @@ def fit(
     final = whole_fold(sets[-1])
     problem = Problem(sets, start, given, is_ordered, final, fitter, annotator, settings, Log())
     with isolated():
-        outcome = search(problem) if settings.search else plain_training(problem)
-        return result_of(outcome, oracles, seen)
+        if not settings.compose:
+            return result_of(_outcome(problem), oracles, seen)
+        from rerank.training.composing import with_composer
+
+        return result_of(with_composer(problem, _outcome), oracles, seen)
+
+
+def _outcome(problem: Problem) -> Outcome:
+    return search(problem) if problem.settings.search else plain_training(problem)
 
 
 def _sets(

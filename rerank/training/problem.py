@@ -2,6 +2,9 @@
 
 from collections.abc import Iterable
 from dataclasses import dataclass, replace
+from typing import TYPE_CHECKING, NamedTuple
+
+import numpy as np
 
 from rerank.data import Dataset, Weights
 from rerank.features.annotator import Annotator
@@ -13,6 +16,9 @@ from rerank.training.fitters.fitter import Fitter
 from rerank.training.folds import FEWEST_HELD, Fold, k_folds, validation_folds
 from rerank.training.plans import CrossValidation, Plan
 from rerank.training.trainer import Log
+
+if TYPE_CHECKING:
+    from rerank.scorers.composer import Composer
 
 _ENOUGH_HELD, _MOST_REPEATS = 400, 2  # With fewer lists, the folds are drawn again.
 
@@ -81,6 +87,12 @@ class Problem:
         return CrossValidation(judging, folds, self.final, self.settings)
 
 
+class Composed(NamedTuple):
+    composer: "Composer | None"  # None if it did not clearly beat picking a row
+    statistics: np.ndarray  # [lists, statistics] of the held-out texts
+    is_sure: bool  # Whether chance does not explain its gain over picking
+
+
 @dataclass(frozen=True)
 class Outcome:
     problem: Problem  # With every feature that the model may need
@@ -90,3 +102,4 @@ class Outcome:
     plain: Plan | None = None  # For a decoder, if that could not hold `plan`
     others: tuple[Plan, ...] = ()  # Also worth showing
     free_weights: int = 0  # How many were fitted, if the training lists judged them
+    composed: Composed | None = None

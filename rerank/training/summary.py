@@ -20,7 +20,7 @@ from rerank.training.problem import Outcome
 from rerank.training.result import HELD_OUT, TRAINING, VALIDATION, TrainResult
 from rerank.training.verdict import Comparison
 
-TRAINED = "trained"
+TRAINED, COMPOSED = "trained", "composed"
 _CALIBRATING_LISTS = 2000
 
 
@@ -31,7 +31,8 @@ def result_of(outcome: Outcome, oracles: list[np.ndarray], seen: Any) -> TrainRe
     model = Model(outcome.plan.fit(problem.final), settings.remove)
     scores = _scores(outcome, model.scorer, oracles)
     judged = list(scores.values())[-1]
-    shown = {name: judged[name].score for name in (*_shown_plans(outcome), ORACLE)}
+    names = *_shown_plans(outcome), *([COMPOSED] if outcome.composed else []), ORACLE
+    shown = {name: judged[name].score for name in names}
     about: dict[str, Any] = {
         "rerank": __version__,
         "method": "search" if settings.search else method_name(settings),
@@ -46,6 +47,7 @@ def result_of(outcome: Outcome, oracles: list[np.ndarray], seen: Any) -> TrainRe
     about |= _as_exported(model.scorer, problem.sets[-1], scores)
     model = replace(model, about={key: value for key, value in about.items() if value})
     model = replace(model, plain=_plain(outcome, model), confidence=_confidence(outcome, model))
+    model = replace(model, composer=outcome.composed and outcome.composed.composer)
     method = method_of(settings)[0]
     remarks = [*method.remarks(problem.training), *problem.log.remarks, *_notes(outcome)]
     return TrainResult(
@@ -63,7 +65,7 @@ def _shown_plans(outcome: Outcome) -> dict[str, Plan]:
     """A system may have any name, but gives way to ours."""
     plans: dict[str, Plan] = {}
     for plan in (*outcome.baselines.plans, *outcome.others):
-        is_taken = plan.name in (*plans, TRAINED, ORACLE)
+        is_taken = plan.name in (*plans, TRAINED, COMPOSED, ORACLE)
         plans[f"system {plan.name}" if is_taken else plan.name] = plan
     return plans | {TRAINED: outcome.plan}
 
@@ -79,6 +81,7 @@ def _scores(outcome: Outcome, scorer: Scorer, oracles: list[np.ndarray]) -> dict
         found = {name: _statistics(own, problem.training) for name, own in scorers.items()}
         scores[TRAINING] = Evaluation.of(head, found | start | {ORACLE: oracles[0]})
     found = {name: validation.statistics(plan) for name, plan in plans.items()}
+    found |= {COMPOSED: outcome.composed.statistics} if outcome.composed else {}
     name = HELD_OUT if validation.is_held_out else TRAINING
     found |= {} if scores else start
     name = VALIDATION if len(problem.sets) > 1 else name

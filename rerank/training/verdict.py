@@ -34,6 +34,9 @@ class Comparison:
         validation = outcome.validation
         rival = max(outcome.baselines.plans, key=validation.score)
         statistics = list(map(validation.statistics, (outcome.plan, rival)))
+        composed = outcome.composed if outcome.composed and outcome.composed.composer else None
+        if composed:
+            statistics[0] = composed.statistics
         gain, error = difference(validation.metric, *statistics)
         # Neighbours that share a document tell less than as many unrelated lists would.
         starts = np.unique(np.arange(RUNS) * len(statistics[0]) // RUNS)
@@ -43,7 +46,7 @@ class Comparison:
         allowance = 0.0 if validation.is_held_out else (2 * outcome.free_weights) ** 0.5
         improved = gain > (BEYOND_CHANCE + allowance) * error
         if improved and validation.is_held_out and gain < _UNMISTAKABLE * error:
-            improved = _follows_gains(validation, outcome.plan)
+            improved = (composed and composed.is_sure) or _follows_gains(validation, outcome.plan)
         return cls(validation.metric, rival.name, gain, error, improved, validation.is_held_out)
 
     @property

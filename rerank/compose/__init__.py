@@ -1,0 +1,1 @@
+"""Composing a text from the parts of a list's rows."""

@@ -1,0 +1,66 @@
+"""Places as lists of their own, which any scorer can learn from and rank."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+import numpy as np
+
+from rerank.compose import columns
+from rerank.compose.counts import Counts
+from rerank.compose.places import Places, Proposals
+from rerank.compose.ranked import Ranked
+from rerank.compose.rewrites import Rewrites
+from rerank.data import Inputs, Lists, Sparse
+
+
+@dataclass(frozen=True)
+class Evidence:
+    """What the features of alternatives go by, besides the lists themselves."""
+
+    rewrites: Rewrites
+    ngrams: Counts  # Of the training references
+    outcomes: Counts | None  # Of the edits that training tried
+    voters: Counts | None  # How noisy each was
+    systems: Sequence[str]  # Those that have a column each
+    own_scores: Sequence[str]
+
+
+def places_of(ranked: Ranked, rewrites: Rewrites, folds: np.ndarray | None = None) -> Places:
+    """Each word and each stretch where a row differs, and each rewrite that fits."""
+    rows = Proposals.together(ranked.single_words(), ranked.proposals(*ranked.alignment.runs()))
+    rows = rows.take(np.flatnonzero(rows.lines < ranked.lists.rows))
+    return ranked.places(rows, rewrites.proposals(ranked, folds))
+
+
+def columns_of(
+    ranked: Ranked,
+    places: Places,
+    scores: np.ndarray,
+    weights: np.ndarray | None,
+    evidence: Evidence,
+    folds: np.ndarray | None = None,
+) -> columns.Columns:
+    """With a fold for each list, it gets only what the other folds' lists tell."""
+    assert evidence.outcomes
+    ordered = scores[ranked.order], None if weights is None else weights[ranked.order]
+    return (
+        columns.vote_columns(ranked, places, *ordered, evidence.systems, evidence.own_scores)
+        | columns.shape_columns(places)
+        | columns.outcome_columns(places, evidence.outcomes, folds)
+        | columns.ngram_columns(places, evidence.ngrams, folds)
+    )
+
+
+def as_lists(ranked: Ranked, places: Places, context: int) -> Lists:
+    """A list for each place, with no features. Its rows are the top row with each alternative, and
+    its references are the aligned ones; all are cut to `context` words on each side."""
+    texts, first, stop = places.in_context(context)
+    owners, lists = places.alternatives.lists[places.offsets[:-1]], ranked.lists
+    references = [
+        ranked.words.phrases(*ranked.alignment.phrases(start + owners, first, stop))
+        for start in range(lists.rows, len(ranked.owners), len(lists))
+    ]
+    source = lists.inputs.source and [*np.array(lists.inputs.source, object)[lists.ids[owners]]]
+    features = np.empty((len(texts), 0)), Sparse.empty(len(texts))
+    inputs = Inputs(source, references=references)
+    return Lists(np.arange(len(places)), places.offsets, texts, {}, *features, inputs=inputs)

@@ -1,0 +1,144 @@
+"""The places where a list's rows differ from its top row. Each is a small list of alternatives."""
+
+from dataclasses import dataclass
+from functools import cached_property
+from typing import NamedTuple
+
+import numpy as np
+
+from rerank.compose.alignment import Alignment
+from rerank.compose.counts import mixed
+from rerank.compose.words import Words
+from rerank.data import Texts, argmax, group_ids, members, owners
+from rerank.runtime.hashing import number_keys
+from rerank.runtime.kernels import kernel
+
+
+class Proposals(NamedTuple):
+    """Each would put the words `start:end` in the slots `first:stop` of a list's top row."""
+
+    lists: np.ndarray
+    first: np.ndarray
+    stop: np.ndarray
+    start: np.ndarray
+    end: np.ndarray
+    lines: np.ndarray  # Where the words are from
+
+    @classmethod
+    def together(cls, *parts: "Proposals") -> "Proposals":
+        return cls(*map(np.concatenate, zip(*parts, strict=True)))
+
+    def take(self, indices: np.ndarray) -> "Proposals":
+        return Proposals(*(column[indices] for column in self))
+
+    def by(self, alignment: Alignment, lines: np.ndarray) -> "Proposals":
+        """What other lines have in the same slots."""
+        start, end = alignment.phrases(lines, self.first, self.stop)
+        return self._replace(start=start, end=end, lines=lines)
+
+    def keys(self, words: Words) -> np.ndarray:
+        """Equal for those that would make the same change."""
+        return mixed(self.lists, self.first, self.stop, words.phrase_keys(self.start, self.end))
+
+
+@dataclass(frozen=True)
+class Places:
+    """Places may overlap. The first alternative in each is what the top row has there."""
+
+    alignment: Alignment
+    rows: np.ndarray  # [lists + 1]: offsets of the lines. A list's best rows come first.
+    offsets: np.ndarray  # [places + 1] into the alternatives
+    alternatives: Proposals
+
+    @classmethod
+    def of(cls, alignment: Alignment, rows: np.ndarray, proposed: Proposals) -> "Places":
+        """Of equal proposals, the one from the earliest line gives the spelling."""
+        both = Proposals.together(proposed.by(alignment, rows[proposed.lists]), proposed)
+        both = both.take(np.argsort(both.lines, kind="stable"))
+        both = both.take(number_keys(both.keys(alignment.words))[1])
+        both = both.take(np.lexsort((both.stop, both.first, both.lists)))
+        _, offsets = group_ids(mixed(both.lists, both.first, both.stop))
+        sizes = np.diff(offsets)
+        kept = members(offsets, np.flatnonzero(sizes > 1))
+        offsets = np.append(0, sizes[sizes > 1].cumsum())
+        return cls(alignment, rows, offsets, both.take(kept))
+
+    def __len__(self) -> int:
+        return len(self.offsets) - 1
+
+    @property
+    def words(self) -> Words:
+        return self.alignment.words
+
+    @cached_property
+    def kept(self) -> Proposals:
+        """For each alternative, the top row's."""
+        return self.alternatives.take(self.offsets[owners(self.offsets)])
+
+    @cached_property
+    def ballots(self) -> tuple[np.ndarray, Proposals]:
+        """Each time that a row has an alternative: which one, and the row's own words for it."""
+        places = self.alternatives.take(self.offsets[:-1])
+        each = places.take(np.arange(len(self)).repeat(np.diff(self.rows)[places.lists]))
+        cast, count = each.by(self.alignment, members(self.rows, places.lists)), self.offsets[-1]
+        keys = np.append(self.alternatives.keys(self.words), cast.keys(self.words))
+        numbers = number_keys(keys)[0][count:]
+        return numbers[numbers < count], cast.take(np.flatnonzero(numbers < count))
+
+    def votes(self, weights: np.ndarray) -> np.ndarray:
+        """For each alternative, the share of its list's `weights` that the rows with it have."""
+        chosen, cast = self.ballots
+        totals = np.add.reduceat(weights, self.rows[:-1])[self.alternatives.lists]
+        votes = np.bincount(chosen, weights[cast.lines], len(totals))
+        return votes / np.where(totals > 0, totals, 1)
+
+    def highest(self, values: np.ndarray, absent: float) -> np.ndarray:
+        """From a value for each ballot, the highest of each alternative's."""
+        highest = np.full(self.offsets[-1], -np.inf)
+        np.maximum.at(highest, self.ballots[0], values)
+        return np.where(np.isinf(highest), absent, highest)
+
+    def in_context(self, context: int) -> tuple[Texts, np.ndarray, np.ndarray]:
+        """Each alternative with up to `context` of the top row's words on each side; and the slots
+        that this spans, for each place."""
+        own, kept, tops = self.alternatives, self.kept, self.words.offsets[self.kept.lines]
+        start = np.maximum(kept.start - context, tops)
+        end = np.minimum(kept.end + context, self.words.offsets[kept.lines + 1])
+        starts = np.column_stack([start, own.start, kept.end]).ravel()
+        stops = np.column_stack([kept.start, own.end, end]).ravel()
+        is_own, offsets = np.arange(len(starts)) % 3 != 1, np.arange(0, len(starts) + 1, 3)
+        slots = 2 * (start - tops), 2 * (end - tops) + 1
+        texts = self.words.joined(starts, stops, is_own, offsets)
+        return texts, slots[0][self.offsets[:-1]], slots[1][self.offsets[:-1]]
+
+    def winners(self, scores: np.ndarray, *, apart: bool = False) -> np.ndarray:
+        """The alternatives that together gain most over the top row's, without overlapping.
+
+        If `apart`, an insertion may not touch another edit, which might hold the same words.
+        """
+        best = argmax(scores, self.offsets)
+        margins = scores[best] - scores[self.offsets[:-1]]
+        best, margins = best[margins > 0], margins[margins > 0]
+        edits = self.alternatives.take(best)
+        # Slots are numbered through all the lists, with a spare one between any two.
+        base = self.alignment.offsets[self.rows[edits.lists]] + edits.lists
+        first = base + edits.first - (apart & (edits.first % 2 == 0))
+        stop = base + edits.stop + (apart & (edits.stop % 2 == 1))
+        order = np.argsort(stop, kind="stable")
+        earlier = stop[order].searchsorted(first[order], "right")
+        return best[order[_heaviest_disjoint(margins[order], earlier)]]
+
+
+@kernel
+def _heaviest_disjoint(weights: np.ndarray, earlier: np.ndarray) -> np.ndarray:
+    """Intervals come in the order of their ends, and `earlier` counts those before each starts."""
+    totals, is_chosen = np.zeros(len(weights) + 1), np.zeros(len(weights), np.bool_)
+    for index in range(len(weights)):
+        is_chosen[index] = totals[earlier[index]] + weights[index] > totals[index]
+        totals[index + 1] = max(totals[index], totals[earlier[index]] + weights[index])
+    free = len(weights)
+    for index in range(len(weights) - 1, -1, -1):
+        is_chosen[index] &= index < free
+        if is_chosen[index]:
+            free = earlier[index]
+    return is_chosen

@@ -1,0 +1,77 @@
+"""Lists with their best rows first, as words that are aligned to each list's top row."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from functools import cached_property
+
+import numpy as np
+
+from rerank.compose.alignment import Alignment
+from rerank.compose.places import Places, Proposals
+from rerank.compose.words import Words
+from rerank.data import Lists, Selection, Texts, descending, owners
+from rerank.metrics.normalisation import Normalisation
+from rerank.metrics.words import find_words
+
+
+@dataclass(frozen=True)
+class Ranked:
+    lists: Lists
+    order: np.ndarray  # [rows]: where each was before
+    alignment: Alignment
+
+    @classmethod
+    def of(
+        cls,
+        lists: Lists,
+        scores: np.ndarray,
+        normalisation: Normalisation,
+        references: Sequence[Texts] = (),
+        phrases: Texts | None = None,
+    ) -> "Ranked":
+        """After the rows come the lines of each of the `references`, which are aligned too, and
+        then some `phrases` to put in."""
+        order = descending(scores, lists.offsets)
+        lists, tops = lists.take(order), lists.offsets[:-1]
+        parts = [lists.text, *references, *([phrases] if phrases else [])]
+        sizes = list(map(len, parts))
+        words = Words.of(
+            Texts.gather(parts, Selection(sizes, np.arange(sum(sizes)))), normalisation
+        )
+        tops = np.concatenate([tops.repeat(lists.sizes), *[tops] * len(references)])
+        return cls(lists, order, Alignment.of(words, tops))
+
+    @property
+    def words(self) -> Words:
+        return self.alignment.words
+
+    @cached_property
+    def owners(self) -> np.ndarray:
+        """The list of each line that is aligned."""
+        return owners(self.lists.offsets)[self.alignment.tops]
+
+    def proposals(self, lines: np.ndarray, first: np.ndarray, stop: np.ndarray) -> Proposals:
+        """What some lines have in some slots."""
+        phrases = self.alignment.phrases(lines, first, stop)
+        return Proposals(self.owners[lines], first, stop, *phrases, lines)
+
+    def single_words(self) -> Proposals:
+        lines, slots = self.alignment.differences
+        return self.proposals(lines, slots, slots + 1)
+
+    def places(self, *parts: Proposals) -> Places:
+        return Places.of(self.alignment, self.lists.offsets, Proposals.together(*parts))
+
+    def confidences(self, places: Places) -> np.ndarray | None:
+        """For each ballot, its words' mean confidence, or NaN; None if the lists have none."""
+        if self.lists.word_confidences is None:
+            return None
+        text, given = self.lists.text, self.lists.word_confidences
+        values = np.delete(given.data, given.offsets[1:] - 1).view(np.float32)
+        spaced = find_words(text.data, text.offsets)[1][0]
+        starts = self.words.starts[: self.words.offsets[self.lists.rows]]
+        own = values[spaced.searchsorted(starts, "right") - 1].astype(float)
+        sums, counts = (np.append(0, x.cumsum()) for x in (np.nan_to_num(own), ~np.isnan(own)))
+        _, cast = places.ballots
+        count = counts[cast.end] - counts[cast.start]
+        return np.where(count > 0, sums[cast.end] - sums[cast.start], np.nan) / count.clip(min=1)

@@ -1,0 +1,78 @@
+"""How far to trust each voter, from its agreement with the others. No reference is needed."""
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from rerank.compose.counts import Counts, mixed
+from rerank.compose.words import Words
+from rerank.data import Lists, Texts, owners
+from rerank.runtime.hashing import number_keys
+
+_ROUNDS = 3
+_PRIOR_ROWS = 3  # A new voter starts as if it had given this many ordinary rows.
+_REMEMBERED_ROWS = 10  # Training counts for at most this many, since voters and their names change.
+_LEAST_DISTANCE = 0.5  # Keeps a ratio near 1 where rows hardly differ
+
+
+def voters_of(lists: Lists) -> np.ndarray | None:
+    """A key for each row's voter, if the lists name them."""
+    if "voter" in lists.extras:
+        return lists.extras["voter"].astype(np.int64)
+    if "system" in lists.extras:
+        return Texts.of(lists.inputs.systems).hashes()[lists.extras["system"].astype(np.int64)]
+    return None
+
+
+@dataclass(frozen=True)
+class Bags:
+    """Each row's count of each word. Distances between those take linear time."""
+
+    lists: np.ndarray  # [rows]
+    rows: np.ndarray  # [entries]
+    words: np.ndarray  # [entries], numbered apart for each list
+    counts: np.ndarray  # [entries]
+
+    @classmethod
+    def of(cls, words: Words, offsets: np.ndarray) -> "Bags":
+        lists, count = owners(offsets), words.offsets[offsets[-1]]
+        keys, lines = words.keys[:count], words.lines[:count]
+        entries, firsts = number_keys(mixed(keys, lines))
+        numbers, _ = number_keys(mixed(keys[firsts], lists[lines[firsts]]))
+        return cls(lists, lines[firsts], numbers, np.bincount(entries).astype(float))
+
+    def distances(self, weights: np.ndarray) -> np.ndarray:
+        """‖counts − mean‖² for each row, where the mean of its list is by `weights`."""
+        shares, size = self.shares(weights), len(weights)
+        means = np.bincount(self.words, shares[self.rows] * self.counts)[self.words]
+        own = np.bincount(self.rows, self.counts * (self.counts - 2 * means), size)
+        products = np.bincount(self.rows, self.counts * means, size)
+        return (own + np.bincount(self.lists, shares * products)[self.lists]).clip(min=0)
+
+    def shares(self, weights: np.ndarray) -> np.ndarray:
+        return weights / np.bincount(self.lists, weights)[self.lists]
+
+
+def row_weights(
+    lists: Lists, bags: Bags, known: Counts | None = None
+) -> tuple[np.ndarray, Counts | None]:
+    """Each row's weight, and what these lists tell of the voters. `known` is that from training.
+
+    A voter's noise is its rows' distance from the other rows' weighted mean, relative to what is
+    usual in each list, so hard inputs count against nobody. Its weight is 1 / noise².
+    """
+    if (voters := voters_of(lists)) is None:
+        return np.ones(lists.rows), None
+    sizes = np.bincount(bags.lists)[bags.lists]
+    has_others, weights = sizes > 1, np.ones(len(voters))
+    earlier_sum, earlier_rows = known(voters) if known else np.zeros((2, 1))
+    kept = _REMEMBERED_ROWS / earlier_rows.clip(min=_REMEMBERED_ROWS)
+    for _ in range(_ROUNDS):
+        # Leaving a row out of the mean moves that away from it by 1 / (1 − its share).
+        apart = bags.distances(weights) / (1 - has_others * bags.shares(weights)) ** 2
+        apart += _LEAST_DISTANCE
+        ratios = apart * sizes / np.bincount(bags.lists, apart)[bags.lists]
+        found = Counts.of(voters, np.column_stack([ratios * has_others, has_others]))
+        total, rows = found(voters) + kept * np.array([earlier_sum, earlier_rows]) + _PRIOR_ROWS
+        weights = (rows / total) ** 2
+    return weights, found

@@ -1,0 +1,179 @@
+"""Texts as words that can be compared, and joined again with their own spelling and spacing."""
+
+from dataclasses import dataclass
+from functools import cached_property
+from unicodedata import category
+
+import numpy as np
+
+from rerank.data import NEWLINE, Texts, joined, offsets_of, owners
+from rerank.metrics.normalisation import Normalisation
+from rerank.metrics.scripts import UNSPACED
+from rerank.runtime.hashing import number_keys
+
+# Kinds of character. A mark, or a letter of a script without spaces, is a word by itself.
+_SPACE, _LETTER, _MARK, _UNSPACED, _COMBINING = range(5)
+_BASE = 0x9E3779B97F4A7C15  # Odd, so that it has an inverse modulo 2⁶⁴
+
+
+@dataclass(frozen=True)
+class Words:
+    """Line i has words `offsets[i]:offsets[i + 1]`. A phrase is a range of words in one line."""
+
+    text: Texts
+    offsets: np.ndarray
+    starts: np.ndarray  # [words]: bytes in `text`
+    ends: np.ndarray
+    keys: np.ndarray  # [words]: equal for those that the normalisation makes equal
+    needs_space: np.ndarray  # [words]: False for a mark, and in a script without spaces
+
+    @classmethod
+    def of(cls, text: Texts, normalisation: Normalisation) -> "Words":
+        starts, ends, needs_space = _split(text.data, ignores_marks=bool(normalisation.normalise))
+        spellings = Texts.from_spans(text.data, starts, ends)
+        numbers, firsts = number_keys(spellings.hashes())
+        fold = Normalisation(normalisation.lowercase, normalisation.normalise)
+        distinct = fold(spellings.take(firsts))
+        is_blank = np.array([not word.strip() for word in distinct.strings()], bool)
+        keys, kept = distinct.hashes()[numbers], np.flatnonzero(~is_blank[numbers])
+        offsets = starts[kept].searchsorted(text.offsets)
+        # Punctuation that counts for nothing goes with the word before it.
+        line_ends = starts.searchsorted(text.offsets[1:])[owners(offsets)]
+        lasts = np.minimum(np.append(kept[1:], len(starts))[: len(kept)], line_ends) - 1
+        return cls(text, offsets, starts[kept], ends[lasts], keys[kept], needs_space[kept])
+
+    @cached_property
+    def lengths(self) -> np.ndarray:
+        return np.diff(self.offsets)
+
+    @cached_property
+    def lines(self) -> np.ndarray:
+        """Each word's line."""
+        return owners(self.offsets)
+
+    def phrase_keys(self, starts: np.ndarray, stops: np.ndarray) -> np.ndarray:
+        """Σ keyᵢ · baseⁱ over each phrase's words, so 0 for an empty one."""
+        sums, inverses = self._prefix_sums
+        return ((sums[stops] - sums[starts]) * inverses[starts]).view(np.int64)
+
+    @cached_property
+    def _prefix_sums(self) -> tuple[np.ndarray, np.ndarray]:
+        powers, inverses = (
+            np.full(len(self.keys) + 1, base, np.uint64).cumprod()
+            for base in (_BASE, pow(_BASE, -1, 2**64))
+        )
+        return offsets_of((self.keys.view(np.uint64) * powers[:-1]).view(np.int64)).view(
+            np.uint64
+        ), inverses
+
+    def phrases(self, starts: np.ndarray, stops: np.ndarray) -> Texts:
+        """As they were written."""
+        filled, first, last = stops > starts, *np.zeros((2, len(starts)), np.int64)
+        first[filled], last[filled] = self.starts[starts[filled]], self.ends[stops[filled] - 1]
+        return Texts.from_spans(self.text.data, first, last)
+
+    def margins(self, lines: np.ndarray) -> tuple[Texts, Texts]:
+        """What stands before the first word of each of some lines, and after its last."""
+        start, end = self.text.offsets[lines], self.text.offsets[lines + 1] - 1
+        filled, first, last = self.lengths[lines] > 0, end.copy(), end.copy()
+        first[filled] = self.starts[self.offsets[lines[filled]]]
+        last[filled] = self.ends[self.offsets[lines[filled] + 1] - 1]
+        data = self.text.data
+        return Texts.from_spans(data, start, first), Texts.from_spans(data, last, end)
+
+    def characters_before(self, lines: np.ndarray, words: np.ndarray) -> np.ndarray:
+        """In each of some lines, before a word of it, or before its end."""
+        ends = self.text.offsets[lines + 1] - 1
+        places = np.minimum(np.append(self.starts, len(self.text.data))[words], ends)
+        continuations = np.flatnonzero(self.text.data & 0xC0 == 0x80)
+        first, last = (
+            x - continuations.searchsorted(x) for x in (self.text.offsets[lines], places)
+        )
+        return last - first
+
+    def joined(
+        self, starts: np.ndarray, stops: np.ndarray, is_own: np.ndarray, offsets: np.ndarray
+    ) -> Texts:
+        """A text for each run of phrases. Those that are `is_own` come from the line that is
+        being changed, whose spacing then counts first."""
+        filled = stops > starts
+        firsts, lasts, offsets = starts[filled], stops[filled] - 1, offsets_of(filled)[offsets]
+        gaps = self._gaps(np.roll(lasts, 1), firsts, np.roll(is_own[filled], 1), is_own[filled])
+        gaps[:, offsets[offsets < len(firsts)]] = 0
+        spans = np.stack([gaps, [self.starts[firsts], self.ends[lasts]]], axis=-1).reshape(2, -1)
+        data = np.append(self.text.data, np.uint8(ord(" ")))
+        return joined(Texts.from_spans(data, spans[0], spans[1]), 2 * offsets)
+
+    def _gaps(
+        self, left: np.ndarray, right: np.ndarray, owns_left: np.ndarray, owns_right: np.ndarray
+    ) -> np.ndarray:
+        """[2, joins]: the bytes to put between two words that may never have been neighbours."""
+        after, before = self._gaps_before[:, left + 1], self._gaps_before[:, right]
+        breaks = self._breaks_before
+        is_attached = (after[0] == after[1]) & (after[0] > 0) & ~self.needs_space[left]
+        is_attached |= (before[0] == before[1]) & (before[0] > 0) & ~self.needs_space[right]
+        # Where nothing tells, a script without spaces gets none.
+        is_attached |= (after[0] + before[0] == 0) & ~(
+            self.needs_space[left] | self.needs_space[right]
+        )
+        merits = (
+            (after[1] > after[0]) * (1 + owns_left * (1 + breaks[left + 1])),
+            (before[1] > before[0]) * (1 + owns_right * (1 + breaks[right])),
+        )
+        space = len(self.text.data) + np.array([[0], [1]])
+        gaps = np.where(merits[0] > merits[1], after, np.where(merits[1] > 0, before, space))
+        return gaps * ~is_attached
+
+    @cached_property
+    def _gaps_before(self) -> np.ndarray:
+        """[2, words + 1]: the bytes between each word and the one before; 0 at a line's start."""
+        gaps = np.zeros((2, len(self.keys) + 1), np.int64)
+        gaps[0, 1:], gaps[1, :-1] = self.ends, self.starts
+        gaps[:, self.offsets] = 0
+        return gaps
+
+    @cached_property
+    def _breaks_before(self) -> np.ndarray:
+        first, last = np.flatnonzero(self.text.data == NEWLINE).searchsorted(self._gaps_before)
+        return last > first
+
+
+def _split(data: np.ndarray, ignores_marks: bool) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+    """The words' starts and ends, and whether each needs a space beside it."""
+    places, kinds = _characters(data)
+    before, after = np.roll(kinds, 1), np.roll(kinds, -1)
+    # Inside "don't" and "3.5", a mark is a letter.
+    is_inner = (before == _LETTER) & (after == _LETTER)
+    kinds[(kinds == _MARK) & (is_inner | ignores_marks)] = _LETTER
+    continues = (kinds == _LETTER) & (np.roll(kinds, 1) == _LETTER)
+    bounds = np.flatnonzero(~continues)
+    words = np.flatnonzero(kinds[bounds] != _SPACE)  # Every text ends in a newline.
+    return places[bounds[words]], places[bounds[words + 1]], kinds[bounds[words]] == _LETTER
+
+
+def _characters(data: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """Where each starts, and its kind. One that combines counts as part of the one before it."""
+    places = np.flatnonzero(data & 0xC0 != 0x80)
+    text = str(data.data, "utf-8", "surrogatepass")
+    codes = np.frombuffer(text.encode("utf-32-le", "surrogatepass"), np.uint32)
+    table = np.bincount(codes).astype(bool).astype(np.uint8)
+    present = np.flatnonzero(table)
+    table[present] = list(map(_kind, present.tolist()))
+    kinds = table[codes]
+    combines = kinds == _COMBINING
+    if not combines.any():
+        return places, kinds
+    kinds[combines] = _LETTER
+    kept = ~combines | (np.roll(kinds, 1) == _SPACE)
+    return places[kept], kinds[kept]
+
+
+def _kind(code: int) -> int:
+    group = category(chr(code))
+    if chr(code).isspace():
+        return _SPACE
+    if group[0] == "M" or group == "Cf":
+        return _COMBINING
+    if group in ("Po", "Pi", "Pf"):  # Brackets stay, so that a tag such as [noise] is one word.
+        return _MARK
+    return _UNSPACED if any(first <= code <= last for first, last in UNSPACED) else _LETTER

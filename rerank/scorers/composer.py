@@ -1,0 +1,123 @@
+"""A trained way to compose: what it learnt from the references, and a scorer of alternatives."""
+
+from dataclasses import dataclass, replace
+from typing import Any, Self
+
+import msgspec
+import numpy as np
+
+from rerank.compose.alternatives import Evidence, as_lists, columns_of, places_of
+from rerank.compose.composition import Composition
+from rerank.compose.counts import Counts
+from rerank.compose.ranked import Ranked
+from rerank.compose.rewrites import Rewrites
+from rerank.compose.trust import Bags, row_weights
+from rerank.compose.words import Words
+from rerank.data import Lists, Texts
+from rerank.errors import RerankError, listed
+from rerank.features.annotator import Annotator
+from rerank.features.spec import added_labels
+from rerank.metrics.normalisation import Normalisation
+from rerank.scorers.base import Archive, Saved, Scorer, require_sound
+
+_OUTCOME_SUMS, _VOTER_SUMS = 3, 2
+
+
+@dataclass(frozen=True)
+class Composer:
+    scorer: Scorer
+    evidence: Evidence
+    normalisation: Normalisation
+    context: int  # Words on each side of an alternative, for the added features
+
+    @property
+    def added(self) -> list[str]:
+        return added_labels(self.scorer.feature_names)
+
+    def __call__(self, lists: Lists, scores: np.ndarray, annotator: Annotator) -> Composition:
+        """`scores` are the rows' log-probabilities, up to a constant for each list."""
+        evidence, weights = self.evidence, None
+        if evidence.voters:
+            bags = Bags.of(Words.of(lists.text, self.normalisation), lists.offsets)
+            weights, _ = row_weights(lists, bags, evidence.voters)
+
+        def compose(block: Lists, rows: slice) -> Composition:
+            ranked = Ranked.of(block, scores[rows], self.normalisation, (), evidence.rewrites.new)
+            places = places_of(ranked, evidence.rewrites)
+            if not len(places):
+                return Composition.of(ranked, places, np.empty(0, np.int64))
+            own = scores[rows], None if weights is None else weights[rows]
+            small = as_lists(ranked, places, self.context if self.added else 0)
+            small = small.with_columns(columns_of(ranked, places, *own, evidence))
+            judged = self._scores(annotator.for_weights(self.added)(small))
+            return Composition.of(ranked, places, places.winners(judged, apart=True))
+
+        return Composition.in_blocks(lists, compose)
+
+    def _scores(self, small: Lists) -> np.ndarray:
+        if missing := self.scorer.weights.dense.keys() - small.layout.keys():
+            cause = f"the model composes by {listed(sorted(missing))}"
+            raise RerankError(f"{cause}, which these lists cannot give")
+        small = small.without(small.layout.keys() - self.scorer.weights.dense.keys())
+        return self.scorer.scores(self.scorer.prepared(small))
+
+    def using(self, settings: Any) -> Self:
+        return replace(self, scorer=self.scorer.using(settings))
+
+    def saved(self, archive: Archive) -> Saved:
+        own = self.evidence
+        saved = _Saved(
+            archive.write_part(self.scorer, archive),
+            self.normalisation,
+            self.context,
+            list(zip(own.rewrites.old.tolist(), own.rewrites.new.strings(), strict=True)),
+            *(_packed(counts) for counts in (own.ngrams, own.outcomes, own.voters)),
+            list(own.systems),
+            list(own.own_scores),
+        )
+        return msgspec.structs.asdict(saved)
+
+    @classmethod
+    def loaded(cls, given: Saved, archive: Archive) -> Self:
+        saved = msgspec.convert(given, _Saved)
+        old = np.array([key for key, _ in saved.rewrites], np.int64)
+        require_sound((old[1:] >= old[:-1]).all() and saved.context >= 0, "composer")
+        evidence = Evidence(
+            Rewrites(old, Texts.of(text for _, text in saved.rewrites)),
+            _unpacked(saved.ngrams, 1),
+            _unpacked(saved.outcomes, _OUTCOME_SUMS),
+            _unpacked(saved.voters, _VOTER_SUMS) if saved.voters else None,
+            saved.systems,
+            saved.own_scores,
+        )
+        scorer = archive.read_part(saved.scorer, archive)
+        return cls(scorer, evidence, saved.normalisation, saved.context)
+
+
+class _Saved(msgspec.Struct):
+    scorer: Saved
+    normalisation: Normalisation
+    context: int
+    rewrites: list[tuple[int, str]]
+    ngrams: bytes
+    outcomes: bytes
+    voters: bytes
+    systems: list[str]
+    own_scores: list[str]
+
+
+def _record(width: int) -> np.dtype:
+    return np.dtype([("key", "<i8"), ("sums", "<f4", (width,))])
+
+
+def _packed(counts: Counts | None) -> bytes:
+    if counts is None:
+        return b""
+    records = np.empty(len(counts.keys), _record(counts.sums.shape[1]))
+    records["key"], records["sums"] = counts.keys, counts.sums
+    return records.tobytes()
+
+
+def _unpacked(data: bytes, width: int) -> Counts:
+    records = np.frombuffer(data, _record(width))
+    return Counts(records["key"].copy(), records["sums"].copy())
