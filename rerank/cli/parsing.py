@@ -11,6 +11,7 @@ from msgspec import inspect
 
 from rerank import __version__
 from rerank.cli.options import COMMANDS, PATH_TITLES
+from rerank.cli.topics import MAIN, METHODS, TOPICS, topic_of
 from rerank.errors import RerankError, at_line, nearest
 from rerank.formats.outputs import note_input
 from rerank.formats.runs import MODEL_FILE, is_ours
@@ -18,6 +19,11 @@ from rerank.migrations import CONFIG_OF_0_2, upgraded_config
 from rerank.runtime.registry import REGISTRY
 from rerank.settings import Common, Settings, bare_type, fields_of, validated, values_of
 
+_DESCRIPTION = "Learn to pick the best of a system's candidates, or tune a decoder's weights."
+_EPILOG = (
+    "Start with `rerank inspect --nbest FILE`, which shows how your file is read; then train and "
+    "apply. `rerank COMMAND --help` lists a command's options."
+)
 _METAVARS: dict[type, str] = {inspect.IntType: "N", inspect.FloatType: "X"}
 # What stands before a path, the path, and what stands after it. A model may be named, not a path.
 _AROUND_PATH = {
@@ -34,19 +40,15 @@ class Parser(argparse.ArgumentParser):
 
 def parse(arguments: Sequence[str]) -> tuple[str, Common]:
     """The command's name and options. Flags override the config file."""
-    parser = Parser("rerank", description="Rerank n-best lists, and tune decoders' weights.")
+    parser = Parser("rerank", description=_DESCRIPTION, epilog=_EPILOG)
     parser.add_argument("--version", action="version", version=f"rerank {__version__}")
     commands = parser.add_subparsers(dest="verb", metavar="COMMAND", required=True)
-    how: Any = {"allow_abbrev": False, "argument_default": argparse.SUPPRESS}
+    how: Any = {"allow_abbrev": False, "argument_default": argparse.SUPPRESS, "add_help": False}
     how["usage"] = "%(prog)s [--config FILE] [options]"
     for name, kind in COMMANDS.items():
         command = commands.add_parser(name, help=kind.__doc__, description=kind.__doc__, **how)
         if name in arguments[:1]:  # Only the chosen command's flags are worth their imports.
-            command.add_argument(
-                "--config", metavar="FILE", help="YAML with any of these options as keys"
-            )
-            for field in option_fields(kind).values():
-                _add_flag(command, field)
+            _add_flags(command, name)
     namespace, unknown = parser.parse_known_args(arguments)
     flags = vars(namespace)
     name = flags.pop("verb")
@@ -97,7 +99,9 @@ def described(field: inspect.Field) -> tuple[str, str]:
     """An option's meaning, with its choices; and its default."""
     kind, about = bare_type(field.type)
     choices = kind.values if isinstance(kind, inspect.LiteralType) else REGISTRY.get(field.name, ())
-    meaning = about["description"] + f": {', '.join(map(str, choices))}" * bool(choices)
+    meaning = about["description"]
+    if choices:
+        meaning += f"; choices: {', '.join(map(str, choices))}"
     if field.name in ("metric", "loss", "scorer"):
         meaning += ", or python:FILE:NAME"
     default = "" if field.required or field.default in (None, ()) else str(field.default)
@@ -106,7 +110,8 @@ def described(field: inspect.Field) -> tuple[str, str]:
 
         takers = method_flags()[field.name]
         default = default if len({other.default for other in takers.values()}) == 1 else "by method"
-        meaning = f"{', '.join(takers)}: {meaning}"
+        if len(takers) < len(REGISTRY["method"]):
+            meaning = f"{', '.join(takers)}: {meaning}"
     return meaning, default
 
 
@@ -114,7 +119,32 @@ def _flag(key: str) -> str:
     return "--" + key.replace("_", "-")
 
 
-def _add_flag(parser: argparse.ArgumentParser, field: inspect.Field) -> None:
+def grouped_fields(command: str) -> dict[str, list[inspect.Field]]:
+    """A command's options by topic, after those of its own, which are under its name."""
+    kind = COMMANDS[command]
+    groups: dict[str, list[inspect.Field]] = {title: [] for title in (command, *TOPICS, METHODS)}
+    for key, field in option_fields(kind).items():
+        title = (topic_of(field) or command) if key in fields_of(kind) else METHODS
+        groups[title].append(field)
+    return groups
+
+
+def _add_flags(parser: argparse.ArgumentParser, command: str) -> None:
+    groups, fields = grouped_fields(command), option_fields(COMMANDS[command])
+    main = MAIN[command].split() if command in MAIN else [f.name for f in groups[command]]
+    first = parser.add_argument_group("main options")
+    for key in main:
+        _add_flag(first, fields[key])
+    first.add_argument("--config", metavar="FILE", help="YAML with any of these options as keys")
+    first.add_argument("-h", "--help", action="help", help="show this help")
+    for title, members in groups.items():
+        group = parser.add_argument_group(f"more for {command}" if title == command else title)
+        for field in members:
+            if field.name not in main:
+                _add_flag(group, field)
+
+
+def _add_flag(parser: argparse._ArgumentGroup, field: inspect.Field) -> None:
     kind, about = bare_type(field.type)
     meaning, default = described(field)
     options: dict[str, Any] = {"help": meaning}
@@ -127,7 +157,8 @@ def _add_flag(parser: argparse.ArgumentParser, field: inspect.Field) -> None:
         options["metavar"] = about.get("title", _METAVARS.get(type(kind), "NAME"))
         if about.get("several") or about.get("joined"):
             options |= {"nargs": "+", "action": "extend"}
-        options["help"] += f" (default: {default})" * bool(default)
+        if default or field.required:
+            options["help"] += f" (default: {default})" if default else " (required)"
     parser.add_argument(_flag(field.name), **options)
 
 
