@@ -33,7 +33,7 @@ def decode(sentence, weights, size, sparse=False):
     for word in sentence.split():
         scored = [
             (
-                sum(weights[n] * x for n, x in zip(DENSE, values, strict=True))
+                sum(weights.get(n, 0) * x for n, x in zip(DENSE, values, strict=True))
                 + sum(weights.get(n, 0) for n in names),
                 text,
                 values,
@@ -71,13 +71,16 @@ def weights_in(text):
 
 def main():
     parser = argparse.ArgumentParser()
-    for flag in ("-f", "-threads", "-xml-input", "--fault", "--log"):
+    for flag in ("-threads", "-xml-input", "--fault", "--log"):
         parser.add_argument(flag)
+    parser.add_argument("-f", "-config")
+    parser.add_argument("-input-file", type=open, default=sys.stdin)
+    parser.add_argument("-weight-overwrite", default="")
     parser.add_argument("-n-best-list", nargs="+", default=["/dev/stdout", "20"])
     parser.add_argument("-show-weights", action="store_true")
     flags = parser.parse_args()
     config = Path(flags.f).read_text()
-    weights = weights_in(config)
+    weights = weights_in(config) | weights_in(flags.weight_overwrite)
     if "[weight-file]" in config:
         weights |= weights_in(Path(config.split("[weight-file]")[1].strip()).read_text())
     if flags.show_weights:
@@ -96,7 +99,7 @@ def main():
 
     path, size = flags.n_best_list[:2]
     with Path(path).open("w") as lists:
-        for number, line in enumerate(sys.stdin):
+        for number, line in enumerate(flags.input_file):
             if flags.xml_input and (tag := re.match('<weight-overwrite weights="(.*?)"/>', line)):
                 weights, line = weights | weights_in(tag[1]), line[tag.end() :]
             if flags.fault == "short" and number == 3:

@@ -1,3 +1,4 @@
-# Minimum word error rate training on Kaldi-style lists. See docs/recipes.md.
+# Minimum word error rate training on Kaldi-style lists.
+# scripts/recipes/speech.py runs it on public data.
 format: kaldi
 metric: wer

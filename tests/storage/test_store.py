@@ -140,7 +140,7 @@ def test_nothing_is_lost_or_half_written(write, tmp_path):
 
 
 def test_a_store_of_format_1_opens(tmp_path):
-    """Built as docs/scale.md describes it, without the writer."""
+    """Built as docs/formats.md describes it, without the writer."""
     text, reference = Texts.of(["a b c x", "a b c d"]), Texts.of(["a b c d"])
     statistics = [[3, 4, 2, 3, 1, 2, 0, 1, 4], [4, 4, 3, 3, 2, 2, 1, 1, 4]]
     arrays = {
