@@ -111,11 +111,7 @@ def second_device(*, count=1, free_bytes=80e9, has_bfloat16=True, has_float64=Tr
     """A machine with `count` GPUs. Without float64, they are like Apple's."""
     gpu, cuda, distributed = SecondDevice(has_float64), torch.cuda, torch.distributed
     autocast, is_autocast = torch.autocast.__init__, torch.is_autocast_enabled
-    start, join, split = (
-        threading.Thread.start,
-        distributed.init_process_group,
-        distributed.new_group,
-    )
+    start, split = threading.Thread.start, distributed.new_group
 
     def watched_start(thread):
         run = thread.run
@@ -145,7 +141,6 @@ def second_device(*, count=1, free_bytes=80e9, has_bfloat16=True, has_float64=Tr
         (torch.autocast, "__init__"): on_cpu,
         (torch, "is_autocast_enabled"): lambda kind="cuda": is_autocast(_on_host(kind)),
         (distributed, "is_nccl_available"): _for_the_package(True, distributed.is_nccl_available),
-        (distributed, "init_process_group"): lambda _: join("gloo"),
         (distributed, "new_group"): lambda backend: split(backend="gloo"),
         (threading.Thread, "start"): watched_start,
     }
@@ -157,13 +152,18 @@ def second_device(*, count=1, free_bytes=80e9, has_bfloat16=True, has_float64=Tr
 
 
 class Dispatched(TorchDispatchMode):
-    """Counts every operation, with those of autograd and those that only make a view."""
+    """Counts every operation, with those of autograd and those that only make a view, and the bytes
+    that the others read and write."""
 
-    count = 0
+    count = bytes = 0
 
     def __torch_dispatch__(self, function, types, args=(), kwargs=None):
         self.count += 1
-        return function(*args, **(kwargs or {}))
+        result = function(*args, **(kwargs or {}))
+        if not function.is_view and "view" not in function.__name__:
+            leaves = tree_leaves((args, result))
+            self.bytes += sum(leaf.nbytes for leaf in leaves if torch.is_tensor(leaf))
+        return result
 
 
 def is_away(tensor):

@@ -101,7 +101,7 @@ def test_a_gpu_that_cannot_start_is_left_alone(monkeypatch):
     for name, value in {"RANK": 0, "WORLD_SIZE": 2, "MASTER_ADDR": "", "MASTER_PORT": ""}.items():
         monkeypatch.setenv(name, str(value))
     with joined_group() as group:
-        assert (backends, group.has_nccl) == (["gloo"], False)
+        assert (backends, group.nccl) == (["gloo"], None)
 
 
 def test_training_leaves_the_callers_random_numbers():
@@ -176,6 +176,18 @@ def test_lists_that_do_not_fit_the_gpu_pass_through_it_in_parts(tmp_path):
         parts = rerank.train(store, **options).model.weights
     assert small.sent_bytes > 3 * roomy.sent_bytes
     assert parts.vector(data[0]) == pytest.approx(whole.vector(data[0]), abs=0.01)
+
+
+def test_a_full_gpu_is_reported_in_one_line(lists):
+    def fill(*_):
+        raise torch.OutOfMemoryError("CUDA out of memory")
+
+    model = model_of("module", lists)
+    model.scorer.module.register_forward_pre_hook(fill)
+    with pytest.raises(rerank.RerankError, match="GPU is out of memory"):
+        rerank.rank(model, lists)
+    with pytest.raises(rerank.RerankError, match="GPU is out of memory"):
+        rerank.train(*made_up(lists=20), scorer=model.scorer.module)
 
 
 def on_two_gpus(*arguments):

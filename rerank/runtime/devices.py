@@ -10,7 +10,7 @@ from typing import Any
 
 import numpy as np
 
-from rerank.errors import RerankError
+from rerank.errors import RerankError, option
 
 # Products in one pass over the lists. The CPU finishes a smaller job in about the seconds that it
 # takes to import torch and start CUDA.
@@ -39,11 +39,13 @@ def _has_driver() -> bool:
 def device_for(settings: Any, work: float = math.inf) -> Any:
     import torch
 
-    return torch.device("cuda" if uses_gpu(settings, work) else "cpu")
+    if not uses_gpu(settings, work):
+        return torch.device("cpu")
+    # By number, since in any other thread plain "cuda" is the first GPU.
+    return torch.device("cuda", torch.cuda.current_device())
 
 
 def is_gpu(device: Any) -> bool:
-    """Whether steps should be few and large."""
     return str(device) != "cpu"
 
 
@@ -63,6 +65,16 @@ def has_fast_bfloat16(device: Any) -> bool:
     if device.type == "cuda":
         return torch.cuda.is_bf16_supported(including_emulation=False)
     return any(map(torch.cpu.get_capabilities().get, ("avx512_bf16", "amx_bf16")))
+
+
+@contextmanager
+def within_gpu_memory() -> Iterator[None]:
+    try:
+        yield
+    except RuntimeError as error:
+        if "torch" in sys.modules and isinstance(error, sys.modules["torch"].OutOfMemoryError):
+            raise RerankError(f"the GPU is out of memory; try {option('device', 'cpu')}") from None
+        raise
 
 
 def on_host(values: Any) -> np.ndarray:

@@ -21,7 +21,7 @@ class Group:
 
     rank: int = 0
     size: int = 1
-    has_nccl: bool = False  # Whether sums travel between GPUs
+    nccl: Any = None  # The channel from GPU to GPU, if every process has one to itself
 
     def share(self, count: int) -> np.ndarray:
         """This process's run of `count` positions."""
@@ -42,10 +42,17 @@ class Group:
         if self.size > 1:
             import torch
 
-            values = torch.as_tensor(values).to("cuda" if self.has_nccl else "cpu", copy=True)
-            with self._talking():
-                torch.distributed.all_reduce(values)
+            values = torch.as_tensor(values).to("cuda" if self.nccl else "cpu", copy=True)
+            self.add_up(values)
         return values if isinstance(values, np.ndarray) else values.numpy(force=True)
+
+    def add_up(self, values: Any) -> None:
+        """Replace a tensor with the sum of every process's, without waiting for a GPU."""
+        if self.size > 1:
+            from torch import distributed
+
+            with self._talking():
+                distributed.all_reduce(values, group=self.nccl if values.is_cuda else None)
 
     @contextmanager
     def _talking(self) -> Iterator[None]:
@@ -77,10 +84,12 @@ def joined_group(device: str = "auto") -> Iterator[Group]:
     can_nccl = gpus >= neighbours() and distributed.is_nccl_available()
     group = Group(int(os.environ["RANK"]), int(os.environ["WORLD_SIZE"]))
     with group._talking():
-        distributed.init_process_group("cpu:gloo,cuda:nccl" if can_nccl else "gloo")
+        distributed.init_process_group("gloo")
     try:
+        if all(group.gather(can_nccl)):
+            group = replace(group, nccl=distributed.new_group(backend="nccl"))
         with limited_to(max(1, thread_count() // neighbours())):
-            yield replace(group, has_nccl=all(group.gather(can_nccl)))
+            yield group
     finally:
         distributed.destroy_process_group()
 

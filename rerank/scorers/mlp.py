@@ -34,18 +34,19 @@ class Anchors:
         centre, deviation = anchors.mean(axis=0), (anchors - anchors[0]).std(axis=0)
         return cls(weights, transform, centre, whitening(anchors - centre, deviation, len(anchors)))
 
-    def differences(self, rows: np.ndarray, anchors: np.ndarray) -> np.ndarray:
-        values = transformed(rows - anchors, self.transform)
-        return values.clip(-_MAX_DIFFERENCE, _MAX_DIFFERENCE).astype(np.float32)
-
     def contexts(self, anchors: np.ndarray) -> np.ndarray:
         values = transformed(anchors - self.centre, self.whitening)
         return values.clip(-_MAX_CONTEXT, _MAX_CONTEXT).astype(np.float32)
 
     def inputs(self, dense: np.ndarray, offsets: np.ndarray) -> "Inputs":
         anchors, sizes = anchor_rows(dense, offsets, self.weights), np.diff(offsets)
-        differences = self.differences(dense, anchors.repeat(sizes, axis=0))
-        return Inputs(differences, self.contexts(anchors), sizes)
+        differences = row_differences(dense, anchors.repeat(sizes, axis=0), self.transform)
+        return Inputs(differences.astype(np.float32), self.contexts(anchors), sizes)
+
+
+def row_differences(rows: Any, anchors: Any, transform: Any) -> Any:
+    """Of arrays, or of tensors."""
+    return transformed(rows - anchors, transform).clip(-_MAX_DIFFERENCE, _MAX_DIFFERENCE)
 
 
 def anchor_rows(dense: np.ndarray, offsets: np.ndarray, weights: np.ndarray) -> np.ndarray:

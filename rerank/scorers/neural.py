@@ -12,7 +12,7 @@ from rerank.data import Lists, Weights
 from rerank.errors import RerankError, option
 from rerank.formats.outputs import note_input
 from rerank.formats.runs import ENCODER_FOLDER, TENSORS_FILE, encoder_files
-from rerank.runtime.devices import device_for, isolated, on_host
+from rerank.runtime.devices import device_for, isolated, on_host, within_gpu_memory
 from rerank.runtime.processes import scoring_group
 from rerank.runtime.registry import REGISTRY, lookup
 from rerank.scorers.base import Archive, Saved, Scorer
@@ -184,7 +184,7 @@ def module_scores(module: Any, batches: Iterable[Any], rows: int) -> np.ndarray:
     import torch
 
     scores, was_training = np.zeros(rows), module.training
-    with isolated(), torch.no_grad():
+    with isolated(), within_gpu_memory(), torch.no_grad():
         module.eval()
         for batch in batches:
             values = on_host(require_scores(module(batch), batch))

@@ -9,7 +9,7 @@ from rerank.data import Dataset, Lists
 from rerank.errors import RerankError
 from rerank.evaluation.scores import Evaluation
 from rerank.features.annotator import Annotator
-from rerank.runtime.devices import isolated
+from rerank.runtime.devices import isolated, within_gpu_memory
 from rerank.scorers import Model
 from rerank.settings import Settings
 from rerank.training.fitters.fitter import Fitter
@@ -46,7 +46,7 @@ def fit(
         sets = [lists.map(shuffled, keep=False) for lists in sets]
     final = whole_fold(sets[-1])
     problem = Problem(sets, start, given, is_ordered, final, fitter, annotator, settings, Log())
-    with isolated():
+    with isolated(), within_gpu_memory():
         if not settings.compose:
             return result_of(_outcome(problem), oracles, seen)
         from rerank.training.composing import with_composer

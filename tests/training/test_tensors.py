@@ -79,17 +79,70 @@ def test_domains_and_shards_keep_to_the_device_too(sharded, watch):
     assert watch.operations > 100
 
 
-@pytest.mark.parametrize(("method", "most"), [("ndcg", 800), ("perceptron", 350)])
-def test_an_epoch_on_a_gpu_takes_few_operations_and_waits(method, most, watch):
-    dataset = dataset_of(*made_up(lists=640, rows=(2, 9)))
+@pytest.mark.parametrize(("method", "most"), [("ndcg", 800 / 6), ("perceptron", 350 / 6)])
+def test_an_epoch_on_a_gpu_takes_few_operations_for_each_step_and_few_waits(method, most, watch):
+    dataset = dataset_of(*made_up(lists=64, rows=(2, 9)))
     method = lookup("method", method)
     states = method.steps(dataset, State(np.ones(3)), method.options(device="cuda"))
     next(states)
     waits, sent = watch.waits, watch.sent_bytes
     with Dispatched() as dispatched:
         next(states)
-    assert 0 < dispatched.count < most
+    assert 0 < dispatched.count < 32 * most
     assert (watch.waits - waits, watch.sent_bytes - sent) == (2, 0)  # For the loss and the weights
+
+
+@pytest.mark.parametrize(
+    ("name", "options"), [("perceptron", {}), ("ndcg", {"ndcg_loss": "approx"}), ("pro", {})]
+)
+def test_a_gpu_takes_the_steps_that_the_cpu_takes(name, options, watch):
+    dataset = dataset_of(*made_up(lists=100, rows=(2, 9), sparse=telling_sparse))
+    method, start = lookup("method", name), State(np.ones(3 + len(dataset.head.sparse.names)))
+
+    def weights(device):
+        [state] = method.steps(dataset, start, method.options(device=device, epochs=1, **options))
+        return state.weights
+
+    expected = weights("cpu")
+    assert not watch.operations
+    assert weights("cuda") == pytest.approx(expected, abs=1e-3)
+    assert watch.operations
+
+
+def test_auto_keeps_small_steps_on_the_cpu(watch, monkeypatch):
+    dataset, start = dataset_of(*made_up(lists=64)), State(np.ones(3))
+    monkeypatch.setattr("rerank.runtime.devices._GPU_WORK", work_of(dataset, start) / 2)
+    for name in ("perceptron", "ndcg", "likelihood"):
+        method = lookup("method", name)
+        next(method.steps(dataset, start, method.options()))
+        assert bool(watch.operations) == (name == "likelihood")
+
+
+def test_a_gradient_on_a_gpu_moves_under_three_times_its_input(watch):
+    random = np.random.default_rng(0)
+    columns = [f"f{number}" for number in range(16)]
+    data = made_up(
+        lists=20, rows=100, features=lambda e, _: random.random((len(e), 16)), names=columns
+    )
+    dataset = dataset_of(*data)
+    scorer = Trainable(dataset, State(np.ones(16)), MethodOptions(device="cuda"))
+    term = partial(tensor_term, scorer, Flat(scorer.parameters), "", lambda s: s.load().statistics)
+    function = penalised(dataset, term, lambda sums: (sums.sum(), np.ones(len(sums))), 1)
+    function(np.ones(16))
+    with Dispatched() as dispatched:
+        function(np.zeros(16))
+    assert 2 < dispatched.bytes / (2000 * 4 * (16 + 9)) < 2.6
+
+
+def test_the_seeds_of_an_mlp_send_their_inputs_once(watch):
+    dataset = dataset_of(*made_up(lists=50))
+    anchors = Anchors.of(dataset.whole.load().dense[:9].astype(float), np.ones(3), np.eye(3))
+    sent = []
+    for seed in range(2):
+        network, before = MlpModule(anchors, Layers.random(3, 4, seed)).cuda(), watch.sent_bytes
+        State(np.ones(3), network).scores(dataset.whole)
+        sent.append(watch.sent_bytes - before)
+    assert sent[0] > 0 == sent[1]
 
 
 def test_a_gradient_on_a_gpu_waits_twice_and_sends_only_small_vectors(watch):

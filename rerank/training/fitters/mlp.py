@@ -110,10 +110,7 @@ def _fitted(linear: LinearFit, shape: Shape, fold: Fold) -> _MlpState:
     anchors = Anchors.of(np.concatenate(rows), weights, shape.row_scale * trainer.scaling.transform)
 
     def steps(options: Any) -> Iterator[State]:
-        layers = Layers.random(kept.width, trainer.settings.hidden, options.seed)
-        start = _MlpState(base, anchors=anchors, layers=layers)
-        optimiser = _array_steps if _uses_arrays(trainer) else _tensor_steps
-        return optimiser(trainer, kept, start, options)
+        return network_steps(trainer, kept, base, anchors, options)
 
     if not fold.is_final:
         return deque(steps(shape.options), maxlen=1)[0]  # type: ignore[return-value]
@@ -126,6 +123,16 @@ def _fitted(linear: LinearFit, shape: Shape, fold: Fold) -> _MlpState:
     layers = Layers.summed(factors, [state.layers for state in states])
     mean = _MlpState(factors @ [state.weights for state in states], anchors=anchors, layers=layers)
     return next(trainer.at_best_length(trainer.dataset, iter([mean])))  # type: ignore[return-value]
+
+
+def network_steps(
+    trainer: Trainer, dataset: Dataset, base: np.ndarray, anchors: Anchors, options: Any
+) -> Iterator[State]:
+    """Train one network on top of the linear weights `base`."""
+    layers = Layers.random(dataset.width, trainer.settings.hidden, options.seed)
+    start = _MlpState(base, anchors=anchors, layers=layers)
+    optimiser = _array_steps if _uses_arrays(trainer) else _tensor_steps
+    return optimiser(trainer, dataset, start, options)
 
 
 def _uses_arrays(trainer: Trainer) -> bool:

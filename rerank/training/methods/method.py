@@ -21,7 +21,7 @@ from rerank.settings import (
     validated,
 )
 from rerank.settings.training import AUTO
-from rerank.training.optimisers.state import State
+from rerank.training.optimisers.state import State, work_of
 
 FOR_PICKS, FOR_RANKINGS = "expected-gain", "ndcg"  # What `auto` stands for
 
@@ -29,8 +29,7 @@ Epochs = Annotated[Count, doc("passes over the lists, or stages of the search")]
 Penalty = Annotated[NonNegative, doc("regularisation strength; cross-validated unless given")]
 Rate = Annotated[Positive | None, doc("the size of a step, also for a module of yours")]
 
-# The fewest steps in an epoch, and the most lists in a step
-_NARROW_STEPS, _WIDE_STEPS = (32, 32), (6, 4096)
+_FEWEST_STEPS, _MOST_LISTS = 32, 32  # In an epoch, and in a step
 
 
 class MethodOptions(Struct, kw_only=True, frozen=True):
@@ -169,10 +168,14 @@ def method_of(settings: Settings) -> tuple[Method, Any]:
     return method, structs.replace(options, seed=settings.seed, device=settings.device, loss=loss)
 
 
-def lists_per_step(count: int, is_wide: bool = False) -> int:
-    """Few lists make smaller steps. A GPU takes wide ones, as it idles through narrow ones."""
-    fewest_steps, most = _WIDE_STEPS if is_wide else _NARROW_STEPS
-    return int(np.clip(-(-count // fewest_steps) if is_wide else count // fewest_steps, 1, most))
+def lists_per_step(count: int) -> int:
+    """The same on every device. Wider steps would keep a GPU busy, but learn less at any rate."""
+    return int(np.clip(count // _FEWEST_STEPS, 1, _MOST_LISTS))
+
+
+def step_work(dataset: Dataset, state: State) -> float:
+    """A GPU gains nothing unless each step is large."""
+    return work_of(dataset, state) * lists_per_step(len(dataset)) / len(dataset)
 
 
 def widened(values: np.ndarray, start: np.ndarray) -> np.ndarray:

@@ -11,8 +11,16 @@ from rerank.metrics.ranking import Ranked
 from rerank.runtime.devices import uses_gpu
 from rerank.settings import Count, doc
 from rerank.training.kernels.lambda_rank import lambda_steps
-from rerank.training.methods.method import Epochs, Method, MethodOptions, Objective, Penalty, Rate
-from rerank.training.optimisers.state import State, work_of
+from rerank.training.methods.method import (
+    Epochs,
+    Method,
+    MethodOptions,
+    Objective,
+    Penalty,
+    Rate,
+    step_work,
+)
+from rerank.training.optimisers.state import State
 
 # Each loss's rate, and a factor that brings it to the other's scale beside the penalty
 _RATES = {"approx": (0.02, 100), "lambda": (0.01, 1)}
@@ -33,7 +41,7 @@ def steps(dataset: Dataset, start: State, options: Options) -> Iterator[State]:
     # Adam moves every weight by about the rate, which with many of them is a leap.
     rate = options.learning_rate or rate * _FEW_COLUMNS / max(dataset.width, _FEW_COLUMNS)
     is_plain = start.network is None and options.ndcg_loss == "lambda" and not options.loss
-    if is_plain and not uses_gpu(options, work_of(dataset, start)):
+    if is_plain and not uses_gpu(options, step_work(dataset, start)):
         gains, list_weights = (make(dataset, dataset.whole) for make in _targets(dataset))
         return lambda_steps(dataset, start, options, gains, list_weights, rate)
     from rerank.training.optimisers.minibatch import adam_steps

@@ -16,7 +16,7 @@ from rerank.runtime.devices import device_for, is_gpu
 from rerank.runtime.threads import thread_count
 from rerank.scorers import batch_rows, require_scores
 from rerank.scorers.batch import Batch
-from rerank.training.methods.method import MethodOptions, Objective, lists_per_step
+from rerank.training.methods.method import MethodOptions, Objective
 from rerank.training.optimisers.annealing import anneal
 from rerank.training.optimisers.lbfgs import minimise
 from rerank.training.optimisers.sparse_product import sparse_matrix, sparse_product
@@ -29,17 +29,26 @@ _SMALL = 1_000_000  # Below this many values, threads spend more time waiting th
 
 
 def features(batch: Batch) -> Tensor:
-    return batch.padded(batch.lists.dense)
+    """[lists, rows, columns]. A GPU reads long columns at full speed, but not short rows."""
+    values = batch.padded(batch.lists.dense)
+    return values.movedim(2, 0).contiguous().movedim(0, 2) if is_gpu(batch.device) else values
 
 
 class Trainable:
     """Linear weights as tensors, and any network."""
 
-    def __init__(self, dataset: Dataset, start: State, options: MethodOptions) -> None:
-        self.device, self.network = device_for(options, work_of(dataset, start)), start.network
+    def __init__(
+        self,
+        dataset: Dataset,
+        start: State,
+        options: MethodOptions,
+        work: Callable[[Dataset, State], float] = work_of,
+    ) -> None:
+        """`work` is what the device would be given at once."""
+        self.device, self.network = device_for(options, work(dataset, start)), start.network
         is_small = dataset.offsets[-1] * dataset.width <= _SMALL
-        self.is_light = self.network is None or not batch_rows(self.network)
-        torch.set_num_threads(1 if is_small and self.is_light else thread_count())
+        is_light = self.network is None or not batch_rows(self.network)
+        torch.set_num_threads(1 if is_small and is_light else thread_count())
         self.dense, self.sparse = (
             torch.tensor(weights, dtype=torch.float32, device=self.device, requires_grad=True)
             for weights in np.split(start.weights, [dataset.width])
@@ -59,14 +68,6 @@ class Trainable:
         return (
             scores if self.network is None else scores + require_scores(self.network(batch), batch)
         )
-
-    def lists_per_step(self, count: int) -> int:
-        """A module keeps a GPU busy even with few lists."""
-        return lists_per_step(count, is_gpu(self.device) and self.is_light)
-
-    def widening(self, count: int) -> float:
-        """How many of the CPU's steps one of these stands for."""
-        return self.lists_per_step(count) / lists_per_step(count)
 
     def state(self, **notes: float) -> State:
         weights = torch.cat([self.dense, self.sparse]).double().numpy(force=True)
@@ -194,16 +195,15 @@ def tensor_term(
     def back(derivative: np.ndarray) -> Tensor:
         slopes, changes = flat.sent(derivative[1:]), []
         for shares, logs, columns in softmaxes:
-            worth = logs.flatten().addmv(columns.T, slopes, beta=-derivative[0]).view_as(logs)
-            worth.mul_(shares)
-            changes.append(worth.addcmul_(shares, worth.sum(-1, keepdim=True), value=-1))
+            # Each row's worth, in place of its log; then share · (worth − the list's mean worth)
+            logs.view(-1).addmv_(columns.T, slopes, beta=-derivative[0])
+            changes.append(torch.ops.aten._softmax_backward_data(logs, shares, -1, shares.dtype))
         return flat.gradient(scores, changes)
 
     return torch.cat(sums).view(len(batches), -1).sum(0, dtype=torch.float64), back
 
 
 def _by_column(batch: Batch, values: np.ndarray) -> Tensor:
-    """[columns, lists × rows]: differences from each list's first row, precise in float32. A GPU
-    reads long columns at full speed, but not short rows."""
+    """[columns, lists × rows]: differences from each list's first row, precise in float32."""
     rows = batch.padded(values)
     return (rows - rows[:, :1]).float().flatten(0, 1).T.contiguous()

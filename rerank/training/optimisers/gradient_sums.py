@@ -2,10 +2,9 @@
 
 from collections.abc import Sequence
 
-import torch
 from torch import Tensor, distributed
 
-from rerank.runtime.processes import Group, neighbours
+from rerank.runtime.processes import Group
 
 
 class GradientSums:
@@ -16,18 +15,12 @@ class GradientSums:
         self.buffer, self.group = parameters[0].new_zeros(sum(sizes) + 1), group
         for values, part in zip(parameters, self.buffer[:-1].split(sizes), strict=True):
             values.grad = part.view_as(values)
-        # NCCL goes from GPU to GPU, but needs one for each process.
-        has_gpu = self.buffer.is_cuda and torch.cuda.device_count() >= neighbours()
-        direct = group.size > 1 and all(group.gather(has_gpu and distributed.is_nccl_available()))
-        self.channel = distributed.new_group(backend="nccl") if direct else None
 
     def cleared_loss(self) -> Tensor:
         return self.buffer.zero_()[-1]
 
     def exchange(self) -> None:
-        if self.group.size > 1:
-            with self.group._talking():
-                distributed.all_reduce(self.buffer, group=self.channel)
+        self.group.add_up(self.buffer)
 
     def scale(self, factor: float, longest: float) -> None:
         """Multiply the gradient by `factor`, or by less if its norm would pass `longest`."""

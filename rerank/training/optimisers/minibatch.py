@@ -13,9 +13,11 @@ from torch.optim.adam import adam
 from rerank.data import Dataset
 from rerank.scorers import batch_rows
 from rerank.scorers.batch import Batch, batches_of
-from rerank.training.methods.method import Objective, widened
+from rerank.training.methods.method import Objective, lists_per_step, step_work, widened
 from rerank.training.optimisers.gradient import Trainable, squared_norm, targets, with_loss
 from rerank.training.optimisers.state import State
+
+_STEP_ROWS = 150_000
 
 
 def mini_batches(
@@ -23,9 +25,9 @@ def mini_batches(
 ) -> list[tuple[Batch, Tensor, Tensor]]:
     """Lists mix at random among those of roughly their length."""
     lists = (shard := dataset.whole).load()
-    most = scorer.lists_per_step(len(lists))
+    most = lists_per_step(len(lists))
     order = np.argsort(-lists.sizes * random.uniform(1, 1.5, len(lists)))
-    rows = None if scorer.network is None else batch_rows(scorer.network)
+    rows = (scorer.network is not None and batch_rows(scorer.network)) or _STEP_ROWS
     batches = batches_of(lists, scorer.device, shard.original, rows=rows, most=most, order=order)
     return targets(objective, dataset, shard, list(batches))
 
@@ -39,7 +41,8 @@ def adam_steps(
     penalty: float,
 ) -> Iterator[State]:
     """`rates` are for the dense weights, and for the others, which alone are penalised."""
-    scorer, objective = Trainable(dataset, start, options), with_loss(objective, options.loss)
+    scorer = Trainable(dataset, start, options, step_work)
+    objective = with_loss(objective, options.loss)
     random, parameters = np.random.default_rng(options.seed), scorer.parameters
     batches = mini_batches(dataset, scorer, objective, random)
     # Building `torch.optim.Adam` imports torch's compiler, which takes as long as training.
@@ -47,8 +50,6 @@ def adam_steps(
     counts = [torch.zeros(()) for _ in parameters]
     rule: dict[str, Any] = {"beta1": 0.9, "beta2": 0.999, "eps": 1e-8, "weight_decay": 0}
     rule |= {"amsgrad": False, "maximize": False}
-    boost = scorer.widening(len(dataset)) ** 0.75  # Fewer steps, with less noise, must be longer.
-    rates = boost * rates[0], boost * rates[1]
     groups = {rates[0]: slice(1), rates[1]: slice(int(rates[0] != rates[1]), None)}
     for _ in range(options.epochs):
         losses = []
@@ -73,8 +74,9 @@ class AveragedDescent:
     def __init__(
         self, dataset: Dataset, start: State, options: Any, objective: Objective, rate: float
     ) -> None:
-        self.current = Trainable(dataset, replace(start, network=deepcopy(start.network)), options)
-        self.mean = Trainable(dataset, start, options)
+        copy = replace(start, network=deepcopy(start.network))
+        self.current = Trainable(dataset, copy, options, step_work)
+        self.mean = Trainable(dataset, start, options, step_work)
         self.objective = with_loss(objective, options.loss)
         self.rate, self.penalty = rate, options.penalty
         self.steps = 0

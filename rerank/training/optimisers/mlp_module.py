@@ -1,12 +1,14 @@
 """The MLP as a torch module, for the methods and devices that need one."""
 
+from dataclasses import dataclass
+
 import numpy as np
 import torch
 from torch import Tensor, nn
 
 from rerank.data import members, offsets_of
 from rerank.scorers.batch import Batch
-from rerank.scorers.mlp import Anchors, Layers, anchor_rows
+from rerank.scorers.mlp import Anchors, Layers, anchor_rows, row_differences
 
 
 class MlpModule(nn.Module):
@@ -25,19 +27,29 @@ class MlpModule(nn.Module):
         return Layers.of(*(values.numpy(force=True).copy() for values in self.parameters()))
 
     def forward(self, batch: Batch) -> Tensor:
-        differences, contexts = batch.derived(self._inputs)
+        differences, contexts = batch.derived(_Inputs(self.anchors))
         shifts = contexts @ self.context + self.bias
         # tanh x = 2 · sigmoid 2x − 1, which CPUs compute far faster.
         halves = (differences @ (2 * self.row)).add_(2 * shifts).sigmoid_()
         return halves @ (2 * self.output) - self.output.sum()
 
-    def _inputs(self, batch: Batch) -> tuple[Tensor, Tensor]:
+
+@dataclass(frozen=True)
+class _Inputs:
+    """Networks with the same anchors share them, so each seed adds nothing to a GPU's memory."""
+
+    anchors: Anchors
+
+    def __call__(self, batch: Batch) -> tuple[Tensor, Tensor]:
         """Differences [lists, rows, columns] and contexts [lists, 1, columns]."""
         given, rows = batch.given, batch.given_rows
         owners = given.offsets.searchsorted(rows[:, 0], "right") - 1
         owners, copies = np.unique(owners, return_inverse=True)  # Pairs of rows share their list.
-        dense = given.dense.take(members(given.offsets, owners), axis=0)
+        dense = given.dense
+        if len(owners) < len(given):
+            dense = dense.take(members(given.offsets, owners), axis=0)
         anchors = anchor_rows(dense, offsets_of(given.sizes[owners]), self.anchors.weights)
         anchors = anchors[copies, None]
-        differences = self.anchors.differences(given.dense.take(rows, axis=0), anchors)
-        return batch.tensor(differences), batch.tensor(self.anchors.contexts(anchors))
+        arrays = given.dense.take(rows, axis=0), anchors, self.anchors.transform
+        differences = row_differences(*map(batch.tensor, arrays))
+        return differences.float(), batch.tensor(self.anchors.contexts(anchors))
