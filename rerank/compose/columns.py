@@ -98,7 +98,7 @@ def shape_columns(places: Places) -> Columns:
 
 
 def _letters(words: Words, starts: np.ndarray, stops: np.ndarray) -> list[np.ndarray]:
-    """Each phrase's bytes but for spaces and marks: their count, and a sum that tells them apart."""
+    """For each phrase without its spaces and marks: its bytes, and a sum that tells them apart."""
     phrases, table = words.phrases(starts, stops), np.arange(256)
     table[:128] = [ord(chr(code).lower()) * chr(code).isalnum() for code in range(128)]
     values = table[phrases.data]

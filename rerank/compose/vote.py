@@ -18,7 +18,7 @@ _TIE = 1e-9  # Which goes to the top row
 def word_vote(
     lists: Lists, scores: np.ndarray | None, normalisation: Normalisation, weighs_voters: bool
 ) -> tuple[np.ndarray, Composition]:
-    """The rows' scores, and the texts. Without `scores`, each list's most typical row is its top."""
+    """The rows' scores, and the texts. Without `scores`, the most typical row is the top one."""
     bags = Bags.of(Words.of(lists.text, normalisation), lists.offsets)
     weights = row_weights(lists, bags)[0] if weighs_voters else np.ones(lists.rows)
     ranking = -bags.distances(weights).round(9) if scores is None else scores
