@@ -1,4 +1,5 @@
 import os
+import sys
 import tracemalloc
 from pathlib import Path
 
@@ -33,6 +34,14 @@ def moses():
 def own_cache(tmp_path, monkeypatch):
     """Scores never come from the user's cache, or from another test."""
     monkeypatch.setattr("platformdirs.user_cache_path", lambda name: tmp_path / "cache")
+
+
+@pytest.fixture(autouse=True)
+def own_models():
+    """No test gets a model that another has loaded, and maybe changed."""
+    if loading := sys.modules.get("rerank.features.pretrained.loading"):
+        loading.release()
+        loading._loaded.clear()
 
 
 @pytest.fixture(autouse=True)

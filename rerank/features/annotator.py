@@ -16,6 +16,7 @@ from rerank.features.answers import AnswerReader, answer_columns, answers_for
 from rerank.features.checks import Turnout, require_positive_weights
 from rerank.features.custom import custom_column
 from rerank.features.ngrams import punctuation, target_ngrams
+from rerank.features.pretrained.origin import pinned_revisions
 from rerank.features.simple import COLUMNS
 from rerank.features.spec import (
     NEED_SOURCE,
@@ -76,8 +77,11 @@ class Annotator:
         return cls(settings, by_label, makers, utilities, agreements, reader=reader)
 
     def checked(self, has_encoder: bool = False) -> "Annotator":
-        has_models = has_encoder or any(spec.kind in PRETRAINED for spec in self.specs.values())
-        refuse_unused(self.settings, {"cache precision": ("pretrained models", has_models)})
+        models = {spec.argument for spec in self.specs.values() if spec.kind in PRETRAINED}
+        options = "precision revision" + " cache" * bool(self.settings.cache)
+        refuse_unused(self.settings, {options: ("pretrained models", has_encoder or models)})
+        if not has_encoder and (others := pinned_revisions(self.settings.revision).keys() - models):
+            raise RerankError(f"{option('revision')} names {listed(others)}, which no feature uses")
         if not isinstance(self.settings, MetricSettings):  # Otherwise the metric may use them.
             self._require_answer_used()
             idle = " ".join(set(self.settings.idle_text_options()) - {"answer"})

@@ -19,10 +19,10 @@ from rerank.features.pretrained.hub import (
     failing,
     is_reduced,
     last_layer,
-    revision,
     silently,
     token_limit,
 )
+from rerank.features.pretrained.origin import Origin
 from rerank.runtime.devices import device_for
 from rerank.scorers.batch import Batch
 from rerank.scorers.neural import ENCODER
@@ -64,7 +64,7 @@ class Encoder(nn.Module):
         self.subject, self.reduced = f"scorer {ENCODER}:{folder}", False
         with failing(self.subject, "cannot load the model"), silently():
             self.model, self.tokenizer = _loaded(folder, saved)
-            self.revision = revision(folder)
+            self.revision = Origin.of(folder).revision
         last_layer(self.model).__class__ = Float32Linear
         self.eval()
 

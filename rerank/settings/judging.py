@@ -38,8 +38,13 @@ class FeatureSettings(ReadSettings, kw_only=True, frozen=True):
         ),
     ] = None
     cache: Annotated[
-        Folder | None, doc("where to keep pretrained models' scores and checkpoints")
+        Folder | bool | None,
+        doc("where to keep pretrained models' scores and checkpoints; --no-cache keeps none"),
     ] = None
+    revision: Annotated[
+        tuple[Annotated[str, Meta(pattern="^.+=[^=]+$", title="MODEL=REVISION")], ...],
+        doc("a pretrained model's commit, tag or branch; by default, the one it was trained with"),
+    ] = ()
     precision: Annotated[
         Literal["auto", "float32", "bfloat16"], doc("of pretrained models' arithmetic")
     ] = "auto"

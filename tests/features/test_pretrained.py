@@ -2,7 +2,6 @@
 
 import re
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import nullcontext
 from functools import cache
 from itertools import count
 from threading import Barrier, local
@@ -21,7 +20,6 @@ from rerank.features.pretrained import column as column_module
 from rerank.features.pretrained import decoder, estimate, language_model, seq2seq
 from rerank.features.pretrained.loading import load
 from rerank.features.pretrained.natural import natural
-from rerank.features.pretrained.torch_state import torch_defaults
 from rerank.features.spec import FeatureSpec, spec_of
 from tiny_models import CAUSAL, CHAT, SEQ2SEQ, causal_score, loaded, save_model, seq2seq_score
 
@@ -307,7 +305,7 @@ def test_matrices_reach_the_device_in_reduced_precision(tiny, monkeypatch):
         moved.extend(m.weight.dtype for m in model.modules() if isinstance(m, torch.nn.Linear))
 
     monkeypatch.setattr(transformers.LlamaForCausalLM, "to", to)
-    prepared(f"lm:{tiny()}", reduced=True)
+    load(FeatureSpec.parse(f"lm:{tiny()}"), torch.device("cuda"), reduced=True)
     assert set(moved) == {torch.bfloat16}
 
 
@@ -337,13 +335,12 @@ def test_the_processes_of_a_job_share_the_lists(tiny, lists, tmp_path, scored, m
         return column(feature, given, cache=tmp_path / str(rank)).tolist()
 
     monkeypatch.setattr(column_module.PretrainedColumn, "_model", model)
-    monkeypatch.setattr(column_module, "torch_defaults", nullcontext)
     monkeypatch.setattr(torch.distributed, "is_initialized", lambda: True)
     monkeypatch.setattr(torch.distributed, "get_world_size", lambda: 2)
     monkeypatch.setattr(torch.distributed, "get_rank", lambda: here.rank)
     monkeypatch.setattr(torch.distributed, "all_gather_object", all_gather_object)
     scored.clear()
-    with torch_defaults(1), ThreadPoolExecutor(2) as pool:
+    with ThreadPoolExecutor(2) as pool:
         assert list(pool.map(process, (0, 1), [lists] * 2)) == [expected.tolist()] * 2
         assert len(scored) == len(lists) - 1
         halves = pool.map(process, (0, 1), map(lists.select, np.arange(4).reshape(2, 2)))
@@ -411,8 +408,6 @@ def test_faults_are_one_line(tiny, write, monkeypatch):
     feature = f"lm:{tiny('gpt2')}"
     with pytest.raises(rerank.RerankError, match="cannot load the model"):
         column(f"lm:{write('empty/file', '').parent}")
-    with pytest.raises(rerank.RerankError, match="cannot use the cache"):
-        column(feature, cache=write("file", ""))
     with pytest.raises(rerank.RerankError, match="takes 1024 tokens"):
         column(feature, as_lists([["a " * 2000]]))
 

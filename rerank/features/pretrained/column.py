@@ -1,13 +1,15 @@
-"""A column from a pretrained model.
+"""A column from a pretrained model. Any number of threads may call it at once.
 
 Rounding depends on what else is in a pass, and so do the approximations. A list is therefore
 scored and cached whole and on its own: its scores never depend on other lists, on what the cache
-holds, or on how many threads or processes share the work.
+holds, or on how many threads or processes share the work. Only a cross-encoder joins lists, whose
+rows then differ by rounding alone: without a cache, and on a GPU, which one list cannot fill.
 """
 
 import sys
+from collections.abc import Callable, Iterator
 from contextlib import AbstractContextManager, closing
-from functools import cached_property
+from functools import cached_property, partial
 from hashlib import sha256
 from typing import Any
 
@@ -16,32 +18,40 @@ import torch
 
 from rerank.data import Lists, members, owners
 from rerank.errors import RerankError
-from rerank.features.pretrained.cache import Cache
+from rerank.features.pretrained.cache import Cache, cache_file
 from rerank.features.pretrained.distinct import DistinctRows
 from rerank.features.pretrained.estimate import Estimate
-from rerank.features.pretrained.hub import cache_folder, failing, is_reduced, revision
-from rerank.features.pretrained.torch_state import torch_defaults
+from rerank.features.pretrained.hub import failing, is_8_bit, is_reduced
+from rerank.features.pretrained.origin import Origin
+from rerank.features.pretrained.workers import on_workers
 from rerank.features.spec import NEED_SOURCE, FeatureSpec
-from rerank.runtime.devices import device_for
+from rerank.runtime.devices import device_for, isolated
 from rerank.runtime.hashing import number_keys
 from rerank.runtime.processes import Group
 from rerank.runtime.progress import progress
-from rerank.runtime.threads import thread_count, threaded_map
+from rerank.runtime.threads import thread_count
 from rerank.settings import FeatureSettings
 
-_VERSION = 2  # Raise it when scores change, so that cached ones are not used.
-_ROWS_PER_SAVE = 2000
+_VERSION = 3  # Raise it when scores change, so that cached ones are not used.
+_ROWS_PER_SAVE, _JOINED_ROWS = 2000, 512
 
 
 class PretrainedColumn:
     def __init__(self, spec: FeatureSpec, settings: FeatureSettings) -> None:
-        self.spec, self.settings, self.device = spec, settings, device_for(settings)
+        self.spec, self.settings = spec, settings
+        self.device = device_for(settings)
         self.reduced = is_reduced(settings.precision, self.device)
+        if is_8_bit(spec.options, self.device):
+            self.reduced = False
         self.scored, self.estimate = 0, Estimate()
         usual = "raw" if spec.kind == "cross-encoder" else "natural"
         self.raw = spec.options.get("text", usual) == "raw"
         if self.raw and spec.kind == "cross-encoder" and "language" in spec.options:
             raise RerankError(f"feature {spec}: language= needs text=natural")
+
+    def load(self) -> Any:
+        """The model, which is otherwise loaded when the cache first lacks a score."""
+        return self._model
 
     def __call__(self, lists: Lists) -> np.ndarray:
         if not lists.rows:
@@ -61,39 +71,62 @@ class PretrainedColumn:
 
     def _fill(self, scores: np.ndarray, rows: DistinctRows, missing: np.ndarray) -> None:
         """Score the `missing` lists, and save them as they come."""
-        model, spans = self._model, list(map(rows.span, missing))
-        letters = np.cumsum(np.diff(rows.text.offsets[rows.offsets])[missing] + 1)
+        letters = np.diff(rows.text.offsets) + 1
+        places = members(rows.offsets, missing)
         # A streamed file comes block by block, so the total grows.
-        done, self.scored = self.scored, self.scored + sum(map(len, spans))
-        counts = {"initial": done, "total": self.scored, "unit": " rows"}
-        self.estimate.start(self.scored - done)
-        saved = unsaved = 0
-
-        def scored(encoded: Any) -> np.ndarray:
-            torch.set_num_threads(1)  # A list for each core is quicker than all cores on each.
-            with model.running():
-                return model.scores(encoded)
-
-        encoded = (model.encode(*self._sides(rows, index)) for index in missing)
-        results: Any = threaded_map(scored, encoded, 1 if self.device.type == "cuda" else None)
+        before = self.scored
+        self.scored = total = before + len(places)
+        counts = {"initial": before, "total": total, "unit": " rows"}
+        self.estimate.start(len(places))
+        unsaved, share, all_letters = np.empty(0, np.int64), 0.0, letters[places].sum()
+        tasks = self._tasks(self._model, rows, missing)
+        on_gpu = self.device.type == "cuda"
+        results: Any = (task() for task in tasks) if on_gpu else on_workers(tasks, thread_count())
         with (
             self._failing("cannot score the rows"),
-            torch_defaults(1),
+            isolated(),
             closing(results),
             progress(self.settings, str(self.spec), **counts) as bar,
         ):
-            for count, (span, values) in enumerate(zip(spans, results, strict=True), 1):
-                if not np.isfinite(values).all():
-                    raise RerankError("a score is not finite")
-                scores[span], unsaved = values, unsaved + len(span)
-                if unsaved >= _ROWS_PER_SAVE or count == len(spans):
-                    some = members(rows.offsets, missing[saved:count])
-                    self._cache.put(rows.keys[some], scores[some])
-                    saved, unsaved = count, 0
-                bar.update(len(span))
-                remark = self.estimate.after(len(span), letters[count - 1] / letters[-1])
-                if remark and not self.settings.quiet:
-                    bar.write(f"{self.spec}: {remark}", sys.stderr)
+            try:
+                for some, values in results:
+                    if not np.isfinite(values).all():
+                        raise RerankError("a score is not finite")
+                    scores[some], unsaved = values, np.append(unsaved, some)
+                    if len(unsaved) >= _ROWS_PER_SAVE:
+                        self._cache.put(rows.keys[unsaved], scores[unsaved])
+                        unsaved = unsaved[:0]
+                    bar.update(len(some))
+                    share += letters[some].sum() / all_letters
+                    remark = self.estimate.after(len(some), share)
+                    if remark and not self.settings.quiet:
+                        bar.write(f"{self.spec}: {remark}", sys.stderr)
+            finally:
+                self._cache.put(rows.keys[unsaved], scores[unsaved])
+
+    def _tasks(
+        self, model: Any, rows: DistinctRows, missing: np.ndarray
+    ) -> Iterator[Callable[[], tuple[np.ndarray, np.ndarray]]]:
+        """Each gives some rows' places and scores."""
+
+        def score(places: np.ndarray, part: Any) -> tuple[np.ndarray, np.ndarray]:
+            with model.running():
+                return places, model.scores(part)
+
+        joins = model.joins_lists and (self._cache.path is None or self.device.type == "cuda")
+        ends = np.diff(rows.offsets)[missing].cumsum()
+        starts = np.flatnonzero(np.diff(ends // (_JOINED_ROWS if joins else 1))) + 1
+        for indices in np.split(missing, starts):
+            sides = [self._sides(rows, index) for index in indices]
+            givens, texts = sides[0]
+            if len(sides) > 1:
+                givens = [given for (given,), own in sides for _ in own]
+                texts = [text for _, own in sides for text in own]
+            with model.encoding:
+                encoded = model.encode(givens, texts)
+            places = members(rows.offsets, indices)
+            for some, part in model.parts(encoded):
+                yield partial(score, places[some], part)
 
     def _sides(self, rows: DistinctRows, index: int) -> tuple[list[str], list[str]]:
         """What is given, and what is scored."""
@@ -108,18 +141,23 @@ class PretrainedColumn:
         return lines if self.raw else natural(lines, language)
 
     @cached_property
-    def _model(self) -> Any:
-        with self._failing("cannot load the model"), torch_defaults(thread_count()):
-            from rerank.features.pretrained.loading import load
+    def _revision(self) -> str | None:
+        with self._failing("cannot load the model"):
+            return Origin.of(self.spec.argument, self.settings.revision).revision
 
-            return load(self.spec, self.device, self.reduced)
+    @cached_property
+    def _model(self) -> Any:
+        with self._failing("cannot load the model"):
+            from rerank.features.pretrained.loading import shared
+
+            return shared(self.spec, self._revision, self.device, self.reduced)
 
     @cached_property
     def _cache(self) -> Cache:
-        with self._failing("cannot load the model"):
-            version, folder = revision(self.spec.argument), cache_folder(self.settings.cache)
-        identity = f"{_VERSION} {self.spec} {version} {self.reduced} {self.device.type}"
-        return Cache(folder / f"{sha256(identity.encode()).hexdigest()[:24]}.sqlite")
+        identity = f"{_VERSION} {self.spec} {self._revision} {self.reduced} {self.device.type}"
+        name = f"{sha256(identity.encode()).hexdigest()[:24]}.sqlite"
+        with self._failing("cannot find the cache"):
+            return Cache(cache_file(self.settings.cache, name))
 
     def _failing(self, what: str) -> AbstractContextManager[None]:
         return failing(f"feature {self.spec}", what, self.reduced)

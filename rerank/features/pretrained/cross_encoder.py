@@ -15,9 +15,11 @@ Pairs = Mapping[str, list[list[int]]]  # Tokens and, for some models, which text
 
 class CrossEncoder(Pretrained[Pairs]):
     loader = AutoModelForSequenceClassification
+    joins_lists = True
 
     def __init__(self, name: str, options: Mapping[str, str]) -> None:
         super().__init__(name, options)
+        self.refuse("prompt", "yes", "no", "tokens")
         self.chatting = self.chats()
         labels = [label for _, label in sorted(self.model.config.id2label.items())]
         label = options.get("label", labels[-1] if len(labels) <= 2 else None)
@@ -29,12 +31,12 @@ class CrossEncoder(Pretrained[Pairs]):
 
     def encode(self, givens: Sequence[str], texts: Sequence[str]) -> Pairs:
         how = {"return_attention_mask": False, "verbose": False}
+        sources = list(givens) * (len(texts) // len(givens))
         if self.chatting:
-            chats = [self.chat(givens[0], text) for text in texts]
+            chats = list(map(self.chat, sources, texts))
             pairs = self.tokenizer(chats, add_special_tokens=False, **how)
             self.require_room(texts, lengths_of(pairs.input_ids))
             return pairs
-        sources = [givens[0]] * len(texts)
         return self.tokenizer(sources, list(texts), truncation=True, max_length=self.limit, **how)
 
     def scores(self, rows: Pairs) -> np.ndarray:

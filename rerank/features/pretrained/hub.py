@@ -1,14 +1,14 @@
-"""What features and the encoder share: a model's identity, its precision, and its failures."""
+"""What features and the encoder share: loading a model, its precision, and its failures."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
-from pathlib import Path
 from typing import Any
 
 import torch
 from torch import Tensor, nn
 
 from rerank.errors import RerankError, option
+from rerank.features.pretrained.origin import Origin
 from rerank.runtime.devices import has_fast_bfloat16
 
 
@@ -28,6 +28,16 @@ def is_reduced(precision: str, device: torch.device) -> bool:
     return precision == "bfloat16" or (precision == "auto" and has_fast_bfloat16(device))
 
 
+def has_onednn(device: torch.device) -> bool:
+    is_x86 = torch.backends.cpu.get_cpu_capability().startswith("AVX")
+    return device.type == "cpu" and is_x86 and torch.backends.mkldnn.is_available()
+
+
+def is_8_bit(options: Mapping[str, str], device: torch.device) -> bool:
+    """Other devices give the scores that `weights=int8` approximates, so a model runs anywhere."""
+    return options.get("weights") == "int8" and has_onednn(device)
+
+
 def token_limit(model: Any, tokenizer: Any) -> int:
     """RoBERTa numbers its positions from after the padding token."""
     padding = getattr(getattr(model.base_model, "embeddings", None), "padding_idx", -1)
@@ -35,21 +45,39 @@ def token_limit(model: Any, tokenizer: Any) -> int:
     return min(tokenizer.model_max_length, positions - padding - 1)
 
 
-def revision(name: str) -> str:
-    """What changes when the model does."""
-    from huggingface_hub import hf_hub_download
+def read_config(origin: Origin) -> Any:
+    import transformers
 
-    if Path(name).is_dir():
-        files = ((path.name, path.stat()) for path in sorted(Path(name).iterdir()))
-        return str([(file, own.st_size, own.st_mtime_ns) for file, own in files])
-    # The hub keeps each revision in a folder named after its commit.
-    return Path(hf_hub_download(name, "config.json")).parent.name
+    config = transformers.AutoConfig.from_pretrained(origin.name, **origin.how)
+    # A stock class might take such a model's weights, and compute something else with them.
+    classes = config.architectures or ()
+    if getattr(config, "auto_map", None) and not all(hasattr(transformers, x) for x in classes):
+        raise RerankError(f"{classes[0]} needs the model's own code, and rerank runs none")
+    return config
 
 
-def cache_folder(given: str | None) -> Path:
-    from platformdirs import user_cache_path
+def read_tokenizer(origin: Origin) -> Any:
+    from transformers import AutoTokenizer
 
-    return Path(given or user_cache_path("rerank"))
+    tokenizer = AutoTokenizer.from_pretrained(origin.name, **origin.how)
+    if len(tokenizer) <= len(tokenizer.all_special_tokens):  # As it is made from no files
+        raise RerankError("it has no tokeniser")
+    return tokenizer
+
+
+def read_model(
+    origin: Origin, loader: Any, config: Any, *, new_head: bool = False, **how: Any
+) -> Any:
+    """On the host, in float32. With `new_head`, a last layer that the files lack starts at 0."""
+    how |= origin.how | {"ignore_mismatched_sizes": new_head, "output_loading_info": True}
+    model, report = loader.from_pretrained(origin.name, config=config, dtype=torch.float32, **how)
+    new = {*report["missing_keys"], *(key for key, *_ in report["mismatched_keys"])}
+    body = f"{model.base_model_prefix}." if new_head else ""
+    if lacking := [key for key in new if key.startswith(body)]:
+        raise RerankError(f"it is another kind of model, with no weights for {min(lacking)}")
+    for values in last_layer(model).parameters() if new else ():
+        nn.init.zeros_(values)
+    return model.eval()
 
 
 @contextmanager

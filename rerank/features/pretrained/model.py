@@ -4,18 +4,30 @@ from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from datetime import date
+from functools import partial
+from threading import Lock
 from typing import Any, Generic, TypeVar
 
 import numpy as np
 import torch
-import transformers
 from torch import Tensor, nn
 from torch.nn.utils.rnn import pad_sequence
 from transformers.activations import NewGELUActivation
 from transformers.pytorch_utils import Conv1D
 
 from rerank.errors import RerankError, quoted
-from rerank.features.pretrained.hub import Float32Linear
+from rerank.features.pretrained.hub import (
+    Float32Linear,
+    has_onednn,
+    is_8_bit,
+    read_config,
+    read_model,
+    read_tokenizer,
+)
+from rerank.features.pretrained.int8 import Int8Linear
+from rerank.features.pretrained.linear import Maker, OneDnnLinear, called_layers, replace_layers
+from rerank.features.pretrained.origin import Origin
+from rerank.runtime.devices import on_host
 
 Encoded = TypeVar("Encoded")
 
@@ -27,22 +39,25 @@ class Pretrained(ABC, Generic[Encoded]):
     """Scores one list at a time. It is loaded and checked on the host, in float32."""
 
     loader: Any
+    joins_lists = False  # Whether `encode` may be given several lists as one
+    gives_log_probabilities = True  # Or else logits
 
     def __init__(self, name: str, options: Mapping[str, str]) -> None:
         self.name, self.options = name, options
         self.device, self.reduced, self.pads = torch.device("cpu"), False, True
-        self.tokenizer = transformers.AutoTokenizer.from_pretrained(name, trust_remote_code=False)
-        self.model, report = self.loader.from_pretrained(
-            name, dtype=torch.float32, trust_remote_code=False, output_loading_info=True
-        )
-        if missing := report["missing_keys"]:
-            raise RerankError(f"it is another kind of model, with no weights for {min(missing)}")
-        self.model.eval().requires_grad_(False)
+        self.encoding = Lock()  # A tokeniser keeps the settings of a call in itself.
+        self.tokenizer, self.model = self.read(Origin(name, options.get("revision")))
+        self.model.requires_grad_(False)
         self.config = self.model.config.get_text_config()
         for module in list(self.model.modules()):
             for key, child in module.named_children():
                 if isinstance(child, NewGELUActivation):  # The same function, as one operation
                     setattr(module, key, nn.GELU("tanh"))
+
+    def read(self, origin: Origin) -> tuple[Any, Any]:
+        """The tokeniser and the model."""
+        config = read_config(origin)
+        return read_tokenizer(origin), read_model(origin, self.loader, config)
 
     @abstractmethod
     def encode(self, givens: Sequence[str], texts: Sequence[str]) -> Encoded:
@@ -52,6 +67,10 @@ class Pretrained(ABC, Generic[Encoded]):
     def scores(self, rows: Encoded) -> np.ndarray:
         """Unlike `encode`, this may run in several threads at once."""
 
+    def parts(self, rows: Encoded) -> Iterator[tuple[np.ndarray | slice, Encoded]]:
+        """Pieces that threads may score apart, each with the places of its rows."""
+        yield slice(None), rows
+
     @abstractmethod
     def check(self, reduced: bool) -> None:
         """Keep only the fast paths that agree with a plain forward pass."""
@@ -59,8 +78,19 @@ class Pretrained(ABC, Generic[Encoded]):
     def prepare(self, device: torch.device, reduced: bool) -> None:
         """If `reduced`, matrices are multiplied in bfloat16, and the residual stream stays in
         float32. They shrink first, because the device may have room for no more."""
-        with self.running():
+        with self.running(), called_layers(self.model) as called:
             self.check(reduced)
+        names = [
+            n
+            for n, own in self.model.named_modules()
+            if own in called and "forward" not in vars(own)
+        ]
+        called.clear()
+        dtype = torch.bfloat16 if reduced else torch.float32
+        if is_8_bit(self.options, device):
+            self.convert(names, Int8Linear)
+        elif has_onednn(device) and (not reduced or torch.ops.mkldnn._is_mkldnn_bf16_supported()):
+            self.convert(names, partial(OneDnnLinear, dtype=dtype))
         for module in self.model.modules() if reduced else ():
             if isinstance(module, nn.Linear | Conv1D) and not isinstance(module, Float32Linear):
                 # New parameters, since an embedding may share the old ones.
@@ -68,6 +98,10 @@ class Pretrained(ABC, Generic[Encoded]):
                     setattr(module, key, nn.Parameter(values.bfloat16(), False))
         self.model.to(device)
         self.device, self.reduced = device, reduced
+
+    def convert(self, names: list[str], make: Maker) -> None:
+        """Put a CPU's quicker layers in the place of these linear ones."""
+        replace_layers(self.model, names, make)
 
     @contextmanager
     def running(self) -> Iterator[None]:
@@ -82,12 +116,10 @@ class Pretrained(ABC, Generic[Encoded]):
 
     def in_batches(self, score: Callable[[list[int]], Tensor], lengths: np.ndarray) -> np.ndarray:
         """`score` of rows of like length, or of single rows if padding would change a score."""
-        order, scores = np.argsort(-lengths, kind="stable"), np.empty(len(lengths))
-        budget = self.batch_tokens if self.pads else 0
-        while len(order):
-            batch, order = np.split(order, [max(1, budget // lengths[order[0]])])
-            scores[batch] = score(batch.tolist()).double().numpy(force=True)
-        return scores
+        batches = list(by_length(lengths, self.batch_tokens if self.pads else 0))
+        # Fetching a result waits for the device, so it is done once.
+        scores = on_host(torch.cat([score(batch.tolist()) for batch in batches]))
+        return scores[np.concatenate(batches).argsort()]
 
     def tensor(self, values: Any) -> Tensor:
         return torch.as_tensor(values, device=self.device)
@@ -132,6 +164,14 @@ def agrees(fast: Callable[[], np.ndarray], plain: np.ndarray) -> bool:
         return np.allclose(fast(), plain, rtol=1e-6, atol=_TOLERANCE)
     except Exception:  # Each architecture has its own way to refuse an input.
         return False
+
+
+def by_length(lengths: np.ndarray, budget: int) -> Iterator[np.ndarray]:
+    """Batches of rows, longest first, that hold at most `budget` tokens once they are padded."""
+    order = np.argsort(-lengths, kind="stable")
+    while len(order):
+        batch, order = np.split(order, [max(1, budget // max(1, lengths[order[0]]))])
+        yield batch
 
 
 def lengths_of(sequences: Sequence[list[int]]) -> np.ndarray:

@@ -5,6 +5,7 @@ from functools import partial
 
 from msgspec import structs
 
+from rerank.runtime.devices import device_for, seeded
 from rerank.runtime.job import Job
 from rerank.scorers import ENCODER
 from rerank.scorers.neural import FineTuned
@@ -27,15 +28,12 @@ def fitter(settings: Settings, job: Job) -> Fitter:
 
 
 def _trained(job: Job, trainer: Trainer, start: State, options: ModuleOptions) -> FineTuned:
-    import torch
-
     from rerank.features.pretrained.hub import failing
     from rerank.scorers.encoder import Encoder
     from rerank.training.optimisers.finetune import FineTuning
 
     settings = trainer.settings
-    with torch.random.fork_rng():
-        torch.manual_seed(settings.seed)
+    with seeded(settings.seed, device_for(settings)):
         reads_source = trainer.dataset.head.inputs.source is not None
         encoder = Encoder.named(settings.scorer, reads_source).place(settings)
         start, rates = (
@@ -45,6 +43,6 @@ def _trained(job: Job, trainer: Trainer, start: State, options: ModuleOptions) -
         with failing(encoder.subject, "cannot train", encoder.reduced):
             run = FineTuning(trainer, start, options, rates, job.group)
             state = run.finish()
-    if job.group.rank == 0:
+    if run.checkpoint:
         job.cleanups.append(run.checkpoint.remove)
     return FineTuned(*trainer.scaling.weights(state.weights), encoder.eval(), ENCODER)

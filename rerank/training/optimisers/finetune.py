@@ -5,6 +5,7 @@ batches and its dropout follow from its number, so a resumed run ends as an unbr
 """
 
 import logging
+import os
 from dataclasses import dataclass, field, replace
 from hashlib import sha256
 from time import monotonic
@@ -16,7 +17,8 @@ from torch import Tensor
 
 from rerank.data import Shard, linear_scores
 from rerank.errors import RerankError, option
-from rerank.features.pretrained.hub import cache_folder
+from rerank.features.pretrained.cache import cache_file
+from rerank.runtime.devices import reseed
 from rerank.runtime.processes import Group
 from rerank.runtime.progress import progress
 from rerank.runtime.registry import python_name
@@ -71,7 +73,9 @@ class FineTuning:
         state = [values for own in self.optimiser.state.values() for values in own.values()]
         self.tensors = [*parameters, *state, *self.best]
         name = f"{self._identity(start, digest)}.checkpoint"
-        self.checkpoint = Checkpoint(cache_folder(trainer.settings.cache) / name)
+        # Only the first process keeps a checkpoint, as the others may be on other machines.
+        path = cache_file(trainer.settings.cache, name) if group.rank == 0 else None
+        self.checkpoint, self.saves = path and Checkpoint(path), bool(path)
 
     def finish(self) -> State:
         """The best epoch's."""
@@ -89,22 +93,34 @@ class FineTuning:
                 if done.step % self.epoch_steps == 0:
                     self._end_epoch(done, loss.item())
                     loss.zero_()
-                if self.group.rank == 0 and (now := monotonic()) >= due:
-                    self.checkpoint.save(replace(done, loss=loss.item()), self.tensors)
+                if self.saves and (now := monotonic()) >= due:
+                    self._save(replace(done, loss=loss.item()))
                     due = now + max(_SAVE_SECONDS, (monotonic() - now) / _SAVE_SHARE)
-        if self.group.rank == 0 and self.checkpoint.path.exists():
-            self.checkpoint.save(done, self.tensors)  # Judging the model takes long too.
+        if self.saves and self._is_saved():
+            self._save(done)  # Judging the model takes long too.
         for values, best in zip(self.scorer.parameters[1:], self.best, strict=True):
             values.detach().copy_(best)
         self.optimiser.zero_grad()
         trainer.log.history += done.history
         return State(np.array(done.weights), self.encoder)
 
+    def _save(self, done: Progress) -> None:
+        assert self.checkpoint
+        try:
+            self.checkpoint.save(done, self.tensors)
+        except RerankError as error:
+            log.warning("this run cannot be resumed: %s", error)
+            self.saves = False
+
+    def _is_saved(self) -> bool:
+        return self.checkpoint is not None and os.access(self.checkpoint.path, os.F_OK)
+
     def _step(self, step: int, share: float) -> Tensor:
         """The summed loss. Nothing here waits for its value."""
         (epoch, place), group, seed = divmod(step, self.epoch_steps), self.group, self.options.seed
         order = np.random.default_rng([seed, epoch]).permutation(len(self.batches))
-        torch.manual_seed(np.random.default_rng([seed, step, group.rank]).integers(1 << 62))
+        dropout = np.random.default_rng([seed, step, group.rank])
+        reseed(int(dropout.integers(1 << 62)), self.scorer.device)
         loss = self.sums.cleared_loss()
         if (position := place * group.size + group.rank) < len(order):
             batch, gains, list_weights = self.batches[order[position]]
@@ -144,8 +160,9 @@ class FineTuning:
         )
 
     def _restored(self) -> Progress:
-        """Only the first process keeps a checkpoint, as the others may be on other machines."""
-        done = self.checkpoint.restore(self.tensors) if self.group.rank == 0 else Progress()
+        done = Progress()
+        if self.checkpoint and self._is_saved():
+            done = self.checkpoint.restore(self.tensors)
         if (done := self.group.gather(done)[0]).step:
             self.sums.broadcast(self.tensors)
         return done

@@ -1,0 +1,113 @@
+"""Where a pretrained model's files come from, and which version of them."""
+
+from collections.abc import Iterable
+from contextlib import suppress
+from dataclasses import dataclass
+from functools import lru_cache
+from hashlib import file_digest, sha256
+from pathlib import Path
+from typing import Any
+
+import msgspec
+
+from rerank.errors import RerankError, option
+
+# Weights, configs, vocabularies and templates. A model card or a log changes no score.
+_SUFFIXES = ".safetensors", ".bin", ".json", ".model", ".spm", ".jinja", ".tiktoken", ".codes"
+_TEXTS = "vocab.txt", "merges.txt"
+_OF_TRAINING = "training_args.bin", "trainer_state.json"
+
+
+@dataclass(frozen=True)
+class Origin:
+    name: str  # On the hub, or a folder
+    revision: str | None = None  # A commit on the hub, or a digest of the folder
+
+    @classmethod
+    def of(cls, name: str, pins: Iterable[str] = ()) -> "Origin":
+        """The version that the setting `revision` pins, or else the newest."""
+        pin = pinned_revisions(pins).get(full_name(name))
+        if Path(name).is_dir():
+            found = _folder_digest(Path(name))
+            if pin not in (None, found):
+                anyway = option("revision", f"{name}={found}")
+                advice = f"restore them, train again, or take them as they are with {anyway}"
+                raise RerankError(f"its files are not those of revision {pin}; {advice}")
+            return cls(name, found)
+        if name.startswith((".", "/")):
+            raise RerankError("there is no such folder")
+        try:
+            return cls(name, _commit(name, revision=pin))
+        except OSError as error:
+            if pin:
+                advice = f"take the newest with {option('revision', f'{name}=main')}"
+                cause = str(error).strip().partition("\n")[0]
+                raise RerankError(f"cannot get revision {pin} ({cause}); {advice}") from None
+            raise
+
+    @property
+    def how(self) -> dict[str, Any]:
+        """Arguments for any `from_pretrained`."""
+        place = (
+            {"local_files_only": True} if Path(self.name).is_dir() else {"revision": self.revision}
+        )
+        return {"trust_remote_code": False, **place}
+
+    def file(self, name: str) -> Path | None:
+        from huggingface_hub import hf_hub_download
+        from huggingface_hub.errors import EntryNotFoundError
+
+        if Path(self.name).is_dir():
+            return path if (path := Path(self.name, name)).is_file() else None
+        with suppress(EntryNotFoundError):
+            return Path(hf_hub_download(self.name, name, revision=self.revision))
+        return None
+
+    def json(self, name: str) -> Any:
+        """Empty if there is no such file."""
+        path = self.file(name)
+        return msgspec.json.decode(path.read_text("utf-8-sig")) if path else {}
+
+
+def full_name(name: str) -> str:
+    return str(Path(name).resolve()) if Path(name).is_dir() else name
+
+
+def pinned_revisions(pins: Iterable[str]) -> dict[str, str]:
+    """From `MODEL=REVISION`."""
+    parts = (pin.rpartition("=") for pin in pins)
+    return {full_name(name): revision for name, _, revision in parts}
+
+
+def revision_in_use(name: str, pins: Iterable[str]) -> str | None:
+    """Without the network. There is none if the model's scores were made on another machine."""
+    if Path(name).is_dir():
+        return _folder_digest(Path(name))
+    with suppress(ImportError, OSError, ValueError):
+        return _commit(name, revision=pinned_revisions(pins).get(name), local_files_only=True)
+    return None
+
+
+def _commit(name: str, **how: Any) -> str:
+    from huggingface_hub import hf_hub_download
+
+    # The hub keeps each revision in a folder named after its commit.
+    return Path(hf_hub_download(name, "config.json", **how)).parent.name
+
+
+def _folder_digest(folder: Path) -> str:
+    """sentence-transformers keeps further modules in folders such as 1_Pooling."""
+    digest = sha256()
+    for path in sorted([*folder.glob("*"), *folder.glob("[0-9]*_*/*")]):
+        counts = path.suffix in _SUFFIXES or path.name in _TEXTS
+        if counts and path.name not in _OF_TRAINING and path.name[0] != "." and path.is_file():
+            status = path.stat()
+            contents = _file_digest(path, status.st_size, status.st_mtime_ns, status.st_ctime_ns)
+            digest.update(path.relative_to(folder).as_posix().encode() + contents)
+    return digest.hexdigest()[:16]
+
+
+@lru_cache(1024)
+def _file_digest(path: Path, *_stamps: int) -> bytes:
+    with path.open("rb") as file:
+        return file_digest(file, "sha256").digest()
