@@ -163,7 +163,7 @@ def test_help_leads_with_a_few_options_and_has_each_once(command, capsys):
     with pytest.raises(SystemExit):
         main([command, "--help"])
     groups = capsys.readouterr().out.split("\n\n")[2:]
-    flags = [re.findall(r"^  --([\w-]+)", group, re.MULTILINE) for group in groups]
+    flags = [re.findall(r"^  --(?!no-)([\w-]+)", group, re.MULTILINE) for group in groups]
     assert groups[0].startswith("main options:")
     assert len(flags[0]) <= 10
     keys = [flag.replace("-", "_") for group in flags for flag in group]

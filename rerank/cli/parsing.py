@@ -75,7 +75,9 @@ def _note_inputs(options: Common) -> None:
     """Before they are read, so that an output that would replace one is refused at once."""
     for key, field in fields_of(type(options)).items():
         title, value = bare_type(field.type)[1].get("title"), getattr(options, key)
-        if value and title in PATH_TITLES and key not in ("out", "weight_file"):
+        if isinstance(value, bool) or key in ("out", "weight_file"):
+            continue
+        if value and title in PATH_TITLES:
             for item in value if isinstance(value, tuple) else [value]:
                 if found := _around_path(item, title):
                     is_run = title == "MODEL" and Path(item).is_dir()
@@ -160,6 +162,15 @@ def _add_flag(parser: argparse._ArgumentGroup, field: inspect.Field) -> None:
         if default or field.required:
             options["help"] += f" (default: {default})" if default else " (required)"
     parser.add_argument(_flag(field.name), **options)
+    if _can_be_off(field):
+        off = _flag(f"no_{field.name}")
+        parser.add_argument(off, dest=field.name, action="store_false", help="do without it")
+
+
+def _can_be_off(field: inspect.Field) -> bool:
+    """Whether it takes a Boolean besides its usual value, as `cache` does."""
+    kind = field.type.type if isinstance(field.type, inspect.Metadata) else field.type
+    return isinstance(kind, inspect.UnionType) and inspect.BoolType() in kind.types[1:]
 
 
 def _read_config(path: Path, kind: type[Common]) -> dict[str, Any]:
@@ -193,7 +204,10 @@ def _read_config(path: Path, kind: type[Common]) -> dict[str, Any]:
             )
         if key in config:
             raise at_line(path, line, f"{key} is set twice")
-        config[key] = _paths(plain(value_node), fields[key], path.parent)
+        if value_node.tag.endswith(":bool") and _can_be_off(fields[key]):
+            config[key] = yaml.safe_load(value_node.value)
+        else:
+            config[key] = _paths(plain(value_node), fields[key], path.parent)
     if is_ours(path, CONFIG_OF_0_2):
         from rerank.training.methods.method import method_flags
 

@@ -23,7 +23,7 @@ TOPICS = {
     "reading lists": "nbest source format columns scores gains candidates groups remove",
     "the metric": "metric ref qrels run ndcg_gain relevance_level check_references",
     "comparing texts": "answer normalise lowercase tokenize stem",
-    "features and pretrained models": "feature cache precision",
+    "features and pretrained models": "feature cache revision precision",
     "what to train": "search method scorer loss hidden voices fit_length shrink polish seed seeds",
     "validation": (
         "held_out folds cross_validate patience "
