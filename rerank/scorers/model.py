@@ -11,6 +11,7 @@ from msgspec import structs
 from rerank.data import UNLABELLED, Lists, Weights, first_equal
 from rerank.errors import RerankError, listed, option
 from rerank.features.annotator import Annotator
+from rerank.features.pretrained.origin import pinned_revisions
 from rerank.features.simple import TOTAL, with_total
 from rerank.features.spec import NGRAM_PREFIX, PRETRAINED, added_labels, refuse_top, spec_of
 from rerank.formats.outputs import FilePath
@@ -98,6 +99,7 @@ class Model:
     def using(self, settings: FeatureSettings) -> "Model":
         """With the device, precision and cache for the pretrained models that its scorer runs."""
         settings = structs.replace(settings, remove=settings.remove or self.remove)
+        settings = _with_revisions(settings, [self])
         composer = self.composer and self.composer.using(settings)
         return replace(self, scorer=self.scorer.using(settings), composer=composer)
 
@@ -163,8 +165,10 @@ ModelLike = Model | Weights | Mapping[str, float | Sequence[float]] | FilePath
 
 
 def as_trained(settings: Options, models: Iterable[Model | None]) -> Options:
-    """Unless the settings say otherwise, text is read as the models' was."""
+    """Unless the settings say otherwise, text is read as the models' was, and pretrained models
+    are those that they were trained with."""
     trained = [model for model in models if model and model.about]
+    settings = _with_revisions(settings, trained)
     columns = next((model.about["columns"] for model in trained if "columns" in model.about), ())
     given = settings.columns  # type: ignore[attr-defined]
     roles = {column.removeprefix(REMEMBERED).partition("=")[0] for column in given}
@@ -178,6 +182,23 @@ def as_trained(settings: Options, models: Iterable[Model | None]) -> Options:
     if len(removals) > 1:
         raise RerankError(f"the models' markup differs, so choose with {option('remove')}")
     return structs.replace(settings, remove=tuple(sorted(removals.pop())))
+
+
+def _with_revisions(settings: Any, models: Iterable[Model]) -> Any:
+    """A folder's revision follows it to the new place that a feature names."""
+    given, pins = pinned_revisions(settings.revision), dict[str, str]()
+    for model in models:
+        if not (saved := model.about.get("revisions")):
+            continue
+        names = [x for x in settings.feature if str(x).partition(":")[0] in PRETRAINED]
+        named = Annotator.of(structs.replace(FeatureSettings(), feature=tuple(names)))
+        for label, spec in named.for_weights(model.added).specs.items():
+            pin = spec.kind in PRETRAINED and saved.get(spec_of(label).argument)
+            if pin and spec.argument not in given and pins.setdefault(spec.argument, pin) != pin:
+                cause = f"the models were trained with different versions of {spec.argument}"
+                raise RerankError(f"{cause}; choose one with {option('revision')}")
+    added = tuple(f"{name}={pin}" for name, pin in pins.items())
+    return structs.replace(settings, revision=settings.revision + added) if added else settings
 
 
 def _log_sums(scores: np.ndarray, groups: np.ndarray) -> np.ndarray:

@@ -9,6 +9,7 @@ from rerank import __version__
 from rerank.data import Dataset, Inputs, Lists, concatenate, members
 from rerank.errors import listed, option
 from rerank.evaluation.scores import ORACLE, Evaluation
+from rerank.features.pretrained.origin import revisions_in_use
 from rerank.metrics import signature_of
 from rerank.scorers import Linear, Model, Scorer
 from rerank.scorers.confidence import Confidence
@@ -43,6 +44,7 @@ def result_of(outcome: Outcome, oracles: list[np.ndarray], seen: Any) -> TrainRe
         "verdict": {"scores": shown} | comparison.as_dict(),
         "plans": _plans_tried(outcome),
         "trained_on": seen,
+        "revisions": revisions_in_use(model.added, settings.revision),
     }
     about |= _as_exported(model.scorer, problem.sets[-1], scores)
     model = replace(model, about={key: value for key, value in about.items() if value})

@@ -11,6 +11,7 @@ from typing import Any
 import msgspec
 
 from rerank.errors import RerankError, option
+from rerank.features.spec import PRETRAINED, spec_of
 
 # Weights, configs, vocabularies and templates. A model card or a log changes no score.
 _SUFFIXES = ".safetensors", ".bin", ".json", ".model", ".spm", ".jinja", ".tiktoken", ".codes"
@@ -79,13 +80,19 @@ def pinned_revisions(pins: Iterable[str]) -> dict[str, str]:
     return {full_name(name): revision for name, _, revision in parts}
 
 
-def revision_in_use(name: str, pins: Iterable[str]) -> str | None:
-    """Without the network. There is none if the model's scores were made on another machine."""
+def revisions_in_use(labels: Iterable[str], pins: Iterable[str]) -> dict[str, str]:
+    """Of these features' models, but for any whose scores were made on another machine."""
+    names = {spec.argument for spec in map(spec_of, labels) if spec.kind in PRETRAINED}
+    found = {name: _revision_here(name, pinned_revisions(pins).get(name)) for name in sorted(names)}
+    return {name: revision for name, revision in found.items() if revision}
+
+
+def _revision_here(name: str, pin: str | None) -> str | None:
     if Path(name).is_dir():
         return _folder_digest(Path(name))
     with suppress(ImportError, OSError, ValueError):
-        return _commit(name, revision=pinned_revisions(pins).get(name), local_files_only=True)
-    return None
+        return _commit(name, revision=pin, local_files_only=True)
+    return pin
 
 
 def _commit(name: str, **how: Any) -> str:
