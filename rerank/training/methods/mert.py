@@ -1,6 +1,12 @@
-"""Minimum error rate training (Och 2003): exact line searches from several starting points."""
+"""Minimum error rate training (Och 2003): exact line searches from several starting points.
+
+The corpus score is jagged, so a climb stops at the first spike that it meets, and the highest of
+many such spikes does poorly on new lists. The first climb therefore starts from the top of the
+smoothed score, as in Smith and Eisner 2006.
+"""
 
 from collections.abc import Iterator, Sequence
+from dataclasses import replace
 from functools import partial
 from typing import Annotated
 
@@ -11,14 +17,15 @@ from rerank.data import Dataset
 from rerank.metrics.ranking import Ranked
 from rerank.runtime.threads import threaded_map
 from rerank.settings import Whole, doc
+from rerank.training.methods import expected_gain
 from rerank.training.methods.method import Epochs, Method, MethodOptions
 from rerank.training.optimisers.length import length_vector
 from rerank.training.optimisers.line_search import Direction, line_search
 from rerank.training.optimisers.state import State
-from rerank.training.prepare.pruning import is_deep, pruned
+from rerank.training.prepare.pruning import is_deep, pruned, without_sparse
 
-# Starting points are climbed a few at a time. The first wave is random; each later one scatters
-# around the best point so far, which finds better optima (Moore and Quirk 2008).
+# Starting points are climbed a few at a time. The first wave is the smoothed top and a random
+# point; each later one scatters around the best so far (Moore and Quirk 2008).
 _WAVE = 2
 _WALK = 0.3
 _LEAST_GAIN = 1e-9
@@ -34,7 +41,7 @@ class Options(MethodOptions, kw_only=True, frozen=True):
 def steps(dataset: Dataset, start: State, options: Options) -> Iterator[State]:
     random, varying = np.random.default_rng(options.seed), dataset.whole.load().dense.any(axis=0)
     fields = [(dataset, search_directions(dataset, options))]
-    best, best_score = start.weights, -np.inf
+    best, best_score = _first_point(dataset, start), -np.inf
     for first in range(0, options.restarts + 1, _WAVE):
         if first == _WAVE and is_deep(dataset, np.asarray(varying)):
             # Near a good point, few rows can win.
@@ -50,6 +57,17 @@ def steps(dataset: Dataset, start: State, options: Options) -> Iterator[State]:
             if state.notes["score"] > best_score:
                 best, best_score = state.weights, state.notes["score"]
             yield state
+
+
+def _first_point(dataset: Dataset, start: State) -> np.ndarray:
+    """The dense weights of highest expected score, unless the start is better."""
+    dense, sparse = np.split(start.weights, [dataset.width])
+    plain = replace(dataset.map(without_sparse), fixed_unit=dataset.gain_unit)
+    *_, smooth = expected_gain.steps(plain, State(dense), expected_gain.Options(device="cpu"))
+    # Sparse weights stay fixed, so the dense ones keep their size beside them.
+    size = (np.linalg.norm(dense) or 1) / (np.linalg.norm(smooth.weights) or 1)
+    top = State(np.append(size * smooth.weights, sparse))
+    return max(start, top, key=lambda state: state.score(dataset)).weights
 
 
 def _search(
