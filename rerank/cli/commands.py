@@ -34,6 +34,7 @@ def _call(verb: Callable[..., Any], options: Any, *arguments: Any, **extra: Any)
 
 
 def train(options: of.Train) -> None:
+    from rerank.runtime.precompile import compiling_ahead
     from rerank.runtime.processes import started_by_torchrun
     from rerank.scorers import names_encoder
 
@@ -45,6 +46,7 @@ def train(options: of.Train) -> None:
     if distributed := started_by_torchrun():
         _refuse_pipes(options)
     with ExitStack() as stack:
+        stack.enter_context(compiling_ahead(1 if distributed else options.threads))
         if leads := not distributed or os.environ["RANK"] == "0":
             names = *RUN_FILES, *[f"{ENCODER_FOLDER}/config.json"] * names_encoder(options.scorer)
             run_files(stack.enter_context(claimed(options.out)), names, options.overwrite)
@@ -161,3 +163,9 @@ def tune(options: of.Tune) -> None:
 
 def mertdir(options: of.Mertdir) -> None:
     write_programs(Path(options.folder))
+
+
+def compile(options: of.Compile) -> None:
+    from rerank.runtime.precompile import compile_all
+
+    log.info("%s", compile_all(options.threads))

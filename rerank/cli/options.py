@@ -181,6 +181,10 @@ class Mertdir(Common, kw_only=True, frozen=True):
     ]
 
 
+class Compile(Common, kw_only=True, frozen=True):
+    """Compile every kernel now, as when building an image, so that no run has to."""
+
+
 COMMANDS: dict[str, type[Common]] = {
     "inspect": Inspect,
     "train": Train,
@@ -194,4 +198,5 @@ COMMANDS: dict[str, type[Common]] = {
     "merge": Merge,
     "tune": Tune,
     "mertdir": Mertdir,
+    "compile": Compile,
 }

@@ -27,6 +27,7 @@ from rerank.data.ragged import (
     offsets_of,
     owners,
     positions,
+    rising_order,
     spaced_sample,
 )
 from rerank.data.rows import add_row, clear_row, dot_row, linear_scores, list_moments

@@ -5,6 +5,7 @@ from collections.abc import Sequence
 import numpy as np
 
 from rerank.runtime.hashing import find_slot, table_size
+from rerank.runtime.intrinsics import copy_bytes
 from rerank.runtime.kernels import helper, kernel
 from rerank.runtime.threads import threaded_map
 
@@ -45,6 +46,31 @@ def descending(values: np.ndarray, offsets: np.ndarray) -> np.ndarray:
     return np.lexsort((-values, owners(offsets)))
 
 
+@kernel
+def rising_order(values: np.ndarray) -> np.ndarray:
+    """A stable `argsort` for kernels, by merging. Numba's takes five times as long to compile."""
+    size, width = len(values), 1
+    order, merged = np.empty(size, np.int64), np.empty(size, np.int64)
+    for place in range(size):
+        order[place] = place
+    while width < size:
+        for start in range(0, size, 2 * width):
+            middle, stop = min(start + width, size), min(start + 2 * width, size)
+            left, right, place = start, middle, start
+            while left < middle and right < stop:
+                first, second = order[np.uint64(left)], order[np.uint64(right)]
+                # Without a branch, which would be a coin toss
+                is_second = values[np.uint64(second)] < values[np.uint64(first)]
+                merged[np.uint64(place)] = first + (second - first) * is_second
+                left, right, place = left + 1 - is_second, right + is_second, place + 1
+            rest = (left if left < middle else right) - place
+            while place < stop:
+                merged[np.uint64(place)] = order[np.uint64(rest + place)]
+                place += 1
+        order, merged, width = merged, order, 2 * width
+    return order
+
+
 @helper
 def first_maximum(values: np.ndarray, start: int, stop: int) -> int:
     best, highest = start, values[start]
@@ -78,7 +104,6 @@ def first_equal(hashes: np.ndarray, offsets: np.ndarray) -> np.ndarray:
     return first
 
 
-@kernel
 def copy_runs(
     source: np.ndarray,
     starts: np.ndarray,
@@ -86,10 +111,22 @@ def copy_runs(
     target: np.ndarray,
     target_starts: np.ndarray,
 ) -> None:
+    given, room = np.ascontiguousarray(source, target.dtype).view(np.uint8), target.view(np.uint8)
+    _copy_runs(given, starts, lengths, room, target_starts, target.itemsize)
+
+
+@kernel
+def _copy_runs(
+    source: np.ndarray,
+    starts: np.ndarray,
+    lengths: np.ndarray,
+    target: np.ndarray,
+    places: np.ndarray,
+    size: int,
+) -> None:
     for run in range(len(starts)):
-        values, room = source[starts[run] :], target[target_starts[run] :]
-        for index in range(lengths[run]):
-            room[index] = values[index]
+        if lengths[run] > 0:
+            copy_bytes(source, size * starts[run], target, size * places[run], size * lengths[run])
 
 
 class Selection:

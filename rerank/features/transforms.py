@@ -4,7 +4,7 @@ from collections.abc import Mapping
 
 import numpy as np
 
-from rerank.data import Lists, column_names
+from rerank.data import Lists, column_names, rising_order
 from rerank.errors import RerankError, listed
 from rerank.features.spec import FeatureSpec
 from rerank.runtime.kernels import kernel
@@ -59,7 +59,7 @@ def _rank_lists(values: np.ndarray, offsets: np.ndarray, result: np.ndarray) -> 
             continue
         for column in range(values.shape[1]):
             own = values[first : first + rows, column].copy()
-            order, start = np.argsort(own, kind="mergesort"), 0
+            order, start = rising_order(own), 0
             for stop in range(1, rows + 1):
                 if stop == rows or own[order[stop]] != own[order[start]]:
                     for place in range(start, stop):

@@ -11,7 +11,6 @@ from itertools import pairwise
 from typing import Any
 
 import numpy as np
-from numba.extending import intrinsic
 
 from rerank.answers import Answers
 from rerank.data import MAX_MAGNITUDE, Lists
@@ -22,6 +21,7 @@ from rerank.metrics.chrf import CHARACTER_ORDERS, f_score
 from rerank.metrics.edits import INDELS, SUBSTITUTIONS, levenshtein
 from rerank.metrics.rouge import ngram_f_measure
 from rerank.metrics.words import CHARACTERS, LETTERS, WORDS
+from rerank.runtime.intrinsics import count_bits
 from rerank.runtime.kernels import callback, helper, kernel
 from rerank.runtime.threads import over_shares
 
@@ -117,7 +117,7 @@ def _by_ngrams(
                 for order in range(orders):
                     count = 0
                     for word in range(bounds[order], bounds[order + 1]):
-                        count += _count_bits(bits[ours, word] & bits[theirs, word])
+                        count += count_bits(bits[ours, word] & bits[theirs, word])
                     matches[order] = count if ours != theirs else max(0, sizes[ours] - order)
                 for row, other in ((ours, theirs), (theirs, ours)):
                     _fill(totals, matches, sizes[row], sizes[other], unit)
@@ -148,11 +148,6 @@ def _bitsets(units: np.ndarray, starts: np.ndarray, orders: int) -> tuple[np.nda
                 if number >= 0:
                     bits[row, number >> 6] |= 1 << (number & 63)
     return bits, bounds
-
-
-@intrinsic
-def _count_bits(_: Any, value: Any) -> Any:
-    return value(value), lambda _, builder, __, arguments: builder.ctpop(arguments[0])
 
 
 @helper

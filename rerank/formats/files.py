@@ -165,8 +165,11 @@ def by_file(chunks: Iterator[Chunk]) -> Iterator[Iterator[Chunk]]:
 @kernel
 def count_byte(data: np.ndarray, byte: int) -> int:
     count = 0
-    for position in range(len(data)):
-        count += data[position] == np.uint8(byte)
+    for start in range(0, len(data), 1 << 15):
+        own = np.uint16(0)  # A vector instruction takes more of these than of wide numbers.
+        for position in range(np.uint64(start), np.uint64(min(start + (1 << 15), len(data)))):
+            own = np.uint16(own + (data[position] == np.uint8(byte)))
+        count += int(own)
     return count
 
 

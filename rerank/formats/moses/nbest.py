@@ -129,7 +129,9 @@ def _parse(chunk: Chunk, dialect: Dialect, layout: Layout, verbatim: bool) -> Li
 
     text = Texts(out.text_offsets[: rows + 1], out.text[: out.text_offsets[rows]])
     entries = out.sparse_offsets[rows]
-    columns, firsts = number_keys(out.sparse_names[:entries, 0].copy())
+    columns, firsts = np.empty(0, np.int32), np.empty(0, np.int64)
+    if entries:  # Dense lists need not wait for this kernel to be compiled.
+        columns, firsts = number_keys(out.sparse_names[:entries, 0].copy())
     try:
         str(text.data.data, "utf-8")
         sparse_names = Texts.from_spans(data, *out.sparse_names[firsts, 1:].T).strings()

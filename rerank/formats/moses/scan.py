@@ -21,7 +21,7 @@ from rerank.formats.scanning import (
 from rerank.runtime.hashing import EMPTY_HASH, byte_at, hash_byte
 from rerank.runtime.kernels import helper, kernel
 
-EQUALS, COLON, UNDERSCORE, COMMA = b"=:_,"
+EQUALS, COLON, UNDERSCORE, COMMA, BRACE = b"=:_,{"
 
 
 class Fault(IntEnum):
@@ -286,6 +286,6 @@ def last_list_start(data: np.ndarray) -> int:
                 if last_id >= 0 and line_id != last_id:
                     break
                 start, last_id = line, line_id
-            elif data[first] == ord("{"):  # JSON has no such runs.
+            elif data[first] == BRACE:  # JSON has no such runs.
                 break
     return start

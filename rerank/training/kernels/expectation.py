@@ -147,9 +147,8 @@ def _gradient(
 ) -> np.ndarray:
     """Σ p_i (u_i − Σ p u) · features_i, where u_i = slopes · (−log p_i, values_i).
 
-    Each of `shares` becomes its row's factor in that sum."""
+    Each of `shares` becomes its row's factor in that sum, and each of `logs` its u."""
     gradient, width = np.zeros(size), values.shape[1]
-    worth = np.zeros(np.diff(offsets).max() if len(offsets) > 1 else 0, np.float32)
     for index in range(len(offsets) - 1):
         start, stop = np.uint64(offsets[index]), np.uint64(offsets[index + 1])
         mean = 0.0
@@ -160,11 +159,11 @@ def _gradient(
                     value += slopes[1 + column] * np.float32(
                         values[row, column] - values[start, column]
                     )
-                worth[row - start] = value
+                logs[row] = value
                 mean += shares[row] * value
         for row in range(start, stop):
             if shares[row]:
-                shares[row] *= worth[row - start] - mean
+                shares[row] *= logs[row] - mean
                 add_row(features, row, shares[row], gradient)
     return gradient
 

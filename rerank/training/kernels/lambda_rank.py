@@ -5,7 +5,7 @@ from typing import Any
 
 import numpy as np
 
-from rerank.data import Dataset, add_row, dot_row
+from rerank.data import Dataset, add_row, dot_row, rising_order
 from rerank.runtime.kernels import helper, vector_kernel
 from rerank.training.kernels.expectation import exp_of_negative
 from rerank.training.methods.method import lists_per_step
@@ -49,7 +49,7 @@ def _ideals(gains: np.ndarray, offsets: np.ndarray, discounts: np.ndarray) -> np
     ideals = np.zeros(len(offsets) - 1)
     for index in range(len(ideals)):
         values = gains[offsets[index] : offsets[index + 1]]
-        order = np.argsort(-values, kind="mergesort")
+        order = rising_order(-values)
         for rank in range(len(order)):
             ideals[index] += values[order[rank]] * discounts[rank]
     return ideals
@@ -77,7 +77,7 @@ def _epoch(
             negated, work = np.empty(size, np.float32), np.zeros((3, size), np.float32)
             for row in range(size):
                 negated[row] = -dot_row(features, start + row, weights)
-            ranking = np.argsort(negated, kind="mergesort")
+            ranking = rising_order(negated)
             for rank in range(size):
                 work[0, rank], work[1, rank] = -negated[ranking[rank]], gains[start + ranking[rank]]
             loss += list_weights[index] * _pairs(work[0], work[1], tables, work[2])

@@ -11,7 +11,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from rerank.data import Lists, linear_scores
+from rerank.data import Lists, linear_scores, rising_order
 from rerank.metrics import BaseMetric
 from rerank.runtime.kernels import helper, kernel
 
@@ -77,7 +77,7 @@ def _sort_lists(slopes: np.ndarray, offsets: np.ndarray) -> np.ndarray:
     order = np.empty(len(slopes), np.uint32)
     for index in range(len(offsets) - 1):
         start = offsets[index]
-        rising = np.argsort(slopes[start : offsets[index + 1]], kind="mergesort")
+        rising = rising_order(slopes[start : offsets[index + 1]])
         for position in range(len(rising)):
             order[start + position] = rising[position]
     return order

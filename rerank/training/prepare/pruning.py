@@ -5,7 +5,7 @@ from dataclasses import replace
 
 import numpy as np
 
-from rerank.data import Dataset, Lists, Sparse, linear_scores, offsets_of
+from rerank.data import Dataset, Lists, Sparse, linear_scores, offsets_of, rising_order
 from rerank.runtime.kernels import kernel
 
 DEPTH = 64
@@ -39,7 +39,7 @@ def _leading(scores: np.ndarray, offsets: np.ndarray, depth: int) -> np.ndarray:
     for index in range(len(offsets) - 1):
         start = offsets[index]
         kept[start] = True
-        order = np.argsort(-scores[start + 1 : offsets[index + 1]], kind="mergesort")
+        order = rising_order(-scores[start + 1 : offsets[index + 1]])
         for place in order[: depth - 1]:
             kept[start + 1 + place] = True
     return np.flatnonzero(kept)

@@ -1,0 +1,93 @@
+"""Numba's compiler, without the work that our kernels do not need.
+
+Numba optimises every function that a kernel calls, down to `max` and `np.empty`, and makes machine
+code of each, before it inlines them and starts again. Here only the whole kernel is optimised.
+"""
+
+import platform
+from functools import cache
+from typing import Any
+
+import llvmlite.binding as llvm
+from numba import config
+from numba.core.codegen import JITCodeLibrary, JITCPUCodegen, get_host_cpu_features
+from numba.core.compiler import Compiler
+
+_X86_V3 = {"+avx", "+avx2", "+bmi", "+bmi2", "+f16c", "+fma", "+lzcnt", "+movbe", "+xsave"}
+
+
+@cache
+def processor() -> tuple[str, str]:
+    """The architecture, and the level of it that kernels are compiled for.
+
+    Code for just this model would be hardly faster, and useless on a cluster's other machines.
+    """
+    has_avx2 = _X86_V3.issubset(get_host_cpu_features().split(","))
+    return platform.machine(), config.CPU_NAME or ("x86-64-v3" if has_avx2 else "generic")
+
+
+class _Portable(JITCPUCodegen):
+    def _get_host_cpu_name(self) -> str:
+        return processor()[1]
+
+    def _get_host_cpu_features(self) -> str:
+        return ""
+
+
+@cache
+def _portable() -> _Portable:
+    return _Portable("rerank")
+
+
+class _PartCode(JITCodeLibrary):
+    """Of a function that is only ever linked into others, and so has no machine code or address."""
+
+    @property
+    def codegen(self) -> "_PartCode":
+        return self  # It is asked only to `set_env`.
+
+    def set_env(self, name: str, environment: Any) -> None: ...
+
+    def get_pointer_to_function(self, name: str) -> int:
+        return 0
+
+    def _optimize_functions(self, module: Any) -> None: ...
+
+    def _optimize_final_module(self) -> None: ...
+
+    def _finalize_final_module(self) -> None:
+        self._finalized = True
+
+
+class _KernelCode(JITCodeLibrary):
+    def _optimize_functions(self, module: Any) -> None: ...
+
+    def _optimize_final_module(self) -> None:
+        # Counts of references must go first, since a loop that has any cannot be vectorised.
+        first = llvm.create_new_module_pass_manager()
+        first.add_always_inliner_pass()
+        first.add_sroa_pass()
+        first.add_simplify_cfg_pass()
+        first.add_instruction_combine_pass()
+        first.add_refprune_pass()
+        first.run(self._final_module, self._codegen._pass_builder())
+        usual, builder = self._codegen._module_pass_manager()
+        usual.run(self._final_module, builder)
+
+
+class PartCompiler(Compiler):
+    def compile_extra(self, function: Any) -> Any:
+        # Numba's lock is held, so nobody else's function is compiled meanwhile.
+        shared = self.state.targetctx.codegen()
+        usual, shared._library_class = shared._library_class, _PartCode
+        try:
+            return super().compile_extra(function)
+        finally:
+            shared._library_class = usual
+
+
+class KernelCompiler(PartCompiler):
+    def compile_extra(self, function: Any) -> Any:
+        self.state.library = _KernelCode(_portable(), function.__qualname__)
+        self.state.library.enable_object_caching()
+        return super().compile_extra(function)

@@ -1,0 +1,100 @@
+"""Compiling kernels before they are called, in other processes, from lists of their signatures."""
+
+import gc
+import json
+import os
+import sys
+from collections.abc import Iterator, Sequence
+from contextlib import ExitStack, contextmanager, suppress
+from functools import cache
+from pathlib import Path
+from subprocess import DEVNULL, PIPE, Popen
+from threading import Thread
+from typing import Any, NoReturn
+
+from rerank.errors import RerankError
+from rerank.runtime.threads import thread_count
+
+# scripts/kernel_lists.py writes both.
+ALL_KERNELS = Path(__file__).with_name("all_kernels.jsonl")
+TRAINING_KERNELS = Path(__file__).with_name("training_kernels.jsonl")
+
+_MOST_WORKERS, _MOST_AHEAD = 8, 3  # Each costs a second and some memory to start.
+
+
+def compile_all(threads: int | None = None) -> str:
+    """Says what was done."""
+    from rerank.runtime.kernel_cache import folders_for
+
+    folder, lines = folders_for(ALL_KERNELS)[0], ALL_KERNELS.read_text().splitlines()
+    folder.mkdir(parents=True, exist_ok=True)
+    if not os.access(folder, os.W_OK):
+        raise RerankError(
+            f"cannot write to {folder}; run this as its owner, or set NUMBA_CACHE_DIR"
+        )
+    with ExitStack() as stack:
+        workers = _started(stack, lines, min(threads or thread_count(), _MOST_WORKERS), None)
+        if any(worker.wait() for worker in workers):
+            raise RerankError(f"some kernels could not be compiled into {folder}")
+    return f"{len(lines)} kernels are compiled in {folder}"
+
+
+@contextmanager
+def compiling_ahead(threads: int | None = None) -> Iterator[None]:
+    """Once a kernel has to be compiled, spare cores start on those that training will need, from
+    the last one back, until they meet this process."""
+    from rerank.runtime.kernel_cache import on_miss
+
+    @cache
+    def start() -> None:
+        lines = TRAINING_KERNELS.read_text().splitlines()[::-1]
+        with suppress(OSError):  # Then this process compiles them all.
+            _started(stack, lines, min(cores - 1, _MOST_AHEAD), DEVNULL)
+
+    cores = threads or thread_count()
+    with ExitStack() as stack:
+        stack.callback(on_miss.reset, on_miss.set(start))
+        yield
+
+
+def _started(stack: ExitStack, lines: Sequence[str], count: int, errors: Any) -> list[Any]:
+    """Processes that share the work, and that end with `stack` at the latest."""
+    command = [sys.executable, "-P", "-m", __name__]
+    environment = os.environ | {"PYTHONPATH": os.pathsep.join(sys.path)}
+    how: Any = {"stdin": PIPE, "stdout": DEVNULL, "stderr": errors, "bufsize": 0}
+    workers = []
+    for first in range(count):
+        worker: Any = stack.enter_context(Popen(command, env=environment, **how))
+        stack.callback(worker.kill)
+        worker.stdin.write(json.dumps(lines[first::count]).encode() + b"\n")
+        workers.append(worker)
+    return workers
+
+
+def _work() -> NoReturn:
+    lines = json.loads(sys.stdin.readline())
+    Thread(target=_end_with_parent, daemon=True).start()
+    gc.set_threshold(200_000, 100, 100)
+    from rerank.runtime.kernel_cache import KernelCache
+    from rerank.runtime.kernels import Kernel, callback
+    from rerank.runtime.signatures import parsed
+
+    for function, arguments in map(parsed, lines):
+        if isinstance(function, Kernel):
+            function.compile(arguments)
+            function = function.py_func
+        else:
+            callback(function)
+        if KernelCache(function).code(arguments) is None:
+            sys.exit(f"rerank: could not save {function.__name__}; is the disk full?")
+    os._exit(0)
+
+
+def _end_with_parent() -> NoReturn:
+    """Its end closes the pipe, even if it is killed."""
+    os.read(sys.stdin.fileno(), 1)
+    os._exit(1)
+
+
+if __name__ == "__main__":
+    _work()

@@ -1,0 +1,58 @@
+"""The types of a kernel's arguments as JSON, so that it can be compiled before it is called."""
+
+import json
+from collections.abc import Callable, Sequence
+from pkgutil import resolve_name
+from typing import Any
+
+from numba import types
+
+# A metric's formula takes the summed statistics, a softness and their number.
+FORMULA = types.float64(types.CPointer(types.float64), types.float64, types.int64)
+
+
+def line_of(function: Callable[..., Any], arguments: Sequence[types.Type]) -> str:
+    return json.dumps([_name(function), *map(_described, arguments)])
+
+
+def parsed(line: str) -> tuple[Any, tuple[types.Type, ...]]:
+    """The kernel or formula that a line names, and its arguments."""
+    name, *arguments = json.loads(line)
+    return resolve_name(name), tuple(map(_type, arguments))
+
+
+def _name(named: Any) -> str:
+    return f"{named.__module__}:{named.__qualname__}"
+
+
+def _described(kind: types.Type) -> Any:
+    if isinstance(kind, types.BaseNamedTuple):
+        return {_name(kind.instance_class): list(map(_described, kind))}
+    if isinstance(kind, types.BaseTuple):
+        return list(map(_described, kind))
+    if isinstance(kind, types.Array):
+        flags = [("readonly", kind.mutable), ("unaligned", kind.aligned)]
+        rare = [flag for flag, is_usual in flags if not is_usual]
+        return " ".join([str(kind.dtype), f"{kind.ndim}{kind.layout}", *rare])
+    if isinstance(kind, types.ExternalFunctionPointer) and kind.sig == FORMULA:
+        return "formula"
+    return str(kind)
+
+
+def _type(described: Any) -> types.Type:
+    if isinstance(described, dict):
+        [(name, fields)] = described.items()
+        return types.BaseTuple.from_types(list(map(_type, fields)), resolve_name(name))
+    if isinstance(described, list):
+        return types.BaseTuple.from_types(list(map(_type, described)))
+    if described == "formula":
+        from numba.core.typing.ctypes_utils import get_pointer
+
+        return types.ExternalFunctionPointer(FORMULA, get_pointer, cconv=None)
+    name, *shape = described.split()
+    scalar = types.boolean if name == "bool" else getattr(types, name)
+    if not shape:
+        return scalar
+    dimensions, layout = shape[0]
+    is_readonly, is_aligned = "readonly" in shape, "unaligned" not in shape
+    return types.Array(scalar, int(dimensions), layout, readonly=is_readonly, aligned=is_aligned)
