@@ -11,31 +11,35 @@ from dataclasses import replace
 from functools import partial
 from importlib.util import find_spec
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 import torch
 
 import rerank
-from benchmarks.harness import Bench, print_table
+from benchmarks.harness import Bench, table
 from benchmarks.synthetic import judged_lists, saved_model, sentences
 from rerank import losses
 from rerank.data import Dataset, Sparse, Weights
 from rerank.runtime.registry import lookup
 from rerank.runtime.threads import thread_count
-from rerank.scorers.mlp import Anchors, Layers
+from rerank.scorers.mlp import Anchors
+from rerank.settings import Settings
+from rerank.training.fitters.mlp import network_steps
 from rerank.training.kernels.expectation import linear_term
 from rerank.training.methods.method import MethodOptions
 from rerank.training.optimisers.annealing import stage
 from rerank.training.optimisers.gradient import Flat, Trainable, tensor_term
-from rerank.training.optimisers.mlp_module import MlpModule
 from rerank.training.optimisers.state import State
 from rerank.training.prepare.scaling import Scaling
+from rerank.training.prior import Prior
+from rerank.training.trainer import Log, Trainer
 
+TITLE = "The device against the CPU"
 _LISTS, _DEPTH = 100_000, 100
 _TEST_SECONDS, _LAST_START = 120, 400  # No job starts later, so that all end within eight minutes.
 _TESTS = Path(__file__).parents[2] / "tests"
-_HEADER = "Job", "Rows", "CPU, ms", "Device, ms", "Times faster", "Bound, ms", "Times the bound"
+_HEADER = "Job", "Rows", "CPU, ms", "Device, ms", "Times faster", "Times the bound"
 _LOSSES = {
     "expected_gain_loss": {},
     "likelihood_loss": {},
@@ -44,47 +48,41 @@ _LOSSES = {
     "approx_ndcg_loss": {"cutoff": 20},
 }
 
-# A name; rows; bytes that must be read, or 0; and from (device, whether it is the baseline) to work
-Job = tuple[str, int, int, Callable[[str, bool], Callable[[], object]]]
+
+class Job(NamedTuple):
+    name: str
+    rows: int
+    work: Callable[[str, bool], Callable[[], object]]  # From a device, and if it is the baseline
+    bytes: int = 0  # That must be read
 
 
-def run(bench: Bench) -> None:
+def run(bench: Bench) -> Iterator[str]:
     deadline = time.perf_counter() + _LAST_START
     device = "cuda" if bench.device != "cpu" and torch.cuda.is_available() else "cpu"
-    name = torch.cuda.get_device_name() if device == "cuda" else "No GPU: the device is the CPU"
+    name = torch.cuda.get_device_name() if device == "cuda" else "The CPU, for want of a GPU,"
     copied = torch.ones(int(2**28 * min(1, bench.size)), device=device)
     bandwidth = 2 * copied.nbytes / _seconds(partial(torch.empty_like(copied).copy_, copied), 5)
-    print(
-        f"\n{name}; {bandwidth / 1e9:,.0f} GB/s; {thread_count()} cores; torch {torch.__version__}"
-    )
-    print(f"CUDA tests: {_tests()}", flush=True)
+    yield f"""
+        {name} copies {bandwidth / 1e9:,.0f} GB/s. The CPU has {thread_count()} cores, and takes its
+        own fastest route. Lists and models are made up. The bound is the time to read a job's
+        inputs once. CUDA tests: {_tests()}
+    """
 
-    def rows() -> Iterator[tuple]:
-        for job, count, size, make in _jobs(bench):
-            if time.perf_counter() > deadline:
-                yield job, "Out of time, as are any others", *[""] * 5
-                return
-            try:
-                cpu = _seconds(make("cpu", True), bench.repeats)
-                own = _seconds(make(device, False), bench.repeats)
-            except (rerank.RerankError, RuntimeError) as error:  # The others still count.
-                yield job, f"FAILED: {' '.join(str(error).split())[:300]}", *[""] * 5
-                continue
-            bound = (
-                (f"{1e3 * size / bandwidth:.2f}", f"{own * bandwidth / size:.1f}")
-                if size
-                else ("", "")
+    def row(job: Job) -> tuple[str, ...]:
+        if time.perf_counter() > deadline:
+            return job.name, "Out of time", *[""] * 4
+        try:
+            cpu, own = (
+                _seconds(job.work(*where), bench.repeats)
+                for where in (("cpu", True), (device, False))
             )
-            yield (
-                job,
-                f"{count:,}",
-                f"{1e3 * cpu:.1f}",
-                f"{1e3 * own:.1f}",
-                f"{cpu / own:.1f}",
-                *bound,
-            )
+        except (rerank.RerankError, RuntimeError) as error:  # The others still count.
+            return job.name, f"FAILED: {' '.join(str(error).split())[:300]}", *[""] * 4
+        bound = f"{own * bandwidth / job.bytes:.1f}" if job.bytes else ""
+        times = f"{1e3 * cpu:.1f}", f"{1e3 * own:.1f}", f"{cpu / own:.1f}"
+        return job.name, f"{job.rows:,}", *times, bound
 
-    print_table("The device against the CPU", _HEADER, rows())
+    yield table(_HEADER, map(row, _jobs(bench)))
 
 
 def _tests() -> str:
@@ -94,8 +92,9 @@ def _tests() -> str:
         done = subprocess.run(command, capture_output=True, text=True, timeout=_TEST_SECONDS)
     except subprocess.TimeoutExpired:
         return f"unfinished after {_TEST_SECONDS} s"
-    output = (done.stdout + done.stderr).strip()
-    return output[-4000:] if done.returncode else output.rpartition("\n")[2]
+    if done.returncode:
+        print((done.stdout + done.stderr)[-4000:], file=sys.stderr)
+    return done.stdout.strip().rpartition("\n")[2]
 
 
 def _seconds(work: Callable[[], object], repeats: int) -> float:
@@ -111,38 +110,30 @@ def _seconds(work: Callable[[], object], repeats: int) -> float:
 
 
 def _jobs(bench: Bench) -> Iterator[Job]:
-    count = max(100, int(_LISTS * bench.size))
+    count = bench.scaled(_LISTS, 100)
     large, small = (_scaled(judged_lists(lists, _DEPTH)) for lists in (count, count // 10))
     lists = small.whole.load()
     sparse = _scaled(replace(judged_lists(count // 10, _DEPTH), sparse=_zipf_features(lists.rows)))
-    for name, dataset, hidden in ("linear", large, 0), ("sparse", sparse, 0), ("MLP", small, 16):
+    for name, dataset in ("linear", large), ("sparse", sparse):
         held = dataset.whole.load()
         size = held.dense.nbytes + held.statistics.nbytes + 8 * len(held.sparse.values)
-        yield (
-            f"Expected-BLEU gradient, {name}",
-            held.rows,
-            size,
-            partial(_gradient, dataset, hidden),
-        )
-    yield "Training the MLP", lists.rows, 0, partial(_epoch, "expected-gain", small, 16)
-    for name in ("expected-gain", "likelihood", "pro", "ndcg", "perceptron"):
-        yield f"An epoch of `{name}`", lists.rows, 0, partial(_epoch, name, small, 0)
+        work = partial(_gradient, dataset)
+        yield Job(f"Expected-BLEU gradient, {name}", held.rows, work, size)
+    plain = judged_lists(count // 10, _DEPTH)
+    yield Job("Training one MLP", lists.rows, partial(_network, plain))
+    for name in ("expected-gain", "likelihood", "pro"):
+        yield Job(f"An epoch of `{name}`", lists.rows, partial(_epoch, name, small))
     for name, options in _LOSSES.items():  # Each reads scores and gains, and writes a gradient.
-        loss = partial(getattr(losses, name), **options)
-        yield (
-            f"`{name}` and its gradient",
-            lists.rows,
-            12 * lists.rows,
-            partial(_loss, loss, len(lists)),
-        )
+        work = partial(_loss, partial(getattr(losses, name), **options), len(lists))
+        yield Job(f"`{name}` and its gradient", lists.rows, work, 12 * lists.rows)
     if find_spec("transformers"):
-        texts, references = sentences(max(4, int(100 * bench.size)), 20)
-        for name, kind, work in (
+        texts, references = sentences(bench.scaled(100, 4), 20)
+        for name, kind, task in (
             ("Scoring with GPT-2", "gpt2", _scoring),
             ("An epoch of a 6-layer encoder", "bert", _finetuning),
         ):
             model = saved_model(bench.folder(kind), kind, is_small=bench.size < 0.1)
-            yield name, texts.rows, 0, partial(work, bench, model, texts, references)
+            yield Job(name, texts.rows, partial(task, bench, model, texts, references))
 
 
 def _scaled(lists: rerank.Lists) -> Dataset:
@@ -155,28 +146,39 @@ def _zipf_features(rows: int, each: int = 10, columns: int = 100_000) -> Sparse:
     return Sparse.counted(each * np.arange(rows + 1), numbers.astype(np.int32), names)
 
 
-def _start(dataset: Dataset, hidden: int) -> State:
-    lists, width = dataset.whole.load(), dataset.width
-    anchors = Anchors.of(lists.dense[:1000].astype(float), np.ones(width), np.eye(width))
-    weights = np.append(np.full(width, 0.25), np.zeros(len(lists.sparse.names)))
-    return State(weights, MlpModule(anchors, Layers.random(width, hidden, 0)) if hidden else None)
+def _start(dataset: Dataset) -> np.ndarray:
+    return np.append(np.full(dataset.width, 0.25), np.zeros(len(dataset.head.sparse.names)))
 
 
-def _gradient(dataset: Dataset, hidden: int, device: str, is_baseline: bool) -> Callable:
+def _anchors(dataset: Dataset) -> Anchors:
+    rows = dataset.whole.original().dense[:1000]
+    return Anchors.of(rows, np.ones(dataset.width), np.eye(dataset.width))
+
+
+def _gradient(dataset: Dataset, device: str, is_baseline: bool) -> Callable:
     term: Any = linear_term
-    point = (start := _start(dataset, hidden)).weights
-    if hidden or not is_baseline:
-        scorer = Trainable(dataset, start, MethodOptions(device=device))
-        term = partial(tensor_term, scorer, flat := Flat(scorer.parameters), "corpus")
-        point = flat.point()
+    point = _start(dataset)
+    if not is_baseline:
+        scorer = Trainable(dataset, State(point), MethodOptions(device=device))
+        term = partial(tensor_term, scorer, Flat(scorer.parameters), "corpus")
     function = stage(term, dataset, lookup("method", "expected-gain").options(), 0.1)
     return lambda: function(point.copy())
 
 
-def _epoch(name: str, dataset: Dataset, hidden: int, device: str, _: bool) -> Callable:
+def _network(lists: rerank.Lists, device: str, _: bool) -> Callable:
+    """With new anchors, so that making its inputs counts, as does the search for its length."""
+    settings = Settings(device=device, method_options={"epochs": 1, "penalty": 3})
+    trainer = Trainer.of([Dataset.of(lists)], Prior(Weights({})), settings, Log())
+    dataset, options = trainer.dataset, trainer.options
+    return lambda: list(
+        network_steps(trainer, dataset, _start(dataset), _anchors(dataset), options)
+    )
+
+
+def _epoch(name: str, dataset: Dataset, device: str, _: bool) -> Callable:
     method = lookup("method", name)
     options = method.options(device=device, epochs=1, penalty=3)
-    return lambda: list(method.steps(dataset, _start(dataset, hidden), options))
+    return lambda: list(method.steps(dataset, State(_start(dataset)), options))
 
 
 def _loss(loss: Callable, count: int, device: str, _: bool) -> Callable:
