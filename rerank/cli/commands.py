@@ -7,6 +7,7 @@ import sys
 from collections.abc import Callable
 from contextlib import ExitStack
 from dataclasses import replace
+from importlib.util import find_spec
 from inspect import signature
 from pathlib import Path
 from typing import Any
@@ -72,6 +73,14 @@ def store(options: of.Store) -> None:
 
 def apply(options: of.Apply) -> None:
     _write(rerank.write_reranked, options)
+
+
+def serve(options: of.Serve) -> None:
+    if not find_spec("aiohttp"):
+        raise RerankError("serve needs aiohttp; install the extra, as in pip install '.[serve]'")
+    from rerank.server.running import serve
+
+    serve(options.model, options)
 
 
 def annotate(options: of.Annotate) -> None:

@@ -18,6 +18,7 @@ from rerank.settings import (
     TuneSettings,
     doc,
 )
+from rerank.settings.serving import ServeSettings
 
 ModelPath = Annotated[str, Meta(min_length=1, title="MODEL")]
 PATH_TITLES = ("FILE", "[NAME=]FILE", "DIR", "MODEL", "FEATURE", "NAME")
@@ -27,6 +28,10 @@ Nbests = Annotated[
 ]
 Refs = Annotated[tuple[File, ...], doc("reference files, with a line for each sentence id")]
 ModelOption = Annotated[ModelPath, doc("a folder that train wrote, a moses.ini or a weights file")]
+ModelOrFeature = Annotated[
+    ModelPath | None,
+    doc("a trained model, moses.ini or weights file; without one, --feature ranks"),
+]
 Source = Annotated[File | None, doc("the decoder's input, with a line for each sentence id")]
 Labels = Annotated[File | None, doc("a domain label for each sentence id; empty for none")]
 Out = Annotated[File | None, doc("write here instead of to standard output")]
@@ -82,14 +87,17 @@ class Store(MetricSettings, kw_only=True, frozen=True):
 class Apply(ApplySettings, kw_only=True, frozen=True):
     """Rerank n-best lists, and print the best text for each sentence id."""
 
-    model: Annotated[
-        ModelPath | None,
-        doc("a trained model, moses.ini or weights file; without one, --feature ranks"),
-    ] = None
+    model: ModelOrFeature = None
     nbest: Nbests
     source: Source = None
     domains: Labels = None
     out: Out = None
+
+
+class Serve(ServeSettings, kw_only=True, frozen=True):
+    """Keep a model loaded, and rank over HTTP."""
+
+    model: ModelOrFeature = None
 
 
 class Annotate(FeatureSettings, kw_only=True, frozen=True):
@@ -189,6 +197,7 @@ COMMANDS: dict[str, type[Common]] = {
     "inspect": Inspect,
     "train": Train,
     "apply": Apply,
+    "serve": Serve,
     "annotate": Annotate,
     "store": Store,
     "export": Export,

@@ -1,0 +1,1 @@
+"""A `Ranker` behind HTTP."""

@@ -1,0 +1,137 @@
+"""A query and its documents, in the shape of Cohere's and Jina's rerank APIs."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from itertools import count, pairwise
+from operator import attrgetter
+from secrets import token_hex
+from typing import Annotated, Any
+
+import msgspec
+from msgspec import Meta, Struct
+
+from rerank.data import descending, positions
+from rerank.errors import RerankError, listed, quoted
+from rerank.server.refusals import too_many
+from rerank.server.served import Served
+
+
+class _Request(Struct, kw_only=True):
+    """Clients also send fields that only their own service knows. Those are ignored."""
+
+    query: str
+    documents: list[str | dict[str, Any]]
+    top_n: Annotated[int, Meta(ge=1)] | None = None
+    return_documents: bool | None = None
+    rank_fields: list[str] | None = None
+
+
+class _Result(Struct, omit_defaults=True, gc=False):
+    index: int
+    relevance_score: float
+    score: float
+    document: Any = None
+
+
+class _Response(Struct, gc=False):
+    id: str
+    model: str
+    results: list[_Result]
+    usage: dict = {}  # Jina's clients need the key. No tokens are counted.
+
+
+@dataclass(slots=True)
+class Query:
+    source: str
+    texts: list[str]
+    columns: list[list[float | None]]  # In the order of the ranker's
+    top: int | None
+    documents: list[dict[str, Any]] | None  # As they came, if they are to go back
+
+
+class Documents:
+    def __init__(self, served: Served) -> None:
+        self.served, self.names = served, served.ranker.columns
+        # A decoder that knows the model's columns makes no object of any other field.
+        keys = {f"column{number}": name for number, name in enumerate(self.names)}
+        fields: Any = [("text", str | None, None), *((key, float | None, None) for key in keys)]
+        self.document: Any = msgspec.defstruct("Document", fields, rename=keys, gc=False)
+        own: Any = [("documents", list[str | self.document])]
+        self.decoder = msgspec.json.Decoder(
+            msgspec.defstruct("Request", own, bases=(_Request,), kw_only=True)
+        )
+        self.getters = list(map(attrgetter, keys))
+        self.ids = map(f"{token_hex(8)}-{{}}".format, count())
+
+    def read(self, body: bytes) -> Query:
+        try:
+            request: Any = self.decoder.decode(body)
+            is_needed = request.return_documents or request.rank_fields
+            given = msgspec.json.decode(body, type=_Request).documents if is_needed else []
+        except (ValueError, RecursionError) as error:
+            raise RerankError(f"the request is not valid: {error}") from None
+        texts = documents = request.documents
+        if len(documents) > self.served.most_rows:
+            raise too_many("documents", self.served.most_rows)
+        kinds = set(map(type, documents))
+        if kinds != {str} or self.names:
+            if str in kinds:
+                documents = [self.document(x) if isinstance(x, str) else x for x in documents]
+            texts = [document.text for document in documents]
+        whole = [{"text": x} if isinstance(x, str) else x for x in given]
+        if request.rank_fields:
+            texts = [_text_of(document, request.rank_fields) for document in whole]
+        if None in texts:
+            keys = listed(map(quoted, request.rank_fields or ["text"]))
+            raise RerankError(f"document {texts.index(None)} has no {keys}")
+        columns = [list(map(getter, documents)) for getter in self.getters]
+        if texts and any(column[0] is None for column in columns):
+            self._require_scores(columns)
+        returned = whole if request.return_documents else None
+        return Query(request.query, texts, columns, request.top_n, returned)
+
+    def _require_scores(self, columns: list[list[float | None]]) -> None:
+        """A retriever may find nothing, but a score that no document has must be misnamed."""
+        absent = [n for n, x in zip(self.names, columns, strict=True) if x.count(None) == len(x)]
+        runs = self.served.ranker.runs
+        if not set(runs) <= set(absent):
+            absent = [name for name in absent if name not in runs]
+        if absent:
+            raise RerankError(
+                f"the model needs documents that are objects with the numbers {listed(absent)}"
+            )
+
+    def answers(self, queries: Sequence[Query]) -> list[bytes]:
+        """All are scored in one call."""
+        results = iter(self._results([query for query in queries if query.texts]))
+        return [self._response(query, next(results) if query.texts else []) for query in queries]
+
+    def _results(self, queries: Sequence[Query]) -> list[list[_Result]]:
+        if not queries:
+            return []
+        ranker = self.served.ranker
+        columns = zip(*(query.columns for query in queries), strict=True)
+        lists = ranker.read(
+            [query.texts for query in queries],
+            source=[query.source for query in queries],
+            **({"scores": dict(zip(self.names, columns, strict=True))} if self.names else {}),
+        )
+        scores = lists.in_input_order(ranker.scored(lists).scores)
+        order = descending(scores, lists.offsets)
+        scores = scores[order]
+        fields = positions(lists.offsets)[order], self.served.relevance(scores), scores
+        results = list(map(_Result, *(field.tolist() for field in fields)))
+        return [results[start:stop] for start, stop in pairwise(lists.offsets.tolist())]
+
+    def _response(self, query: Query, results: list[_Result]) -> bytes:
+        results = results[: query.top]
+        if query.documents:
+            for result in results:
+                result.document = query.documents[result.index]
+        return msgspec.json.encode(_Response(next(self.ids), self.served.name, results))
+
+
+def _text_of(document: dict[str, Any], keys: Sequence[str]) -> str | None:
+    """A line for each of the keys that it has."""
+    values = [str(document[key]) for key in keys if document.get(key) is not None]
+    return "\n".join(values) if values else None

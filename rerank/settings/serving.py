@@ -1,0 +1,26 @@
+"""Where a server listens, who may call it, and how much it takes on."""
+
+from typing import Annotated
+
+from msgspec import Meta
+
+from rerank.settings.applying import ApplySettings
+from rerank.settings.fields import Count, File, doc
+
+KEY_VARIABLE = "RERANK_API_KEY"
+
+
+class ServeSettings(ApplySettings, kw_only=True, frozen=True):
+    port: Annotated[int, Meta(ge=0, le=65535), doc("where to listen; 0 takes a free port")] = 8000
+    host: Annotated[
+        str,
+        Meta(min_length=1, title="ADDRESS"),
+        doc("where to listen; any address but loopback needs an API key"),
+    ] = "127.0.0.1"
+    api_key_file: Annotated[
+        File | None, doc(f"holds the key that requests must bear; or set {KEY_VARIABLE}")
+    ] = None
+    keyless: Annotated[bool, doc("let anyone who can reach --host call without a key")] = False
+    max_bytes: Annotated[Count, doc("the largest body of a request")] = 4 << 20
+    max_rows: Annotated[Count, doc("the most documents or candidates in a request")] = 1000
+    max_queue: Annotated[Count, doc("the most requests that may wait for the model")] = 128
