@@ -18,6 +18,7 @@ import rerank
 from helpers import TEST
 from rerank.features.pretrained import column as column_module
 from rerank.features.pretrained import decoder, estimate, language_model, seq2seq
+from rerank.features.pretrained.hub import has_onednn
 from rerank.features.pretrained.loading import load
 from rerank.features.pretrained.natural import natural
 from rerank.features.spec import FeatureSpec, spec_of
@@ -187,7 +188,7 @@ def test_a_shortlist_holds_the_first_tokens_and_the_lists_own(family, tiny):
             for text in texts
         ]
     assert column(feature) == close(expected)
-    assert prepared(feature).takes_shortlists == (family != "bloom")
+    assert prepared(feature).takes_shortlists
 
 
 def test_merged_rows_continue_from_the_first_history(tiny):
@@ -418,3 +419,26 @@ def test_faults_are_one_line(tiny, write, monkeypatch):
         monkeypatch.setattr(owner, step, exhausted)
         with pytest.raises(rerank.RerankError, match="out of memory; try precision='bfloat16'"):
             column(feature)
+
+
+@pytest.mark.parametrize(
+    ("family", "kind", "options"),
+    [
+        ("gpt2", "lm", ""),
+        ("llama", "forward", ",vocabulary=20"),
+        ("t5", "forward", ",merge=2"),
+        ("marian", "reverse", ",vocabulary=20"),
+    ],
+)
+def test_8_bit_scores_are_close_and_depend_on_no_other_list(family, kind, options, tiny):
+    if not has_onednn(torch.device("cpu")):
+        pytest.skip("needs oneDNN on x86")
+    feature = f"{kind}:{tiny(family)},text=raw{options}"
+    exact, rounded = column(feature), column(f"{feature},weights=int8")
+    assert 1e-4 < np.abs(np.divide(rounded, exact) - 1).max() < 0.05
+    model = prepared(f"{feature},weights=int8")
+    assert not [own for own in model.model.modules() if type(own) is torch.nn.Linear]
+    if kind == "lm":
+        with model.running():
+            alone = model.scores(model.encode([], TEXTS[1]))
+        assert list(rounded[-3:]) == close(alone)

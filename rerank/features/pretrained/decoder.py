@@ -11,9 +11,16 @@ import torch
 from torch import Tensor, nn
 
 from rerank.errors import RerankError
+from rerank.features.pretrained.int8 import Int8Linear
+from rerank.features.pretrained.linear import Maker, replace_layers
 from rerank.features.pretrained.model import Pretrained, agrees, lengths_of
 from rerank.features.pretrained.prefix_tree import Tree
-from rerank.features.pretrained.vocabulary import allow_shortlists, log_probabilities, shortlisted
+from rerank.features.pretrained.vocabulary import (
+    ShortlistHead,
+    allow_shortlists,
+    log_probabilities,
+    shortlisted,
+)
 
 _WINDOW, _WINDOW_CUDA = 256, 1024  # Nodes
 _MOST_LOGITS = 1 << 28  # In one batch
@@ -93,7 +100,8 @@ class Decoder(Pretrained[Rows]):
         def score(batch: list[int]) -> Tensor:
             some = rows.take(batch)
             targets, real = self.padded([sequence[1:] for sequence in some.sequences])
-            logits = self.batch_logits(some)
+            with shortlisted(shortlist if self.takes_shortlists else None):
+                logits = self.batch_logits(some)
             places = torch.arange(len(logits), device=self.device)
             steps = _steps(logits, places, targets[real], shortlist).double()
             return steps.new_zeros(real.shape).masked_scatter(real, steps).sum(1)
@@ -117,7 +125,7 @@ class Decoder(Pretrained[Rows]):
         self.pads = True
         self.pads = agrees(in_batches, plain)
         head = self.model.get_output_embeddings()
-        if reduced and isinstance(head, nn.Linear):
+        if (reduced or "weights" in self.options) and isinstance(head, nn.Linear):
             # A shift of all logits changes no probability, unless the model squashes them. GPT-2's
             # lie near −100, where bfloat16 steps by 0.5.
             weight, head.weight = (
@@ -135,12 +143,34 @@ class Decoder(Pretrained[Rows]):
         self.takes_trees = agrees(on_tree, self._in_batches(shared))
         if self.merge and not self.takes_trees:
             raise RerankError("merge= needs a model that can score a prefix tree, and this cannot")
-        if self.common and self.takes_trees and isinstance(head, nn.Linear):
+        if self.common and isinstance(head, nn.Linear):
             shortlist = self._shortlist(shared)
             plain = self._in_batches(shared, shortlist)
             allow_shortlists(self.model, head, self.common)
             self.takes_shortlists = True
-            self.takes_shortlists = agrees(partial(on_tree, shortlist), plain)
+            fast = on_tree if self.takes_trees else partial(self._in_batches, shared)
+            self.takes_shortlists = agrees(partial(fast, shortlist), plain)
+
+    def convert(self, names: list[str], make: Maker) -> None:
+        modules = self.model.named_modules()
+        names = names + [f"{name}.common" for name, own in modules if type(own) is ShortlistHead]
+        sizes = self._input_sizes(names) if make is Int8Linear else {}
+        for name in names:
+            own = partial(Int8Linear, sizes=sizes[name]) if name in sizes else make
+            replace_layers(self.model, [name], own)
+
+    def _input_sizes(self, names: list[str]) -> dict[str, Tensor]:
+        """For these layers. The same few channels are large for any text, even random tokens."""
+        sizes: dict[str, Tensor] = {}
+
+        def record(name: str, _: nn.Module, inputs: tuple[Tensor, ...]) -> None:
+            sizes[name] = inputs[0].flatten(0, -2).abs().mean(0) + sizes.get(name, 0)
+
+        for name in names:  # Each hook goes when its layer is replaced.
+            self.model.get_submodule(name).register_forward_pre_hook(partial(record, name))
+        with self.running():
+            self._in_batches(self._probe())
+        return sizes
 
     def probe_context(self, tokens: list[int]) -> list[int]:
         return tokens

@@ -2,7 +2,8 @@
 
 A few of a transformer's activations are hundreds of times the rest, and would leave those no
 bits. So inputs and weights are both rotated first, which keeps their product and spreads each
-outlier over many channels (Ashkboos and others 2024). That needs no calibration data.
+outlier over many channels (Ashkboos and others 2024). Where it is known which channels are large,
+the weights first take on half of their excess (Xiao and others 2023).
 """
 
 from functools import cache
@@ -20,16 +21,19 @@ _LARGEST = 127
 class Int8Linear(nn.Module):
     """Each token has its own scale, so its output never depends on the others in a pass."""
 
-    def __init__(self, weight: Tensor, bias: Tensor | None) -> None:
-        """`weight` is [outputs, inputs]."""
+    def __init__(self, weight: Tensor, bias: Tensor | None, sizes: Tensor | None = None) -> None:
+        """`weight` is [outputs, inputs], and `sizes` has each input's usual size."""
         super().__init__()
         self.weight = torch.empty(0)  # Some models ask for its type.
         self.bias = torch.zeros(len(weight)) if bias is None else bias.detach()
-        levels, scales = _quantised(_as_rows(weight), _largest_weight())
+        sizes = torch.ones(weight.shape[1]) if sizes is None else sizes
+        excess = (sizes / sizes.median()).nan_to_num(1, 1).clamp(min=1).numpy()
+        self.damping = excess**-0.5
+        levels, scales = _quantised(_as_rows(weight), excess**0.5, _largest_weight())
         self.matrix = _Matrix((levels ^ _ZERO).view(np.int8), scales)
 
     def forward(self, input: Tensor) -> Tensor:
-        levels, scales = _quantised(_as_rows(input), _LARGEST)
+        levels, scales = _quantised(_as_rows(input), self.damping, _LARGEST)
         output = self.matrix.times(levels)
         _rescale(output.numpy(), scales, self.bias.numpy())
         return output.view(*input.shape[:-1], len(self.bias))
@@ -64,8 +68,10 @@ def _as_rows(values: Tensor) -> np.ndarray:
 
 
 @vector_kernel
-def _quantised(rows: np.ndarray, largest: int) -> tuple[np.ndarray, np.ndarray]:
-    """Each rotated row as whole numbers within ±`largest` of `_ZERO`, and its scale."""
+def _quantised(
+    rows: np.ndarray, factors: np.ndarray, largest: int
+) -> tuple[np.ndarray, np.ndarray]:
+    """Each row times `factors`, rotated, as integers within `_ZERO` ± `largest`; and its scale."""
     count, given = rows.shape
     width = -(-given // 4) * 4
     levels, scales = np.empty((count, width), np.uint8), np.empty(count, np.float32)
@@ -76,7 +82,7 @@ def _quantised(rows: np.ndarray, largest: int) -> tuple[np.ndarray, np.ndarray]:
     peak_size = peak.view(np.float32)
     for row in range(count):
         for column in range(given):
-            padded[column] = rows[row, column]
+            padded[column] = rows[row, column] * factors[column]
         _mix(padded, rotated)
         _mix(rotated, spare)
         _mix(spare, rotated)
