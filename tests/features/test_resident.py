@@ -101,7 +101,7 @@ def test_a_model_keeps_its_commit_when_the_hub_moves_on(tmp_path, monkeypatch):
     new, _ = trained_on_its_own_scores("lm:some/lm", words(0, 40))
     assert new.about["revisions"] == {"some/lm": "b" * 40}
     with pytest.raises(rerank.RerankError, match="different versions of some/lm"):
-        rerank.evaluate(lists, None, [old, new], **HOW)
+        rerank.evaluate(lists, None, old, new, **HOW)
     with pytest.raises(rerank.RerankError, match="names other/lm, which no feature uses"):
         rerank.apply(old, lists, revision="other/lm=main", **HOW)
     shutil.rmtree(home / "snapshots" / ("a" * 40))
