@@ -24,15 +24,12 @@ from rerank.runtime.job import Job
 from rerank.runtime.processes import Group, joined_group
 from rerank.runtime.threads import limited_to
 from rerank.scorers import Model, ModelLike, as_trained
-from rerank.scorers.cascade import TopRows
 from rerank.settings import Settings, fields_of, refuse_unused, settings_of
 from rerank.storage.datasets import open_dataset
 from rerank.storage.loading import ListsLike, Loader
 from rerank.training.fit import cross_validated, fit
-from rerank.training.fitters import cascade
-from rerank.training.fitters.choice import fitter_of
+from rerank.training.fitters.choice import whole_fitter
 from rerank.training.fitters.domains.fit import Resources, require_domain_inputs, require_source
-from rerank.training.fitters.domains.fit import fitter as by_domains
 from rerank.training.fitters.fitter import Fitter
 from rerank.training.methods.method import Method, method_name, method_of
 from rerank.training.result import TrainResult
@@ -93,7 +90,9 @@ def train(
     segmented = counts is not None or bool(named.extend and given and given.corpus)
     by_domain = domains is not None or named.clusters is not None or segmented
     job = Job()
-    fitter = _fitter(named, annotator, by_domain, job)
+    if (segmented or named.extend) and any(spec.top for spec in annotator.specs.values()):
+        raise RerankError("top= takes no corpus weights, and cannot extend a model")
+    fitter = whole_fitter(named, annotator, job, Resources() if by_domain else None)
     how = _for_method(named, fitter)
     method, _ = method_of(how)
     _require_used(named, fitter, method, validation, counts)
@@ -130,7 +129,7 @@ def train(
         if by_domain:
             extended = given.scorer if given and named.extend else None
             resources = _resources(dataset.head, corpora, counts, alignment)
-            fitter = by_domains(replace(resources, extended=extended))
+            fitter = whole_fitter(named, annotator, job, replace(resources, extended=extended))
         if named.search is None:
             is_open = not (given or by_domain or _names_a_plan(named))
             how = structs.replace(how, search=is_open and _suits_search(dataset, loader))
@@ -148,18 +147,6 @@ def train(
 
         estimate = cross_validated(dataset, Model.of(result.start), fit_fold, annotator, named)
         return replace(result, estimate=estimate)
-
-
-def _fitter(settings: Settings, annotator: Annotator, by_domain: bool, job: Job) -> Fitter:
-    fitter = fitter_of(settings, job)
-    has_top = any(spec.top for spec in annotator.specs.values())
-    if has_top and (by_domain or not fitter.gives_weights):
-        raise RerankError(f"top= needs {option('scorer', 'linear')}, without domains or clusters")
-    if by_domain and not fitter.gives_weights:
-        raise RerankError("a network takes no domains or counts")
-    if has_top:
-        return cascade.fitter(TopRows.of(annotator))
-    return by_domains(Resources()) if by_domain else fitter
 
 
 def _for_method(settings: Settings, fitter: Fitter) -> Settings:

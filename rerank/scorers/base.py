@@ -86,6 +86,9 @@ class Scorer(ABC):
         """What ranks every row."""
         return self
 
+    def with_first_stage(self, first: "Scorer") -> "Scorer":
+        return first
+
     def stand_in(self) -> Weights | None:
         """Linear weights that were fitted to pick the same rows, if it has none that are exact."""
         return None

@@ -1,117 +1,168 @@
-"""Two linear stages. Costly features are computed only for the rows that the first ranks best."""
+"""Stages that each reorder the best rows of the one before, so that costly features are computed
+only for those. The first may be any scorer, and the later ones are linear."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field, replace
 from functools import cached_property
-from typing import Any, Self
+from typing import Any, NamedTuple, Self
 
 import msgspec
 import numpy as np
 from msgspec import structs
 
 from rerank.data import Lists, Sparse, Weights, descending, first_equal, offsets_of, positions
-from rerank.errors import RerankError, listed
 from rerank.features.annotator import Annotator
 from rerank.features.spec import PRETRAINED, FeatureSpec, added_labels, spec_of
 from rerank.scorers.base import Archive, Saved, Scorer, require_sound
 from rerank.scorers.linear import Linear, weighted
 from rerank.settings import FeatureSettings
 
-FIRST_STAGE = "first-stage"  # The column that holds its score
+FIRST_STAGE = "first-stage"  # The column that holds the score of the stage before
 LENGTH = FeatureSpec("length")
+
+
+class Cut(NamedTuple):
+    """What one stage hands to the next."""
+
+    lists: Lists
+    scores: np.ndarray
+    rows: np.ndarray  # Those that go on
+    kept: Lists  # Of those rows, with the next stage's features
+
+    def merged(self, later: np.ndarray) -> np.ndarray:
+        """The next stage's scores are shifted, so that its rows stay above the others."""
+        starts, sizes = self.kept.offsets[:-1], self.kept.sizes
+        lowest, floor = (np.minimum.reduceat(x, starts) for x in (later, self.scores[self.rows]))
+        # A text's other rows go no higher than the lowest of those kept.
+        scores = np.minimum(self.scores, floor.repeat(self.lists.sizes))
+        scores[self.rows] = later - lowest.repeat(sizes) + np.nextafter(floor, np.inf).repeat(sizes)
+        return scores
 
 
 @dataclass(frozen=True)
 class TopRows:
-    """Cuts lists to their best rows, and adds the features that have `top=`."""
+    """Cuts lists to their best rows, and adds the features that have that `top=`."""
 
     top: int
     annotator: Annotator  # Of those features, without `top=`, and of the length
 
     @classmethod
-    def of(cls, annotator: Annotator) -> "TopRows":
-        costly = {label: spec for label, spec in annotator.specs.items() if spec.top}
-        tops = {spec.top for spec in costly.values()}
-        if len(tops) != 1:
-            raise RerankError(f"a cascade has one value of top=, not {listed(sorted(tops))}")
-        specs = {label: spec.for_every_row() for label, spec in costly.items()}
-        return cls(tops.pop(), replace(annotator, specs=specs | {LENGTH.label: LENGTH}))
+    def of(cls, annotator: Annotator) -> list["TopRows"]:
+        """One for each value of `top=`, from the largest."""
+        stages: dict[int, dict[str, FeatureSpec]] = {}
+        for label, spec in annotator.specs.items():
+            if spec.top:
+                stages.setdefault(spec.top, {})[label] = spec.for_every_row()
+        return [
+            cls(top, replace(annotator, specs=stages[top] | {LENGTH.label: LENGTH}))
+            for top in sorted(stages, reverse=True)
+        ]
 
-    def __call__(self, lists: Lists, scores: np.ndarray) -> tuple[np.ndarray, Lists]:
-        """The rows that are kept, and their lists. A few rows support few weights, so the first
-        stage's score stands for all its features but the pretrained ones."""
+    def __call__(self, lists: Lists, scores: np.ndarray) -> Cut:
+        """A few rows support few weights, so a stage's score stands for all its features but the
+        pretrained ones."""
         rows = top_texts(lists, scores, self.top)
         kept = lists.take(rows).without(lists.layout.keys() - pretrained_labels(lists.layout))
         kept = replace(kept, sparse=Sparse.empty(len(rows)), absent_is_zero=False)
-        return rows, self.annotator(kept.with_columns({FIRST_STAGE: scores[rows]}))
+        kept = self.annotator(kept.with_columns({FIRST_STAGE: scores[rows]}))
+        return Cut(lists, scores, rows, kept)
+
+
+class _Saved(msgspec.Struct, omit_defaults=True):
+    second_stage: dict[str, list[float]]
+    later_stages: list[dict[str, list[float]]] = []
+    first_stage: Saved | None = None  # But for its weights, and unless it is linear
 
 
 @dataclass(frozen=True)
 class Cascade(Scorer):
-    """`weights` are the first stage's."""
+    """`weights` are the first stage's, and `first` holds the rest of that."""
 
-    second: Weights = field(default_factory=lambda: Weights({}))
+    first: Scorer = field(default_factory=Linear)
+    stages: tuple[Weights, ...] = ()
     settings: FeatureSettings = field(default_factory=FeatureSettings, compare=False)
     makers: dict = field(default_factory=dict, compare=False)  # Features whose models are loaded
 
     def using(self, settings: Any) -> "Cascade":
         # Only a pretrained model's new place matters here, and no function need be loaded again.
         named = [x for x in settings.feature if isinstance(x, str) and ",top=" in x]
-        return replace(self, settings=structs.replace(settings, feature=tuple(named)), makers={})
+        own = structs.replace(settings, feature=tuple(named))
+        return replace(self, first=self.first.using(settings), settings=own, makers={})
+
+    def load(self) -> None:
+        for top_rows in self._top_rows:
+            top_rows.annotator.load()
+
+    @property
+    def feature_names(self) -> list[str]:
+        return [*self.first_stage().feature_names, *self.own_features]
 
     @cached_property
     def own_features(self) -> list[str]:
-        """The labels of the features that only the second stage sees."""
-        return [label for label in added_labels(self.second.names) if spec_of(label).top]
+        """The labels of the features that only the later stages see. The last sees them all."""
+        return [label for label in added_labels(self.stages[-1].names) if spec_of(label).top]
 
     def prepared(self, lists: Lists) -> Lists:
         return lists
 
     def weights_for(self, lists: Lists) -> Weights:
-        return self.weights.for_lists(lists)
+        return self.first_stage().weights_for(lists)
 
     def first_stage(self) -> Scorer:
-        return Linear(self.weights, self.sharpness)
+        return replace(self.first, weights=self.weights, sharpness=self.sharpness)
+
+    def with_first_stage(self, first: Scorer) -> "Cascade":
+        return replace(self, weights=first.weights, sharpness=first.sharpness, first=first)
 
     def export_obstacle(self) -> str:
         return "a cascade has no single weight vector"
 
     def saved(self, archive: Archive) -> Saved:
-        return {"second_stage": self.second.dense}
+        first = None
+        if type(self.first) is not Linear:
+            first = archive.write_part(self.first_stage(), archive)
+            first = {k: v for k, v in first.items() if k not in ("dense", "sparse", "sharpness")}
+        second, *later = (stage.dense for stage in self.stages)
+        return msgspec.to_builtins(_Saved(second, later, first))
 
     @classmethod
     def loaded(cls, weights: Weights, sharpness: float, saved: Saved, archive: Archive) -> Self:
-        second = Weights(msgspec.convert(saved["second_stage"], dict[str, list[float]]))
-        cascade = cls(weights, sharpness, second)
-        # The second stage must weigh just the columns that it will get.
-        costly = cascade.own_features
-        labels = *pretrained_labels(weights.dense), FIRST_STAGE, *costly, LENGTH.label
-        require_sound(bool(costly) and second.layout == dict.fromkeys(labels, 1), "second_stage")
+        own, first = msgspec.convert(saved, _Saved), Linear(weights, sharpness)
+        stages = tuple(map(Weights, (own.second_stage, *own.later_stages)))
+        cascade = cls(weights, sharpness, first, stages)
+        if own.first_stage:
+            shared = {"dense": weights.dense, "sparse": weights.sparse, "sharpness": sharpness}
+            cascade = replace(cascade, first=archive.read_part(own.first_stage | shared, archive))
+        # Each stage must weigh just the columns that it will get.
+        always, costly = (*pretrained_labels(weights.dense), FIRST_STAGE, LENGTH.label), []
+        layouts = []
+        for top in sorted({spec_of(label).top for label in cascade.own_features}, reverse=True):
+            costly += [label for label in cascade.own_features if spec_of(label).top == top]
+            layouts.append(dict.fromkeys((*always, *costly), 1))
+        require_sound([stage.layout for stage in stages] == layouts, "second_stage")
         return cascade
 
     @cached_property
-    def top_rows(self) -> TopRows:
+    def _top_rows(self) -> list[TopRows]:
         annotator = Annotator.of(self.settings).for_weights(self.own_features)
         return TopRows.of(replace(annotator, makers=self.makers))
 
     def scores(self, lists: Lists) -> np.ndarray:
-        scores = weighted(lists, self.weights)
-        rows, kept = self.top_rows(lists.with_dense(self.weights.layout), scores)
-        return merged(lists, scores, kept, rows, weighted(kept, self.second))
+        first, cuts = self.first_stage(), []
+        scores = first.scores(first.prepared(lists))
+        lists = lists.with_dense(self.weights.layout)
+        for top_rows, weights in zip(self._top_rows, self.stages, strict=True):
+            cuts.append(top_rows(lists, scores))
+            lists = cuts[-1].kept
+            scores = weighted(lists, weights)
+        return merged(cuts, scores)
 
 
-def merged(
-    lists: Lists, first: np.ndarray, kept: Lists, rows: np.ndarray, second: np.ndarray
-) -> np.ndarray:
-    """The second stage's scores are shifted, so that its `rows` stay above the others."""
-    starts = kept.offsets[:-1]
-    lowest, floor = (
-        np.minimum.reduceat(values, starts).repeat(kept.sizes) for values in (second, first[rows])
-    )
-    # A text's other rows go no higher than the lowest of those kept.
-    scores = np.minimum(first, floor[starts].repeat(lists.sizes))
-    scores[rows] = second - lowest + np.nextafter(floor, np.inf)
-    return scores
+def merged(cuts: Sequence[Cut], last: np.ndarray) -> np.ndarray:
+    """A score for every row, given the last stage's."""
+    for cut in reversed(cuts):
+        last = cut.merged(last)
+    return last
 
 
 def pretrained_labels(names: Iterable[str]) -> list[str]:

@@ -34,6 +34,7 @@ class Domains(Scorer):
     @classmethod
     def of(cls, scorer: Scorer) -> "Domains":
         """Any other scorer has only the global weights."""
+        scorer = scorer.first_stage()
         return scorer if isinstance(scorer, Domains) else Domains(scorer.weights, scorer.sharpness)
 
     @property

@@ -158,7 +158,8 @@ class Model:
             raise RerankError(f"the model has no domain {name!r}, only {known}")
         if not self.domains.by_name:
             return self
-        return replace(self, scorer=self.domains.of_domain(name), confidence=None)
+        scorer = self.scorer.with_first_stage(self.domains.of_domain(name))
+        return replace(self, scorer=scorer, confidence=None)
 
 
 ModelLike = Model | Weights | Mapping[str, float | Sequence[float]] | FilePath

@@ -26,6 +26,8 @@ class Plan:
     parts: Callable[[Fold], Sequence[tuple[float, "Plan"]]] | None = None
     is_baseline: bool = False
     in_threads: bool = False  # Whether several folds may work on it at once
+    # What stands for the final fit's scores on the training rows, if those would be costly
+    training_scores: np.ndarray | None = None
 
     @classmethod
     def fixed(cls, name: str, scorer: Scorer) -> "Plan":

@@ -16,8 +16,8 @@ from rerank.scorers.confidence import Confidence
 from rerank.settings import REMEMBERED
 from rerank.training.baselines import START
 from rerank.training.methods.method import method_name, method_of
-from rerank.training.plans import Plan, scores_of
-from rerank.training.problem import Outcome
+from rerank.training.plans import Plan, list_statistics, scores_of
+from rerank.training.problem import Outcome, Problem
 from rerank.training.result import HELD_OUT, TRAINING, VALIDATION, TrainResult
 from rerank.training.verdict import Comparison
 
@@ -79,8 +79,7 @@ def _scores(outcome: Outcome, scorer: Scorer, oracles: list[np.ndarray]) -> dict
     head, scores = problem.training.head, {}
     start = {} if START in plans else {START: _statistics(Linear(problem.start), problem.training)}
     if validation.is_held_out:
-        scorers = {name: plan.fit(problem.final) for name, plan in plans.items()}
-        found = {name: _statistics(own, problem.training) for name, own in scorers.items()}
+        found = {name: _training_statistics(plan, problem) for name, plan in plans.items()}
         scores[TRAINING] = Evaluation.of(head, found | start | {ORACLE: oracles[0]})
     found = {name: validation.statistics(plan) for name, plan in plans.items()}
     found |= {COMPOSED: outcome.composed.statistics} if outcome.composed else {}
@@ -88,6 +87,13 @@ def _scores(outcome: Outcome, scorer: Scorer, oracles: list[np.ndarray]) -> dict
     found |= {} if scores else start
     name = VALIDATION if len(problem.sets) > 1 else name
     return scores | {name: Evaluation.of(head, found | {ORACLE: oracles[-1]})}
+
+
+def _training_statistics(plan: Plan, problem: Problem) -> np.ndarray:
+    for share, part in plan.contents(problem.final):
+        if share == 1 and part.training_scores is not None:
+            return list_statistics(problem.training, part.training_scores)
+    return _statistics(plan.fit(problem.final), problem.training)
 
 
 def _statistics(scorer: Scorer, dataset: Dataset) -> np.ndarray:

@@ -1,4 +1,5 @@
 import json
+from dataclasses import replace
 
 import numpy as np
 import pytest
@@ -72,6 +73,71 @@ def test_the_second_stage_learns_from_a_first_that_never_saw_the_list(seen):
     assert seen[0].texts == unseen != by_heart
 
 
+def test_training_scores_each_list_once(result, seen):
+    assert [len(call) for call in seen] == [120]
+    assert result.scores["training"]["trained"].score > result.scores["training"]["start"].score
+
+
+def picked_gain(model, lists, **options):
+    scores = rerank.rank(model, lists, **options).scores.reshape(-1, ROWS)
+    return lists.extras["gain"].reshape(-1, ROWS)[np.arange(len(lists)), scores.argmax(1)].mean()
+
+
+@pytest.mark.parametrize("has_validation", [False, True])
+def test_each_value_of_top_is_a_stage(has_validation, monkeypatch, tmp_path):
+    """The rough model knows only whether the digit is high."""
+    sizes = {}
+
+    def digits(column, lists):
+        sizes.setdefault(column.spec.argument, set()).update(lists.sizes.tolist())
+        step = 5 if column.spec.argument == "rough" else 1
+        return np.array([int(text[0]) // step for text in lists.texts], float)
+
+    monkeypatch.setattr(PretrainedColumn, "__call__", digits)
+    options = {"validation": (made_up(100, 2), None)} if has_validation else {}
+    features = ["lm:fine,top=2", "lm:rough,top=6"]
+    result = rerank.train(made_up(200, 0), metric="gain", feature=features, quiet=True, **options)
+    result.save(tmp_path)
+    lists = made_up(200, 1)
+    scores = rerank.rank(tmp_path, lists).scores
+    np.testing.assert_array_equal(scores, rerank.rank(result.model, lists).scores)
+    assert sizes == {"rough": {6}, "fine": {2}}
+    ranked, cheap = (np.argsort(-x.reshape(-1, ROWS)) for x in (scores, lists.dense))
+    np.testing.assert_array_equal(ranked[:, 6:], cheap[:, 6:])
+    scorer = result.model.scorer
+    shorter = rerank.Model(replace(scorer, stages=scorer.stages[:1]))
+    gains = [picked_gain(own, lists) for own in (result.model.first_stage(), shorter, result.model)]
+    assert gains[0] < gains[1] < gains[2]
+
+
+def two_kinds(count, seed):
+    """In every second list, the feature counts against a row. Another feature marks those."""
+    lists, signs = made_up(count, seed), np.resize([1.0, -1.0], count)
+    cheap = lists.dense.reshape(-1, ROWS)
+    dense = np.stack([cheap * signs[:, None], np.broadcast_to(signs[:, None], cheap.shape)], -1)
+    texts, gains = np.reshape(lists.texts, (-1, ROWS)).tolist(), lists.extras["gain"]
+    lists = rerank.Lists.from_candidates(
+        texts, dense, ["cheap", "kind"], gains=gains.reshape(-1, ROWS)
+    )
+    return lists, [f"{'up high' if sign > 0 else 'down low'} {i}" for i, sign in enumerate(signs)]
+
+
+@pytest.mark.parametrize(
+    "options", [{"scorer": "mlp"}, {"clusters": 2}, {"domains": ["up", "down"] * 100}]
+)
+def test_the_first_stage_may_be_a_network_or_have_domains(options, seen, tmp_path):
+    (lists, source), (test, test_source) = two_kinds(200, 0), two_kinds(200, 1)
+    result = rerank.train(lists, metric="gain", feature=LATE, source=source, quiet=True, **options)
+    result.save(tmp_path)
+    models = result.model.first_stage(), result.model, tmp_path
+    first, whole, saved = (picked_gain(model, test, source=test_source) for model in models)
+    # No single weight for the feature does better than chance.
+    assert test.extras["gain"].mean() + 0.7 < first < whole == saved
+    for name in result.model.domains.by_name:
+        assert result.model.of_domain(name).added == result.model.added
+    assert len(result.model.domains.by_name) == (0 if "scorer" in options else 2)
+
+
 def test_a_text_takes_one_place():
     lists = rerank.Lists.from_candidates([["a", "b", "a", "c", "d"], ["e"]])
     assert top_texts(lists, np.array([3, 1, 4, 1, 0, 0.0]), 2).tolist() == [1, 2, 5]
@@ -120,8 +186,8 @@ def test_a_real_model_serves_it_from_a_new_place(tmp_path):
     [
         ("annotate", {}, "top= needs a model"),
         ("evaluate", {"metric": "gain"}, "top= needs a model"),
-        ("train", {"scorer": "mlp"}, "top= needs scorer='linear'"),
-        ("train", {"feature": [LATE, "lm:other,top=4"]}, "one value of top=, not 3, 4"),
+        ("train", {"scorer": "trees"}, "top= needs the linear scorer or the MLP"),
+        ("train", {"extend": True, "init": {"cheap": 1}, "domains": ["a"] * 5}, "cannot extend"),
         ("train", {"feature": "lm:other,top=1"}, "the options are"),
         ("train", {"feature": "forward:other,top=2"}, "source is needed"),
     ],

@@ -1,78 +1,133 @@
 """Fitting a cascade as it will run.
 
-A first stage with many weights ranks its own training lists far better than new ones. The second
-stage therefore learns from the rows and scores of a first stage that never saw their list.
+A stage with many weights ranks its own training lists far better than new ones. Each later stage
+therefore learns from the rows and scores of stages that never saw their list.
 """
 
+from collections.abc import Callable, Sequence
 from dataclasses import replace
 from functools import partial
+from typing import NamedTuple
 
 import numpy as np
 
 from rerank.data import Dataset, Lists, Weights, members
-from rerank.scorers import Linear, Scorer
-from rerank.scorers.cascade import FIRST_STAGE, Cascade, TopRows, merged
+from rerank.scorers import Domains, Linear, Scorer
+from rerank.scorers.cascade import FIRST_STAGE, Cascade, Cut, TopRows, merged
 from rerank.settings import Settings
 from rerank.training.baselines import Guard
 from rerank.training.fitters.fitter import Fitter
+from rerank.training.fitters.linear import FITTER as LINEAR
 from rerank.training.fitters.linear import LinearFit, open_penalties
 from rerank.training.folds import FEWEST_HELD, USUAL_FOLDS, Fold, k_folds, whole_fold
 from rerank.training.optimisers.length_bonus import length_bonus
-from rerank.training.plans import CrossValidation, Plan
+from rerank.training.plans import CrossValidation, Plan, scores_of
 from rerank.training.prior import Prior
 from rerank.training.selection import choice, most_supported
 from rerank.training.trainer import Log, Trainer
 
 
-def fitter(top_rows: TopRows) -> Fitter:
-    return Fitter("a cascade", partial(_plan, top_rows), options=("polish", "seeds"))
+class _Stage(NamedTuple):
+    """A later one. Its weights and cuts have the first stage's scale, so one sharpness serves."""
+
+    top_rows: TopRows
+    cuts: list[Cut]  # Of the training lists, and of any validation lists
+    fit: LinearFit
+    weights: Weights
 
 
-def _plan(top_rows: TopRows, linear: LinearFit) -> Plan:
-    trainer, validation, settings = linear.trainer, linear.validation, linear.trainer.settings
-    lists, scores = trainer.dataset.whole.unscaled(), _out_of_fold(linear)
-    plain = linear.plan.fit(validation.final)
-    bonus = _bonus(lists, scores, settings)
-    first = _with_bonus(Linear(plain.weights, plain.sharpness), bonus / plain.sharpness, lists)
-    scores = (scores + lists.dense @ bonus) / first.sharpness
-    stages = [(lists, scores, *top_rows(lists, scores))]
-    if trainer.validation:
-        held = trainer.validation.whole.unscaled()
-        stages.append((held, first.scores(held), *top_rows(held, first.scores(held))))
-    second = _second_stage(linear, [Dataset.of(kept) for *_, kept in stages])
-    judging, first_scores, rows, kept = stages[-1]
+def fitter(first: Fitter, cuts: Sequence[TopRows]) -> Fitter:
+    plan = partial(_plan, first, cuts)
+    return replace(
+        first,
+        title="a cascade",
+        plan=plan,
+        gives_weights=False,
+        needs_folds=True,
+        takes_shards=False,
+    )
 
-    def score(fold: Fold) -> np.ndarray:
-        scores = second.validation.scores(second.plan)[fold.repeat]
-        whole = merged(judging, first_scores * first.sharpness, kept, rows, scores)
-        return whole[members(judging.offsets, fold.held)]
 
-    def make(fold: Fold) -> Scorer:
-        own, training = second.plan.fit(fold), stages[0][-1]
-        own = _with_bonus(own, _bonus(training, own.scores(training), settings), training)
-        # On the first stage's scale, so that one sharpness serves both
-        vector = own.weights.vector(training) * own.sharpness / first.sharpness
-        weights, annotator = Weights.from_vector(vector, training.layout), top_rows.annotator
-        shown = "; ".join(f"{name} {weight:#.4g}" for name, [weight] in weights.dense.items())
-        trainer.log.remarks.append(f"On the top {top_rows.top}, the weights are {shown}.")
-        trainer.log.history += second.trainer.log.history
-        cascade = Cascade(first.weights, first.sharpness, weights).using(annotator.settings)
-        return replace(cascade, makers=annotator.makers)
+def _plan(first: Fitter, cuts: Sequence[TopRows], linear: LinearFit) -> Plan:
+    trainer, validation = linear.trainer, linear.validation
+    alone = first.plan(linear)
+    sets = [own.whole.unscaled() for own in (trainer.dataset, trainer.validation) if own]
+    scorer, unseen = alone.fit(validation.final), _out_of_fold(linear, alone, first.plan)
+    bonus = _bonus(sets[0], unseen, trainer.settings) / scorer.sharpness
+    scorer = _with_bonus(scorer, bonus, sets[0])
+    scores = [unseen / scorer.sharpness + sets[0].dense @ bonus]
+    scores += [scores_of(scorer, held) for held in sets[1:]]
 
-    cascade = Plan("cascade", make, score)
-    result = linear.plan
-    if second.plan.uses(second.trained, validation.final):
-        result = choice(validation, (linear.plan, cascade), most_supported)
-    if not result.uses(cascade, validation.final):
+    stages, plans = list[_Stage](), [alone]
+    for top_rows in cuts:
+        if stages:
+            sets, scores = _handed_on(stages[-1], scorer.sharpness)
+        stages.append(_stage(linear, top_rows, list(map(top_rows, sets, scores)), scorer.sharpness))
+        if stages[-1].fit.plan.uses(stages[-1].fit.trained, validation.final):
+            plans.append(_cascade(scorer, tuple(stages), trainer.log))
+    result = choice(validation, plans, most_supported)
+    if result.uses(alone, validation.final):
         trainer.log.remarks.append("The second stage did not beat the first, so the model has one.")
+    elif len(kept := result.fit(validation.final).stages) < len(stages):  # type: ignore[attr-defined]
+        top = stages[len(kept)].top_rows.top
+        trainer.log.remarks.append(f"Reordering the top {top} gained nothing, so it is left out.")
     return result
 
 
-def _out_of_fold(linear: LinearFit) -> np.ndarray:
-    """The first stage's scores for the training rows. Validation lists give none for those."""
+def _stage(linear: LinearFit, top_rows: TopRows, cuts: list[Cut], sharpness: float) -> _Stage:
+    """On the same folds. It starts from the order of the stage before."""
+    settings, validation = linear.trainer.settings, linear.validation
+    sets, training = [Dataset.of(cut.kept) for cut in cuts], cuts[0].kept
+    start = Weights(Weights.zeros(training.layout).dense | {FIRST_STAGE: [1.0]})
+    trainer = Trainer.of(sets, Prior(start), settings, Log())
+    own = CrossValidation(sets[-1], validation.folds, validation.final, settings)
+    penalties = open_penalties(trainer) if own.is_held_out else ()
+    guard = Guard(Plan.fixed("", Linear(start)))
+    fit = LinearFit(trainer, own, guard, penalties, f"top {top_rows.top}")
+    scorer = fit.plan.fit(validation.final)
+    scorer = _with_bonus(scorer, _bonus(training, scorer.scores(training), settings), training)
+    vector = scorer.weights.vector(training) * scorer.sharpness / sharpness
+    return _Stage(top_rows, cuts, fit, Weights.from_vector(vector, training.layout))
+
+
+def _handed_on(stage: _Stage, sharpness: float) -> tuple[list[Lists], list[np.ndarray]]:
+    """A stage's lists, and its scores for them."""
+    sets, fit = [cut.kept for cut in stage.cuts], stage.fit
+    unseen = _out_of_fold(fit, fit.plan, LINEAR.plan) / sharpness
+    scores = [unseen + sets[0].dense @ _bonus(sets[0], unseen, fit.trainer.settings)]
+    return sets, scores + [Linear(stage.weights).scores(held) for held in sets[1:]]
+
+
+def _cascade(first: Scorer, stages: Sequence[_Stage], log: Log) -> Plan:
+    last, annotator = stages[-1], stages[-1].top_rows.annotator
+    training, judging = ([stage.cuts[which] for stage in stages] for which in (0, -1))
+
+    def score(fold: Fold) -> np.ndarray:
+        scores = last.fit.validation.scores(last.fit.plan)[fold.repeat] / first.sharpness
+        whole = merged(judging, scores) * first.sharpness
+        return whole[members(judging[0].lists.offsets, fold.held)]
+
+    def make(_: Fold) -> Scorer:
+        for stage in stages:
+            dense = stage.weights.dense
+            shown = "; ".join(f"{name} {weight:#.4g}" for name, [weight] in dense.items())
+            log.remarks.append(f"On the top {stage.top_rows.top}, the weights are {shown}.")
+            log.history += stage.fit.trainer.log.history
+        cascade = Cascade(stages=tuple(stage.weights for stage in stages)).with_first_stage(first)
+        return replace(cascade.using(annotator.settings), makers=annotator.makers)
+
+    # The saved first stage would pass on other rows, and the models would have to score those too.
+    as_trained = merged(training, Linear(last.weights).scores(training[-1].kept))
+    name = "cascade" if len(stages) == 1 else f"cascade of {len(stages) + 1} stages"
+    return Plan(name, make, score, training_scores=as_trained)
+
+
+def _out_of_fold(linear: LinearFit, plan: Plan, planner: Callable[[LinearFit], Plan]) -> np.ndarray:
+    """The scores of `plan` for the training rows. Validation lists give none for those, so then
+    `planner` makes the plan again, on folds."""
     trainer, settings = linear.trainer, linear.trainer.settings
     if not trainer.validation:
-        return linear.validation.scores(linear.plan)[0]
+        return linear.validation.scores(plan)[0]
     lists = Dataset.of(trainer.dataset.whole.unscaled())
     final = whole_fold(lists)
     folds = (
@@ -83,19 +138,7 @@ def _out_of_fold(linear: LinearFit) -> np.ndarray:
     options = linear.setting(linear.validation.final).options
     trainer = replace(trainer, validation=None, options=options, log=Log())
     alone = LinearFit(trainer, CrossValidation(lists, folds, final, settings))
-    return alone.validation.scores(alone.plan)[0]
-
-
-def _second_stage(linear: LinearFit, sets: list[Dataset]) -> LinearFit:
-    """On the same folds. It starts from the first stage's order."""
-    settings, validation = linear.trainer.settings, linear.validation
-    zeros = Weights.zeros(sets[0].head.layout).dense
-    start = Weights(zeros | {FIRST_STAGE: [1.0]})
-    trainer = Trainer.of(sets, Prior(start), settings, Log())
-    own = CrossValidation(sets[-1], validation.folds, validation.final, settings)
-    penalties = open_penalties(trainer) if own.is_held_out else ()
-    first = Plan.fixed("", Linear(start))
-    return LinearFit(trainer, own, Guard(first), penalties, "second stage")
+    return alone.validation.scores(planner(alone))[0]
 
 
 def _bonus(lists: Lists, scores: np.ndarray, settings: Settings) -> np.ndarray:
@@ -103,6 +146,10 @@ def _bonus(lists: Lists, scores: np.ndarray, settings: Settings) -> np.ndarray:
 
 
 def _with_bonus(scorer: Scorer, bonus: np.ndarray, lists: Lists) -> Scorer:
-    vector = scorer.weights.vector(lists)[: len(bonus)] + bonus
-    dense = Weights.from_vector(vector, lists.layout).dense
-    return replace(scorer, weights=Weights(dense, scorer.weights.sparse))
+    def raised(weights: Weights) -> Weights:
+        vector = weights.vector(lists)[: len(bonus)] + bonus
+        return Weights(Weights.from_vector(vector, lists.layout).dense, weights.sparse)
+
+    if isinstance(scorer, Domains):
+        scorer = replace(scorer, by_name={name: raised(w) for name, w in scorer.by_name.items()})
+    return replace(scorer, weights=raised(scorer.weights))
