@@ -115,7 +115,7 @@ class FineTuned(Neural):
             raise RerankError(f"it holds its own encoder, and takes no {option('scorer')}")
         for path in encoder_files(archive.folder):
             note_input(path)
-        return Encoder(str(archive.folder / ENCODER_FOLDER), saved=True)
+        return Encoder.saved_in(archive.folder / ENCODER_FOLDER)
 
 
 def names_encoder(scorer: object) -> bool:

@@ -1,55 +1,75 @@
-"""The score that a cross-encoder, a reward model or a quality estimator gives a pair of texts."""
+"""The score that a reranker, a reward model or a quality estimator gives a pair of texts."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
+from typing import Any
 
 import numpy as np
+import torch
 from torch import Tensor
-from transformers import AutoModelForSequenceClassification
 
 from rerank.errors import RerankError, listed
-from rerank.features.pretrained.hub import Float32Linear, last_layer, token_limit
-from rerank.features.pretrained.model import Pretrained, agrees, lengths_of
+from rerank.features.pretrained.model import Pretrained, agrees
+from rerank.features.pretrained.origin import Origin
+from rerank.features.pretrained.packed import FAMILIES, packed_logits
+from rerank.features.pretrained.pair_model import PairModel
+from rerank.features.pretrained.pairs import Tokens
+from rerank.runtime.devices import on_host
 
-Pairs = Mapping[str, list[list[int]]]  # Tokens and, for some models, which text each belongs to
+_PART_TOKENS = 512  # What is computed from this many stays in a core's cache.
 
 
-class CrossEncoder(Pretrained[Pairs]):
-    loader = AutoModelForSequenceClassification
+class CrossEncoder(Pretrained[Tokens]):
     joins_lists = True
 
     def __init__(self, name: str, options: Mapping[str, str]) -> None:
         super().__init__(name, options)
-        self.refuse("prompt", "yes", "no", "tokens")
-        self.chatting = self.chats()
+        self.packs, self.label, self.gives_log_probabilities = False, 0, False
+        self.problem = getattr(self.model.config, "problem_type", None)
+        if self.model.calling.head != "classes":
+            self.refuse("label")
+            return
         labels = [label for _, label in sorted(self.model.config.id2label.items())]
-        label = options.get("label", labels[-1] if len(labels) <= 2 else None)
+        # Otherwise the outputs are separate measures, and none is the opposite of another.
+        are_classes = self.problem not in ("regression", "multi_label_classification")
+        label = options.get("label", labels[-1] if len(labels) <= 1 + are_classes else None)
         if label not in labels:
             raise RerankError(f"set label= to one of the model's classes: {listed(labels)}")
         self.label = labels.index(label)
-        self.limit = token_limit(self.model, self.tokenizer)
-        last_layer(self.model).__class__ = Float32Linear
+        self.gives_log_probabilities = are_classes and len(labels) > 1
 
-    def encode(self, givens: Sequence[str], texts: Sequence[str]) -> Pairs:
-        how = {"return_attention_mask": False, "verbose": False}
-        sources = list(givens) * (len(texts) // len(givens))
-        if self.chatting:
-            chats = list(map(self.chat, sources, texts))
-            pairs = self.tokenizer(chats, add_special_tokens=False, **how)
-            self.require_room(texts, lengths_of(pairs.input_ids))
-            return pairs
-        return self.tokenizer(sources, list(texts), truncation=True, max_length=self.limit, **how)
+    def read(self, origin: Origin) -> tuple[Any, Any]:
+        model = PairModel(origin, self.options)
+        return model.tokenizer, model
 
-    def scores(self, rows: Pairs) -> np.ndarray:
-        """The model's one output, or the log-probability of the chosen class."""
+    def encode(self, givens: Sequence[str], texts: Sequence[str]) -> Tokens:
+        return self.model.encode(list(givens) * (len(texts) // len(givens)), texts)
+
+    def parts(self, rows: Tokens) -> Iterator[tuple[np.ndarray | slice, Tokens]]:
+        """Rows of like length, longest first, so that the cores finish together."""
+        if self.device.type != "cpu":
+            yield slice(None), rows
+            return
+        order = np.argsort(-rows.lengths, kind="stable")
+        numbers = rows.lengths[order].cumsum() // _PART_TOKENS
+        for some in np.split(order, np.flatnonzero(np.diff(numbers)) + 1):
+            yield some, rows.take(some)
+
+    def scores(self, rows: Tokens) -> np.ndarray:
+        """One of the model's outputs, or the log-probability of the chosen class."""
+
+        def chosen(outputs: Tensor) -> Tensor:
+            if self.gives_log_probabilities:
+                outputs = outputs.float().log_softmax(1)
+            return outputs[:, self.label]
 
         def score(batch: list[int]) -> Tensor:
-            padded = {key: self.padded([own[row] for row in batch]) for key, own in rows.items()}
-            tokens, real = padded.pop("input_ids")
-            others = {key: values * real for key, (values, _) in padded.items()}
-            logits = self.model(input_ids=tokens, attention_mask=real.long(), **others).logits
-            return (logits.float().log_softmax(1) if logits.shape[1] > 1 else logits)[:, self.label]
+            padded = rows.padded(np.array(batch), self.model.pad)
+            return chosen(self.model.outputs({k: self.tensor(v) for k, v in padded.items()}))
 
-        return self.in_batches(score, lengths_of(rows["input_ids"]))
+        # A GPU is quicker on a padded batch than on attention for each row.
+        if self.packs and self.device == torch.device("cpu"):
+            return on_host(chosen(packed_logits(self.model.model, rows)))
+        return self.in_batches(score, rows.lengths)
 
     def check(self, reduced: bool) -> None:
         rows = self.encode(["a b"], ["c", "b a c d e f", "d e a"])
@@ -57,3 +77,5 @@ class CrossEncoder(Pretrained[Pairs]):
         plain = self.scores(rows)
         self.pads = True
         self.pads = agrees(lambda: self.scores(rows), plain)
+        self.packs = self.model.calling.head == "classes" and self.config.model_type in FAMILIES
+        self.packs = self.packs and agrees(lambda: self.scores(rows), plain)

@@ -4,6 +4,7 @@ from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from typing import Any
 
+import numpy as np
 import torch
 from torch import Tensor, nn
 
@@ -38,10 +39,19 @@ def is_8_bit(options: Mapping[str, str], device: torch.device) -> bool:
     return options.get("weights") == "int8" and has_onednn(device)
 
 
+def by_length(lengths: np.ndarray, budget: int) -> Iterator[np.ndarray]:
+    """Batches of rows, longest first, that hold at most `budget` tokens once they are padded."""
+    order = np.argsort(-lengths, kind="stable")
+    while len(order):
+        batch, order = np.split(order, [max(1, budget // max(1, lengths[order[0]]))])
+        yield batch
+
+
 def token_limit(model: Any, tokenizer: Any) -> int:
     """RoBERTa numbers its positions from after the padding token."""
     padding = getattr(getattr(model.base_model, "embeddings", None), "padding_idx", -1)
-    positions = getattr(model.config.get_text_config(), "max_position_embeddings", 1 << 30)
+    positions = getattr(model.config.get_text_config(), "max_position_embeddings", None)
+    positions = positions if positions and positions > 0 else 1 << 30  # XLNet's is -1.
     return min(tokenizer.model_max_length, positions - padding - 1)
 
 

@@ -3,8 +3,7 @@
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
-from datetime import date
-from functools import partial
+from functools import cached_property, partial
 from threading import Lock
 from typing import Any, Generic, TypeVar
 
@@ -16,8 +15,10 @@ from transformers.activations import NewGELUActivation
 from transformers.pytorch_utils import Conv1D
 
 from rerank.errors import RerankError, quoted
+from rerank.features.pretrained.chat import Chat
 from rerank.features.pretrained.hub import (
     Float32Linear,
+    by_length,
     has_onednn,
     is_8_bit,
     read_config,
@@ -136,16 +137,15 @@ class Pretrained(ABC, Generic[Encoded]):
             text = quoted(texts[int(lengths.argmax()) % len(texts)])
             raise RerankError(f"the model takes {limit} tokens, but {text} needs {lengths.max()}")
 
-    def chat(self, *turns: str) -> str:
-        """The user's turn and, if it is given, the assistant's."""
-        roles = zip(("user", "assistant"), turns, strict=False)
-        return self.tokenizer.apply_chat_template(
-            [{"role": role, "content": turn} for role, turn in roles],
-            tokenize=False,
-            add_generation_prompt=len(turns) == 1,
-            # Some templates state today's date, which would change the scores every day.
-            strftime_now=date(2025, 1, 1).strftime,
-        )
+    @cached_property
+    def dialogue(self) -> Chat:
+        return Chat.of(self.tokenizer)
+
+    def chat(self, prompt: str, answer: str | None = None) -> str:
+        """The user's turn and the assistant's, or else all that comes before the latter's text."""
+        if answer is None:
+            return self.dialogue.before(self.tokenizer, prompt).rstrip(" ")
+        return self.dialogue.render(self.tokenizer, prompt, answer)
 
     def chats(self) -> bool:
         """Whether to use a chat template."""
@@ -164,14 +164,6 @@ def agrees(fast: Callable[[], np.ndarray], plain: np.ndarray) -> bool:
         return np.allclose(fast(), plain, rtol=1e-6, atol=_TOLERANCE)
     except Exception:  # Each architecture has its own way to refuse an input.
         return False
-
-
-def by_length(lengths: np.ndarray, budget: int) -> Iterator[np.ndarray]:
-    """Batches of rows, longest first, that hold at most `budget` tokens once they are padded."""
-    order = np.argsort(-lengths, kind="stable")
-    while len(order):
-        batch, order = np.split(order, [max(1, budget // max(1, lengths[order[0]]))])
-        yield batch
 
 
 def lengths_of(sequences: Sequence[list[int]]) -> np.ndarray:

@@ -105,7 +105,8 @@ def _commit(name: str, **how: Any) -> str:
 def _folder_digest(folder: Path) -> str:
     """sentence-transformers keeps further modules in folders such as 1_Pooling."""
     digest = sha256()
-    for path in sorted([*folder.glob("*"), *folder.glob("[0-9]*_*/*")]):
+    patterns = "*", "[0-9]*_*/*", "additional_chat_templates/*"
+    for path in sorted(path for pattern in patterns for path in folder.glob(pattern)):
         counts = path.suffix in _SUFFIXES or path.name in _TEXTS
         if counts and path.name not in _OF_TRAINING and path.name[0] != "." and path.is_file():
             status = path.stat()

@@ -35,7 +35,7 @@ def _trained(job: Job, trainer: Trainer, start: State, options: ModuleOptions) -
     settings = trainer.settings
     with seeded(settings.seed, device_for(settings)):
         reads_source = trainer.dataset.head.inputs.source is not None
-        encoder = Encoder.named(settings.scorer, reads_source).place(settings)
+        encoder = Encoder.named(settings.scorer, reads_source, settings.revision).place(settings)
         start, rates = (
             replace(start, network=encoder.train()),
             (DENSE_RATE, rate_for(encoder, options)),

@@ -1,0 +1,51 @@
+"""A BERT classifier's forward pass over rows that lie end to end, with no padding."""
+
+from itertools import pairwise
+from typing import Any
+
+import torch
+from torch import Tensor
+from torch.nn.functional import scaled_dot_product_attention
+
+from rerank.data import positions
+from rerank.features.pretrained.pairs import Tokens
+
+FAMILIES = "bert", "roberta", "xlm-roberta", "camembert", "electra"
+
+
+def packed_logits(model: Any, tokens: Tokens) -> Tensor:
+    """[rows, classes]. A classifier reads each row's first token, so the last layer computes no
+    other."""
+    body, bounds = model.base_model, list(pairwise(tokens.offsets.tolist()))
+    inputs = {key: torch.from_numpy(values).long()[None] for key, values in tokens.fields.items()}
+    inputs.setdefault("token_type_ids", torch.zeros_like(inputs["input_ids"]))
+    # RoBERTa numbers its positions from after the padding token.
+    first = getattr(body.embeddings, "padding_idx", -1) + 1
+    places = torch.from_numpy(positions(tokens.offsets) + first)[None]
+    states = body.embeddings(**inputs, position_ids=places)[0]
+    if hasattr(body, "embeddings_project"):
+        states = body.embeddings_project(states)
+    *layers, last = body.encoder.layer
+    for layer in layers:
+        states = _layer(layer, states, bounds, states, bounds)
+    firsts, each = states[tokens.offsets[:-1]], list(pairwise(range(len(bounds) + 1)))
+    states = _layer(last, firsts, each, states, bounds)[:, None]
+    return model.classifier(body.pooler(states) if getattr(body, "pooler", None) else states)
+
+
+def _layer(layer: Any, asking: Tensor, own: list, states: Tensor, bounds: list) -> Tensor:
+    """New states for the `asking` tokens, [tokens, size]. `own` are the bounds of their rows."""
+    attention = layer.attention.self
+
+    def heads(values: Tensor) -> Tensor:
+        return values.view(1, len(values), attention.num_attention_heads, -1).transpose(1, 2)
+
+    query = heads(attention.query(asking))
+    key, value = heads(attention.key(states)), heads(attention.value(states))
+    rows = [
+        scaled_dot_product_attention(query[:, :, a:b], key[:, :, c:d], value[:, :, c:d])
+        for (a, b), (c, d) in zip(own, bounds, strict=True)
+    ]
+    mixed = torch.cat([row[0].transpose(0, 1) for row in rows]).flatten(1)
+    attended = layer.attention.output(mixed, asking)
+    return layer.output(layer.intermediate(attended), attended)

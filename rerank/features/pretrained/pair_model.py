@@ -1,0 +1,140 @@
+"""A model that scores pairs of texts, as both the cross-encoder feature and the encoder load it."""
+
+from collections.abc import Mapping, Sequence
+from pathlib import Path
+from typing import Any
+
+import msgspec
+import torch
+import transformers
+from safetensors.torch import load_file, save_file
+from torch import Tensor, nn
+
+from rerank.errors import RerankError
+from rerank.features.pretrained.calling import Calling
+from rerank.features.pretrained.chat import DIALOGUE
+from rerank.features.pretrained.hub import (
+    Float32Linear,
+    last_layer,
+    read_config,
+    read_model,
+    read_tokenizer,
+    token_limit,
+)
+from rerank.features.pretrained.origin import Origin
+from rerank.features.pretrained.pairs import PairReader, Tokens
+
+_LAYERS_FILE = "layers.safetensors"
+# A mean over tokens counts as a sum over this many, so that a head that starts at 0 learns as fast.
+_MEAN_SCALE = 16
+
+
+class AnswerLinear(Float32Linear):
+    """A language model's last layer, for a few tokens only."""
+
+    answers: list[int]
+
+    def forward(self, input: Tensor) -> Tensor:
+        weight = torch.stack([self.weight[token] for token in self.answers])
+        bias = None if self.bias is None else torch.stack([self.bias[t] for t in self.answers])
+        with torch.autocast(input.device.type, enabled=False):
+            return nn.functional.linear(input.float(), weight, bias)
+
+
+class PairModel(nn.Module):
+    def __init__(
+        self, origin: Origin, options: Mapping[str, str], *, tunes: bool = False, **how: Any
+    ) -> None:
+        super().__init__()
+        config, self.tokenizer = read_config(origin), read_tokenizer(origin)
+        self.calling = calling = Calling.of(origin, config, self.tokenizer, options, tunes)
+        is_fine_tuned = hasattr(config, "reads_source")
+        self.reads_source = getattr(config, "reads_source", True)
+        if calling.head == "token-mean":
+            config.num_labels, how["new_head"] = 1, not is_fine_tuned
+        self.model = read_model(origin, _loader(calling, config), config, **how)
+        self.layers = nn.Sequential(*(layer.module() for layer in calling.layers))
+        if calling.layers and is_fine_tuned:
+            self.layers.load_state_dict(load_file(origin.file(_LAYERS_FILE) or _LAYERS_FILE))
+        elif calling.layers:
+            for module, layer in zip(self.layers, calling.layers, strict=True):
+                module.load_state_dict(layer.weights(origin))
+        elif calling.head == "answer":
+            self._keep_answers()
+        else:
+            last_layer(self.model).__class__ = Float32Linear
+        limit = min(token_limit(self.model, self.tokenizer), calling.tokens or 1 << 30)
+        # A reward model judges a whole answer, so a feature cuts one only if it is told to.
+        cuts = tunes or bool(calling.tokens) or not calling.chat or calling.chat.roles != DIALOGUE
+        continues = calling.head == "answer" and not config.is_encoder_decoder
+        self.reader = PairReader(self.tokenizer, calling, limit, cuts, continues)
+        self.eval()
+
+    def _keep_answers(self) -> None:
+        head = self.model.get_output_embeddings()
+        if type(head) is not nn.Linear or hasattr(self.model, "final_logits_bias"):
+            raise RerankError("its last layer is not a plain one, so it cannot be asked yes or no")
+        head.__class__ = AnswerLinear
+        head.answers = list(self.calling.answers)  # type: ignore[assignment]
+
+    @property
+    def config(self) -> Any:
+        return self.model.config
+
+    @property
+    def pad(self) -> int:
+        return self.config.get_text_config().pad_token_id or 0
+
+    def encode(self, queries: Sequence[str], texts: Sequence[str]) -> Tokens:
+        return self.reader(queries if self.reads_source else None, texts)
+
+    def outputs(self, inputs: Mapping[str, Tensor]) -> Tensor:
+        """[rows, outputs], from rows that are padded on the right."""
+        head, real, model = self.calling.head, inputs["attention_mask"], self.model
+        if head == "answer":
+            logits = self._answer_logits(inputs)
+            return logits[:, :1] - logits[:, 1:].sum(1, keepdim=True)
+        if head == "pooled":
+            return self.layers(_pooled(model(**inputs)[0].float(), real, self.calling.pooling))
+        is_decoder = head == "classes" and isinstance(getattr(model, "score", None), nn.Linear)
+        if is_decoder and self.config.get_text_config().pad_token_id is None:
+            # transformers finds a decoder's last token by the padding token alone.
+            return model.score(_pooled(model.base_model(**inputs)[0], real, "lasttoken"))
+        logits = model(**inputs).logits
+        if head == "token-mean":
+            return _pooled(logits, real, "mean") * _MEAN_SCALE
+        return logits if head == "classes" else (logits * real[..., None]).sum(1)
+
+    def _answer_logits(self, inputs: Mapping[str, Tensor]) -> Tensor:
+        real = inputs["attention_mask"]
+        if self.config.is_encoder_decoder:
+            start = torch.full_like(real[:, :1], self.config.decoder_start_token_id)
+            return self.model(**inputs, decoder_input_ids=start, use_cache=False).logits[:, 0]
+        # Padding comes last, so a causal model needs no mask.
+        logits = self.model(input_ids=inputs["input_ids"], use_cache=False).logits
+        return _pooled(logits, real, "lasttoken")
+
+    def write(self, folder: Path) -> None:
+        """As an ordinary Hugging Face folder, whose config also says how the model is called."""
+        self.config.reads_source = self.reads_source
+        self.config.calling = msgspec.to_builtins(self.calling)
+        self.tokenizer.model_max_length = self.reader.limit
+        self.model.save_pretrained(folder)
+        self.tokenizer.save_pretrained(folder)
+        if self.calling.layers:
+            save_file(self.layers.state_dict(), folder / _LAYERS_FILE)
+
+
+def _loader(calling: Calling, config: Any) -> Any:
+    writer = "ForSeq2SeqLM" if config.is_encoder_decoder else "ForCausalLM"
+    kinds = {"classes": "ForSequenceClassification", "answer": writer, "pooled": ""}
+    return getattr(transformers, "AutoModel" + kinds.get(calling.head, "ForTokenClassification"))
+
+
+def _pooled(states: Tensor, real: Tensor, how: str) -> Tensor:
+    """From [rows, tokens, size] to [rows, size]."""
+    if how == "cls":
+        return states[:, 0]
+    if how == "mean":
+        return (states * real[..., None]).sum(1) / real.sum(1, keepdim=True).clamp(min=1)
+    return states[torch.arange(len(real), device=real.device), real.sum(1) - 1]

@@ -1,0 +1,110 @@
+"""Pairs of texts as the tokens that a model reads."""
+
+import re
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from itertools import chain
+from threading import Lock
+from typing import Any
+
+import numpy as np
+
+from rerank.data import members, offsets_of
+from rerank.errors import RerankError, quoted
+from rerank.features.pretrained.calling import SLOTS, Calling
+
+_SLOT = re.compile("|".join(map(re.escape, SLOTS)))
+_HOW = {"return_attention_mask": False, "verbose": False}
+_tokenising = Lock()  # A tokeniser keeps the settings of a call in itself.
+
+
+@dataclass(frozen=True)
+class Tokens:
+    """Each row's inputs, end to end."""
+
+    fields: dict[str, np.ndarray]  # The tokens and, for some models, which text each belongs to
+    offsets: np.ndarray  # [rows + 1]
+
+    @classmethod
+    def of(cls, encoded: Mapping[str, list[list[int]]]) -> "Tokens":
+        fields = {key: np.fromiter(chain(*rows), np.int32) for key, rows in encoded.items()}
+        return cls(fields, offsets_of(list(map(len, encoded["input_ids"]))))
+
+    @property
+    def lengths(self) -> np.ndarray:
+        return np.diff(self.offsets)
+
+    def take(self, rows: np.ndarray) -> "Tokens":
+        places = members(self.offsets, rows)
+        fields = {key: values[places] for key, values in self.fields.items()}
+        return Tokens(fields, offsets_of(self.lengths[rows]))
+
+    def padded(self, rows: np.ndarray, pad: int) -> dict[str, np.ndarray]:
+        """[rows, longest] for each of the model's arguments."""
+        lengths = self.lengths[rows, None]
+        real = (steps := np.arange(max(1, lengths.max()))) < lengths
+        places, padded = (self.offsets[rows, None] + steps)[real], {}
+        for key, values in self.fields.items():
+            padded[key] = np.full(real.shape, pad * (key == "input_ids"), np.int64)
+            padded[key][real] = values[places]
+        return padded | {"attention_mask": real.astype(np.int64)}
+
+
+@dataclass(frozen=True)
+class PairReader:
+    tokenizer: Any
+    calling: Calling
+    limit: int
+    cuts: bool  # Whether a text that is too long is cut, or refused
+    continues: bool  # Whether the model's next token is wanted, so that the text must stay open
+
+    def __call__(self, queries: Sequence[str] | None, texts: Sequence[str]) -> Tokens:
+        """Without queries, the rows are read alone."""
+        calling, sides = self.calling, [list(texts)]
+        if queries is not None:
+            sides.insert(0, [calling.prefix + query for query in queries])
+        if calling.lowercase:
+            sides = [list(map(str.lower, side)) for side in sides]
+        with _tokenising:
+            if queries is None or not (calling.prompt or calling.chat):
+                return Tokens.of(
+                    self.tokenizer(*sides, truncation=True, max_length=self.limit, **_HOW)
+                )
+            rows = self._rendered(*sides)
+            for row in np.flatnonzero(np.fromiter(map(len, rows), int) > self.limit):
+                rows[row] = self._cut(sides[0][row], sides[1][row], len(rows[row]))
+            return Tokens.of({"input_ids": rows})
+
+    def _rendered(self, queries: list[str], texts: list[str]) -> list[list[int]]:
+        is_framed = bool(self.calling.chat) or self.calling.is_framed
+        whole = list(map(self._text, queries, texts))
+        rows = self.tokenizer(whole, add_special_tokens=not is_framed, **_HOW).input_ids
+        if self.continues and not is_framed:
+            is_added = self.tokenizer("a", return_special_tokens_mask=True).special_tokens_mask
+            closing = is_added[::-1].index(0)
+            rows = [row[: len(row) - closing] for row in rows]
+        return rows
+
+    def _text(self, *pair: str) -> str:
+        if self.calling.chat:
+            return self.calling.chat.render(self.tokenizer, *pair)
+        return _SLOT.sub(lambda found: pair[SLOTS.index(found[0])], self.calling.prompt)
+
+    def _cut(self, query: str, text: str, length: int) -> list[int]:
+        """The row loses its end, and what follows it stays: the score is read there. The query
+        leaves the row at least a quarter of the room."""
+        if not self.cuts:
+            cause = f"the model takes {self.limit} tokens, but {quoted(text)} needs {length}"
+            raise RerankError(f"{cause}; to cut such rows, add tokens={self.limit}")
+        frame = len(self._rendered([""], [""])[0])
+        if self.limit - frame < 4:
+            raise RerankError(f"the model's prompt fills {frame} of its {self.limit} tokens")
+        room = self.limit - (self.limit - frame) // 4
+        while (needed := len(self._rendered([query], [""])[0])) > room:
+            query = query[: len(query) * (room - frame) // (needed - frame)]
+        whole, one, other = self._rendered([query] * 3, [text, "a", "b"])
+        if len(whole) <= self.limit:
+            return whole
+        pairs = enumerate(zip(one[::-1], other[::-1], strict=False))
+        ending = next(place for place, (a, b) in pairs if a != b)
+        return whole[: self.limit - ending] + one[len(one) - ending :]
