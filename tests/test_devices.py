@@ -220,6 +220,22 @@ def test_torchrun_divides_apply_and_writes_once(lists, tmp_path, write, cli):
         assert own - 8 * len(rows) == pytest.approx(gpu.sent_bytes / 2, rel=0.1)
 
 
+def test_torchrun_divides_annotate_and_writes_once(tmp_path, write, cli):
+    tiny_models = pytest.importorskip("tiny_models")
+    rows = (
+        f"{i // 2} ||| {'w' * (i // 2 % 4)}{'abcdefghijklmnop'[i]} ||| A= 1 ||| 0\n"
+        for i in range(16)
+    )
+    feature = f"lm:{tiny_models.save_model(tmp_path / 'lm', 'gpt2')},text=raw"
+    command = "annotate", "--nbest", write("n", "".join(rows)), "--feature", feature
+    with second_device() as gpu:
+        expected = cli(*command, "--cache", tmp_path / "one")
+    output, sent = on_two_gpus(*command, "--cache", tmp_path / "two", "--out", tmp_path / "out")
+    assert (output, (tmp_path / "out").read_text()) == ("", expected)
+    assert len(expected.splitlines()) == 16
+    assert 0 < min(sent) <= max(sent) < gpu.sent_bytes
+
+
 @pytest.mark.parametrize("command", ["apply", "annotate"])
 def test_torchrun_refuses_a_pipe_that_each_process_would_read_a_part_of(command, cli, monkeypatch):
     for name, value in {"RANK": 0, "WORLD_SIZE": 2, "MASTER_ADDR": "", "MASTER_PORT": ""}.items():

@@ -14,8 +14,6 @@ from rerank.scorers import Model
 
 Ranker = Callable[[Lists], np.ndarray]  # Gives each row a score
 
-_ENDS = {1: "highest", -1: "lowest"}
-
 
 def is_decoded(lists: Lists) -> bool:
     """Whether the format is one in which a decoder gives its rows in order."""
@@ -46,19 +44,26 @@ def rule_rankers(rules: Collection[FeatureSpec], annotator: Annotator) -> dict[s
     return rankers
 
 
+def score_ends(lists: Lists) -> dict[str, dict[str, float]]:
+    """The ways to take the best of N: for each of the few scores that came with the rows, the name
+    of each end, and the weight that ranks by it."""
+    return {
+        label: {f"highest {label}": 1.0, f"lowest {label}": -1.0} for label in own_scores(lists)
+    }
+
+
 def score_rankers(lists: Lists) -> dict[str, Ranker]:
-    """Best-of-N by each of the few scores that came with the rows, from whichever end does better,
-    unless that is the first-best."""
+    """Best-of-N by each score, from whichever end does better, unless that is the first-best."""
     rankers: dict[str, Ranker] = {}
-    for label in own_scores(lists):
-        scores = column_of(lists, label)
-        sign = 1 if lists.score(1.0 * scores) >= lists.score(-scores) else -1
-        if (argmax(sign * scores, lists.offsets) != lists.offsets[:-1]).any():
-            rankers[f"{_ENDS[sign]} {label}"] = partial(_by_score, label, sign)
+    for label, ends in score_ends(lists).items():
+        own = {name: partial(_by_score, label, sign) for name, sign in ends.items()}
+        name = list(own)[np.argmax([lists.score(rank(lists)) for rank in own.values()])]
+        if (argmax(own[name](lists), lists.offsets) != lists.offsets[:-1]).any():
+            rankers[name] = own[name]
     return rankers
 
 
-def _by_score(label: str, sign: int, lists: Lists) -> np.ndarray:
+def _by_score(label: str, sign: float, lists: Lists) -> np.ndarray:
     return sign * column_of(lists, label)
 
 

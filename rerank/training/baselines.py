@@ -3,9 +3,9 @@
 from dataclasses import dataclass, replace
 
 from rerank.data import Layout, Lists, Weights
+from rerank.evaluation.baselines import score_ends
 from rerank.evaluation.scores import FIRST_BEST
 from rerank.features.agreement import are_runs
-from rerank.features.rules import own_scores
 from rerank.features.spec import FeatureSpec, spec_of
 from rerank.formats.trec import RANK
 from rerank.scorers import Linear
@@ -87,9 +87,9 @@ def preferred(validation: CrossValidation, plans: list[Plan | None]) -> Plan | N
 def best_of_n(validation: CrossValidation, lists: Lists) -> Plan | None:
     """The row with the highest or lowest of one of its own scores, whichever does best."""
     names = {
-        Plan.fixed("", ranking_by(lists.layout, {name: sign})): f"{end} {name}"
-        for name in own_scores(lists)
-        for end, sign in (("highest", 1.0), ("lowest", -1.0))
+        Plan.fixed("", ranking_by(lists.layout, {label: sign})): name
+        for label, ends in score_ends(lists).items()
+        for name, sign in ends.items()
     }
     return _best(validation, names) if names else None
 
