@@ -35,7 +35,7 @@ class Settings(MetricSettings, kw_only=True, frozen=True):
         NonNegative | None,
         doc("GB for lists that stay ready between passes; by default half the machine's"),
     ] = None
-    seed: Annotated[Whole, doc("the same seed gives the same model")] = 0
+    seed: Annotated[Whole, doc("for the random numbers of training")] = 0
     seeds: Annotated[Count, doc("average the weights of this many seeds")] = 1
 
     held_out: Annotated[
