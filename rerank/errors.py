@@ -19,6 +19,14 @@ class Misread(RerankError):
         self.is_final = is_final
 
 
+class NoCandidates(RerankError):
+    """None of these inputs has any."""
+
+    def __init__(self, ids: list[str]) -> None:
+        super().__init__("there are no candidates")
+        self.ids = ids
+
+
 class NoSignal(RerankError):
     """The lists hold nothing to learn from."""
 

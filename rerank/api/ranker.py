@@ -10,16 +10,20 @@ from rerank.api.ranking import Ranking
 from rerank.api.reranking import Reranking
 from rerank.data import Lists
 from rerank.errors import RerankError, option
+from rerank.features.annotator import Annotator
+from rerank.formats.corpus import resident
 from rerank.formats.ranked import Scored
 from rerank.formats.references import Lines, as_inputs
 from rerank.runtime.threads import limited_to
 from rerank.scorers import Model, ModelLike, as_trained
+from rerank.scorers.needs import with_roles
 from rerank.settings import ApplySettings, refuse_unused, settings_of, validated
 from rerank.storage.loading import ListsLike, Loader
 
 # The options that may differ from one request to the next
-_OF_REQUEST = {"scores", "columns", "format", "candidates", "groups"}
+_OF_REQUEST = {"scores", "columns", "format", "candidates", "groups", "corpus", "queries"}
 _OF_REQUEST |= {"output", "top", "min_confidence", "decode", "threads", "quiet"}
+_NO_FILES = "this ranker opens no files; give the data themselves"
 
 
 class Ranker:
@@ -40,12 +44,24 @@ class Ranker:
     ) -> None:
         settings = settings_of(ApplySettings, settings, {**options, "quiet": True})
         refuse_unused(settings, {"scores groups": ("one request", False)})
-        self._files = files
-        self._reranking = Reranking.of(model, settings).resident()
+        settings = structs.replace(settings, cache=settings.cache or False)
+        reranking = Reranking.of(model, settings).resident()
+        texts = {
+            name: resident(given, name)
+            for name in ("corpus", "queries")
+            if (given := getattr(settings, name))
+        }
+        settings = with_roles(structs.replace(reranking.settings, **texts), reranking.model)
+        self._files, self._reranking = files, replace(reranking, settings=settings)
 
     @property
     def model(self) -> Model | None:
         return self._reranking.model
+
+    @property
+    def annotator(self) -> Annotator:
+        """What adds its features."""
+        return self._reranking.annotator
 
     @property
     def runs(self) -> tuple[str, ...]:
@@ -110,12 +126,14 @@ class Ranker:
         if not options:
             return self._reranking
         given = validated(ApplySettings, options)
+        if not self._files and any(map(_is_path, _named_files(given))):
+            raise RerankError(_NO_FILES)
         if fixed := options.keys() - _OF_REQUEST:
             raise RerankError(f"{option(min(fixed))} is fixed for all requests; give it to Ranker")
         changes = {name: getattr(given, name) for name in options if name != "quiet"}
         settings = structs.replace(self._reranking.settings, **changes)
         if "columns" in options:
-            settings = as_trained(settings, [self.model])
+            settings = with_roles(as_trained(settings, [self.model]), self.model)
         reranking = replace(self._reranking, settings=settings)
         reranking.require_output()
         return reranking
@@ -124,21 +142,27 @@ class Ranker:
         self, reranking: Reranking, nbest: ListsLike, source: Lines | None, domains: Lines | None
     ) -> Loader:
         if not self._files:
-            nbest = _as_data(nbest, reranking.settings)
+            nbest = _as_data(nbest)
             source, domains = _as_lines(source), _as_lines(domains)
         return reranking.loader(nbest, as_inputs(source, domains))
 
 
-def _as_data(nbest: ListsLike, settings: ApplySettings) -> ListsLike:
-    named = [nbest, settings.groups, *settings.scores]
-    if any(isinstance(x, str | os.PathLike) for x in named):
-        raise RerankError("this ranker opens no files; give the candidates and scores themselves")
-    if isinstance(nbest, list | tuple) and all(isinstance(x, str | os.PathLike) for x in nbest):
-        return [nbest]
-    return nbest
+def _is_path(value: object) -> bool:
+    return isinstance(value, str | os.PathLike)
+
+
+def _named_files(settings: ApplySettings) -> list[Any]:
+    """A format may name a file of code."""
+    return [settings.format, settings.groups, settings.corpus, settings.queries, *settings.scores]
+
+
+def _as_data(nbest: ListsLike) -> ListsLike:
+    if _is_path(nbest):
+        raise RerankError(_NO_FILES)
+    return [nbest] if isinstance(nbest, list | tuple) and all(map(_is_path, nbest)) else nbest
 
 
 def _as_lines(given: Lines | None) -> Lines | None:
     if isinstance(given, os.PathLike):
-        raise RerankError("this ranker opens no files; give the lines themselves")
+        raise RerankError(_NO_FILES)
     return [given] if isinstance(given, str) else given

@@ -31,8 +31,8 @@ class Ranking:
     def of(
         cls,
         scored: Scored,
-        answers: Callable[[], Answers],
-        confidence: Callable[[], np.ndarray] | None,
+        answers: Callable[[], Answers] | None = None,
+        confidence: Callable[[], np.ndarray] | None = None,
     ) -> "Ranking":
         lists, details = scored.lists, _Details(scored, answers, confidence)
         best = details.indices[argmax(scored.scores, lists.offsets)]
@@ -40,10 +40,19 @@ class Ranking:
             best[scored.abstains] = -1
         return cls(
             details.by_input(best.tolist(), -1),
-            lists.in_input_order(scored.scores),
+            lists.as_given(scored.scores),
             details.by_input(scored.best(lists.text).strings(), ""),
             details,
         )
+
+    @classmethod
+    def empty(cls, ids: list[str], has_confidence: bool) -> "Ranking":
+        """Of inputs that have no candidates."""
+        ranking = cls([-1] * len(ids), np.empty(0), [""] * len(ids))
+        details = ids, [[] for _ in ids], [{} for _ in ids], [""] * len(ids)
+        confidence = [np.nan] * len(ids) if has_confidence else None
+        vars(ranking).update(zip(_DETAILS, (*details, confidence), strict=True))
+        return ranking
 
     @cached_property
     def ids(self) -> list[str]:
@@ -83,7 +92,7 @@ class _Details:
     def __init__(
         self,
         scored: Scored,
-        answers: Callable[[], Answers],
+        answers: Callable[[], Answers] | None,
         confidence: Callable[[], np.ndarray] | None,
     ) -> None:
         self.scored, self.find_answers, self.find_confidence = scored, answers, confidence
@@ -111,7 +120,8 @@ class _Details:
         return [dict(zip(names[span], scores[span], strict=True)) for span in self._spans()]
 
     def answers(self) -> list[str]:
-        return self.by_input(self.scored.best(self.find_answers().texts).strings(), "")
+        texts = self.find_answers().texts if self.find_answers else self.lists.text
+        return self.by_input(self.scored.best(texts).strings(), "")
 
     def confidence(self) -> list[float] | None:
         find = self.find_confidence
@@ -129,6 +139,8 @@ class _Details:
 
 def _given_indices(lists: Lists) -> np.ndarray:
     """For each row, how many of its list came before it in the input."""
+    if "index" in lists.extras:  # Of the first of the records that a row stands for
+        return lists.extras["index"].copy()
     indices = positions(lists.offsets)
     if "place" in lists.extras:
         indices[np.lexsort((lists.extras["place"], owners(lists.offsets)))] = indices.copy()

@@ -11,7 +11,7 @@ import numpy as np
 from rerank.answers import Answers
 from rerank.api.ranking import Ranking
 from rerank.data import Inputs, Lists, Texts, descending, positions
-from rerank.errors import RerankError, listed, option
+from rerank.errors import NoCandidates, RerankError, listed, option
 from rerank.features.annotator import Annotator
 from rerank.features.answers import answers_of
 from rerank.formats.expected import Expected
@@ -136,7 +136,12 @@ class Reranking:
 
     def ranking(self, loader: Loader) -> Ranking:
         with limited_to(self.settings.threads):
-            scored = self.scored(loader.read(distinct=False))
+            try:
+                scored = self.scored(loader.read(distinct=False))
+            except NoCandidates as nothing:
+                if not (self.expected.is_request or self.expected.fuses):
+                    raise
+                return Ranking.empty(nothing.ids, bool(self.confidence))
         confidence = (lambda: self.pick_confidences(scored)) if self.confidence else None
         return Ranking.of(scored, lambda: self.answers(scored.lists), confidence)
 

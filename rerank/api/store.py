@@ -56,6 +56,7 @@ def store(
             file for path in loader.paths for file in Path(path).rglob("*") if not loader.store
         ]
         inputs += [settings.groups, settings.gains, settings.run, settings.qrels]
+        inputs += [settings.corpus, settings.queries]
         files = filter(os.path.isfile, (x for x in inputs if isinstance(x, str | os.PathLike)))
         sources = list(map(Source.of, files))
         with updating(folder, ours, last=MANIFEST_FILE) as draft:

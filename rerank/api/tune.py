@@ -136,7 +136,10 @@ def _require_support(settings: TuneSettings, decoder: object, labelled: bool) ->
     uses = {
         "search hidden mixture feature cache precision": ("train: a decoder takes weights", False),
         "scorer": ("train: a decoder takes weights", settings.scorer == "linear"),
-        "scores gains run qrels": ("train: these lists are yet to be decoded", False),
+        "scores gains run qrels corpus queries": (
+            "train: these lists are yet to be decoded",
+            False,
+        ),
         "extend corpus_weights cross_validate memory shrink": ("train", False),
         "passes batch": ("online tuning", online),
         "rounds sample trust held_out seeds polish": ("tuning in rounds", not online),

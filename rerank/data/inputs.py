@@ -26,6 +26,8 @@ class Reading:
     file_rows: list[int] = field(default_factory=list)
     order: str = ""  # The feature that orders each list, or "text"; "" for the file's order
     is_shuffled: bool = False  # Whether the inputs' order says nothing
+    # Where several retrievers' records of a document make one row: each record's row, as read
+    merged: np.ndarray | None = field(default=None, compare=False, repr=False)
     plan: Any = field(default=None, compare=False, repr=False)  # A table's `Roles`
 
     def summary(self) -> str:

@@ -21,7 +21,7 @@ from rerank.data.ragged import (
 )
 from rerank.data.sparse import Sparse
 from rerank.data.texts import Texts, json_values, numerals, paste
-from rerank.errors import RerankError, listed
+from rerank.errors import NoCandidates, RerankError, listed
 from rerank.runtime.hashing import combine
 from rerank.runtime.kernels import helper, kernel
 
@@ -102,7 +102,7 @@ class Lists:
             if given is not None and _sizes(given, what) != sizes.tolist():
                 raise RerankError(f"{what} must have one row for each candidate of each input")
         if not (ids := np.flatnonzero(sizes)).size:
-            raise RerankError("there are no candidates")
+            raise NoCandidates(list(map(str, range(len(sizes)))))
         try:
             rows = (
                 (np.empty((n, 0)) for n in sizes)
@@ -205,13 +205,14 @@ class Lists:
             ranks[order] = positions(group_ids(self.row_ids[order])[1]) + 1
         return paste(self.keys().take(owners(self.offsets)), "-", numerals(ranks))
 
-    def per_row(self, values: Any, what: str) -> np.ndarray:
-        """From a number for each candidate of each input."""
+    def per_row(self, values: Any, what: str, takes_gaps: bool = False) -> np.ndarray:
+        """From a number for each candidate of each input. A gap is None or NaN."""
         sizes = np.bincount(self.row_ids, minlength=self.inputs.size or 0).tolist()
         with suppress(ValueError, TypeError):
             if _sizes(values, what) == sizes:
                 flat = np.concatenate(list(map(_numbers, values)))
-                if flat.ndim == 1 and (np.abs(flat) <= MAX_MAGNITUDE).all():
+                magnitudes = np.abs(flat[flat == flat] if takes_gaps else flat)
+                if flat.ndim == 1 and (magnitudes <= MAX_MAGNITUDE).all():
                     is_sorted = (self.ids[1:] > self.ids[:-1]).all()
                     return (
                         flat if is_sorted else flat[self.row_ids.argsort(kind="stable").argsort()]
@@ -228,6 +229,12 @@ class Lists:
         if "place" in self.extras:
             indices[descending(-self.extras["place"], self.offsets)] = indices.copy()
         return indices
+
+    def as_given(self, values: np.ndarray) -> np.ndarray:
+        """The same for a whole input, where a row may stand for several of a table's records."""
+        merged = self.inputs.reading.merged if self.inputs.reading else None
+        values = self.in_input_order(values)
+        return values if merged is None else values[merged]
 
     def take(self, rows: np.ndarray) -> "Lists":
         """The given rows, which must keep each list's rows together."""

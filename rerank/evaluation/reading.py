@@ -11,6 +11,7 @@ from rerank.metrics import judge, judged, metrics_of
 from rerank.metrics.confirming import without_leaks
 from rerank.metrics.normalisation import Normalisation
 from rerank.scorers import Model, as_trained
+from rerank.scorers.needs import expected_by
 from rerank.settings import EvaluateSettings, refuse_unused
 from rerank.storage.loading import ListsLike, Loader
 from rerank.storage.store import without_version
@@ -39,7 +40,8 @@ def read_for(
     annotator = (
         Annotator.of(settings).including(weighed).checked(any(m.has_encoder for m in models))
     )
-    loader = Loader(nbest, settings, inputs, annotator, any(model.corpus for model in models))
+    verbatim, expected = any(model.corpus for model in models), expected_by(models, annotator)
+    loader = Loader(nbest, settings, inputs, annotator, verbatim, expected)
     stored = loader.store.manifest.metric if loader.store else ""
     signatures = [model.about["metric"] for model in models if "metric" in model.about]
     metrics = metrics_of(settings, signatures or [stored])

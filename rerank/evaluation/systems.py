@@ -8,7 +8,7 @@ from rerank.data import Lists, Texts, owners
 from rerank.evaluation.subsets import Subsets
 from rerank.features.agreement import are_runs, rows_of, run_ranking, voter_columns
 from rerank.features.rules import rules_for
-from rerank.formats.trec import RANK
+from rerank.formats.fusion import RANK
 from rerank.metrics import TextMetric
 
 

@@ -15,7 +15,7 @@ from rerank.features.answers import answers_for
 from rerank.features.spec import FeatureSpec
 from rerank.features.transforms import own_columns
 from rerank.features.utilities import UTILITIES, Utility, vote
-from rerank.formats.trec import RANK
+from rerank.formats.fusion import RANK
 
 log = logging.getLogger("rerank")
 

@@ -41,6 +41,13 @@ _CHECKED_LISTS = 20
 _WITH_ANSWERS = "answer", "records", "jsonl"  # Outputs
 
 
+def without_text(reader: str) -> RerankError:
+    advice = (
+        f"give {option('corpus')}, or a table with {option('columns', 'document=KEY text=KEY')}"
+    )
+    return RerankError(f"{reader} reads text, and these rows have none; {advice}")
+
+
 @dataclass
 class Annotator:
     settings: FeatureSettings
@@ -204,6 +211,11 @@ class Annotator:
     def expected(self) -> Expected:
         return Expected(self._has("fusion", "rrf") or None, needs_source=self._has(*NEED_SOURCE))
 
+    @property
+    def reads_text(self) -> bool:
+        blind = *TRANSFORMS, "fusion", "rrf", "system", "rank", "total"
+        return any(spec.kind not in blind for spec in self.specs.values())
+
     def _has(self, *kinds: str) -> bool:
         return any(spec.kind in kinds for spec in self.specs.values())
 
@@ -231,11 +243,12 @@ class Annotator:
         if lists.inputs.source is None and (
             needy := [spec for spec in wanted.values() if spec.kind in NEED_SOURCE]
         ):
-            raise RerankError(f"{option('source')} is needed for {listed(needy)}")
+            is_search = lists.names is not None or not lists.has_text
+            name = f"{option('queries')} or " * is_search + option("source")
+            raise RerankError(f"{name} is needed for {listed(needy)}")
         readers = [spec for spec in wanted.values() if spec.kind in PRETRAINED]
         if readers and not lists.has_text:
-            advice = f"give a table with {option('columns', 'document=KEY text=KEY')}"
-            raise RerankError(f"{listed(readers)} reads text, and these rows have none; {advice}")
+            raise without_text(listed(readers))
         wanted = {label: r for label, r in wanted.items() if not r.top}  # A cascade adds those.
         columns, sparse = {}, Sparse.empty(lists.rows)
         repeated = [label for label in self.makers if label in lists.layout and label in self.specs]

@@ -18,7 +18,8 @@ SAMPLE_RECORDS = 200  # The first of a table, which propose its roles
 @dataclass(frozen=True)
 class Format:
     # From a file's chunks, and whether to keep its lines as they are, to pieces in the file's
-    # order. A table's also takes the number of records to find its roles by, or None for all.
+    # order. A table's also takes the number of records to find its roles by, or None for all,
+    # and what is `Expected` of it.
     read: Callable[..., Iterator[Piece]]
     sign: str = ""  # A file is unmistakable if the whole of its first line matches this.
     pools: bool = False  # Whether rows of several files join by id, and repeated ones drop

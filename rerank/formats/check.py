@@ -44,7 +44,8 @@ _UNLIKELY = {
 class Check:
     """For one pass over an input. Its blocks hold whole lists, and may come from any thread."""
 
-    def __init__(self) -> None:
+    def __init__(self, is_quiet: bool = False) -> None:
+        self.is_quiet = is_quiet
         self.reading: Reading | None = None
         self.confirmed: set[str] = set()  # The guesses that some list bears out
         self.nulls: list[tuple[str, int]] = []
@@ -63,11 +64,11 @@ class Check:
             if _bears_out(lists, role):
                 self.confirmed.add(role)
         if reading.plan and np.isnan(lists.dense.sum()):
-            lists = self._without_nulls(lists)
+            lists = self.without_nulls(lists)
         return _in_order(lists, reading.order) if reading.order else lists
 
     def finish(self) -> None:
-        if (reading := self.reading) is None:
+        if (reading := self.reading) is None or self.is_quiet:
             return
         for role in sorted(reading.doubts - self.confirmed, key=list(_UNLIKELY).index)[:1]:
             key = reading.roles[role][0]
@@ -82,7 +83,7 @@ class Check:
         if log.isEnabledFor(logging.INFO) and (summary := reading.summary()):
             log.info("%s: %s", listed(reading.files or [reading.name], 1), summary)
 
-    def _without_nulls(self, lists: Lists) -> Lists:
+    def without_nulls(self, lists: Lists) -> Lists:
         """A list with no value at all takes 0."""
         is_null, starts = np.isnan(lists.dense), lists.offsets[:-1]
         sums = np.add.reduceat(np.where(is_null, 0, lists.dense), starts)

@@ -10,5 +10,6 @@ class Expected:
     columns: tuple[str, ...] = ()  # The features that must come with the rows, but for the runs'
     may_lack: frozenset[str] = frozenset()  # Those of them that had empty cells in training
     needs_source: bool = False
+    needs_text: bool = False  # As against the names of documents
     # A request is too small to guess from. Its keys get their roles by their names alone.
     is_request: bool = False

@@ -85,7 +85,7 @@ def keyed_lines(scored: Scored) -> Texts:
 
 def score_lines(scored: Scored) -> Texts:
     """Every row's score, in the order of the input."""
-    return numerals(scored.lists.in_input_order(scored.scores))
+    return numerals(scored.lists.as_given(scored.scores))
 
 
 def trec_lines(scored: Scored) -> Texts:

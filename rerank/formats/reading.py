@@ -17,6 +17,7 @@ from rerank.errors import RerankError, option
 from rerank.formats.base import SAMPLE_RECORDS, Format, Piece
 from rerank.formats.check import require_finite
 from rerank.formats.columns import Column
+from rerank.formats.expected import Expected
 from rerank.formats.files import Chunk, chunks, display_name, files_in, uncompressed_name
 from rerank.formats.keyed import values_for
 from rerank.formats.moses.scan import last_list_start
@@ -31,6 +32,7 @@ log = logging.getLogger("rerank")
 Extend = Callable[[Lists], Lists]  # Adds features to one file's lists, before they are pooled
 
 _SAMPLE_BYTES, _PEEK_BYTES = 1 << 20, 1 << 16
+_ANYTHING = Expected()
 _FIRST_LINE = rb"(?m)^[ \t]*[^#\s].*"
 
 
@@ -42,6 +44,7 @@ def read_lists(
     verbatim: bool = False,
     extend: Extend | None = None,
     sample: int | None = SAMPLE_RECORDS,
+    expected: Expected = _ANYTHING,
 ) -> Lists:
     """Pool files by id. If `distinct`, ||| rows that repeat text and features drop.
 
@@ -52,7 +55,8 @@ def read_lists(
 
     def numbered_pieces() -> Iterator[tuple[int, Piece]]:
         nonlocal pools
-        for number, (_, format, pieces) in enumerate(open_files(paths, settings, verbatim, sample)):
+        files = open_files(paths, settings, verbatim, sample, expected)
+        for number, (_, format, pieces) in enumerate(files):
             pools = format.pools
             yield from ((number, piece) for piece in pieces)
 
@@ -85,7 +89,8 @@ def open_files(
     paths: Sequence[FilePath],
     settings: ReadSettings,
     verbatim: bool,
-    sample: int | None = SAMPLE_RECORDS,
+    sample: int | None,
+    expected: Expected,
 ) -> Iterator[tuple[FilePath, Format, Iterator[Piece]]]:
     """Each file with its format and its pieces; or all as one, if their format joins them."""
     for number, path in enumerate(paths):
@@ -98,7 +103,7 @@ def open_files(
             without_named_strays(files_in(path), folder := Reading())
             for note in folder.notes:
                 log.info("%s", note)
-        more = [sample] if format.tables else []
+        more = [sample, expected] if format.tables else []
         yield path, format, format.read(content, settings, verbatim, *more)
         if format.joins:
             return
@@ -232,12 +237,14 @@ def _recognised(chunk: Chunk) -> tuple[Format | None, int]:
     return None, 0
 
 
-def with_joins(lists: Lists, settings: ReadSettings) -> Lists:
+def with_joins(lists: Lists, settings: ReadSettings, takes_gaps: bool = False) -> Lists:
     """With the scores and gains that come from files of their own, or from memory."""
 
     def values(given: Any) -> np.ndarray:
         if isinstance(given, InMemory):
-            return lists.per_row(given.values, "scores and gains")
+            return lists.per_row(
+                given.values, "scores and gains", takes_gaps and given is not settings.gains
+            )
         return values_for(Column.read(given), lists)
 
     for given in settings.scores:

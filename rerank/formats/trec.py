@@ -22,10 +22,8 @@ from rerank.data import (
     Inputs,
     Lists,
     Texts,
-    group_ids,
     offsets_of,
     paste,
-    positions,
 )
 from rerank.errors import RerankError
 from rerank.formats.base import Format
@@ -39,15 +37,15 @@ from rerank.formats.files import (
     system_names,
     uncompressed_name,
 )
+from rerank.formats.fusion import Hits, distinct_rows, lists_of
 from rerank.formats.limits import parse_json
 from rerank.formats.numbers import NUMBER
 from rerank.formats.outputs import FilePath
 from rerank.runtime.hashing import number_keys
 from rerank.settings import InMemory
 
-RANK = ":rank"
-_RRF_K = 60  # Cormack, Clarke and Büttcher 2009
-_SENTINEL, _APART = 999, 100  # A sentinel is this large, and that many times any real score.
+_WHOLE = re.compile(r"\d+\.0+")
+_COUNT = r"\d+(?:\.0+)?"
 _PEEK_BYTES = 1 << 16
 # The start of an object of objects of numbers. pandas writes such too, but its keys count rows.
 _NESTED = re.compile(
@@ -86,6 +84,16 @@ def fields_of(lines: Column, count: int, allows_more: bool = False) -> list[Colu
     return fields
 
 
+def as_ids(column: Column) -> Column:
+    """A spreadsheet or a DataFrame may have written whole numbers as `7.0`."""
+    if not (len(column) and _WHOLE.fullmatch(column.text[0])):
+        return column
+    data = column.text.data.tobytes()
+    if not re.fullmatch(rb"(?:\d+\.0+\n)*+", data):
+        return column
+    return replace(column, text=Texts.from_lines(re.sub(rb"\.0+", b"", data)))
+
+
 def read_run(lines: Column) -> Entries:
     """As in trec_eval, a line may be a comment, or have more after its tag."""
     lines = without_comments(lines)
@@ -94,20 +102,29 @@ def read_run(lines: Column) -> Entries:
     first = lines.text[0].split()
     if len(first) > 4:
         query, _, document, _, score, _ = fields_of(lines, 6, len(first) > 6)
-        return Entries(query, document, score.numbers())
+        return Entries(as_ids(query), as_ids(document), score.numbers())
     query, document, *_, last = fields_of(lines, max(3, len(first)))
-    if len(first) == 4 or not first[-1].isdecimal():
-        return Entries(query, document, last.numbers())
+    entries = Entries(as_ids(query), as_ids(document), last.numbers())
+    if len(first) == 4 or not (first[-1].isdecimal() or _are_ranks(entries, query)):
+        return entries
     ranks = last.whole_numbers("a rank", MAX_ID)
-    places = paste(query.text, " ", last.text).hashes()
-    last.require(
-        np.bincount(number := number_keys(places)[0])[number] == 1,
-        "expected a rank that comes once in its query",
-    )
-    return Entries(query, document, -ranks.astype(np.float64))
+    numbers = number_keys(entries.queries.numbered()[0] << 32 | ranks)[0]
+    last.require(np.bincount(numbers)[numbers] == 1, "expected a rank that comes once in its query")
+    return replace(entries, values=-ranks.astype(np.float64))
 
 
-def is_run(value: Any) -> bool:
+def _are_ranks(entries: Entries, spelt_queries: Column) -> bool:
+    """Of numbers with a decimal point. They are ranks if they are whole, and either the ids have
+    that point too, or they count up through each query's lines, as no scores would."""
+    values, ids = entries.values, entries.queries.numbered()[0]
+    if (values != values.round()).any():
+        return False
+    order = ids.argsort(kind="stable")
+    steps = np.diff(values[order])[np.diff(ids[order]) == 0]
+    return entries.queries is not spelt_queries or bool(steps.size and (steps > 0).all())
+
+
+def _is_run(value: Any) -> bool:
     """Whether this is `{query: {document: number}}`."""
     if not (isinstance(value, Mapping) and all(isinstance(x, Mapping) for x in value.values())):
         return False
@@ -116,7 +133,7 @@ def is_run(value: Any) -> bool:
 
 
 def entries_in(value: Any, name: str) -> Entries:
-    if not is_run(value):
+    if not _is_run(value):
         raise RerankError(f"{name}: expected {{query: {{document: number}}}}")
     numbers = list(chain.from_iterable(own.values() for own in value.values()))
     if not all(abs(number) <= MAX_MAGNITUDE for number in numbers):
@@ -160,6 +177,8 @@ class Qrels(Entries):
 
 
 def _read_qrels(given: Any) -> Entries:
+    if type(given).__name__ == "Qrels":  # Of ranx
+        given = given.to_dict()
     if isinstance(given, Mapping):
         return entries_in(given, "qrels")
     name = uncompressed_name(given).lower() if isinstance(given, str | os.PathLike) else None
@@ -174,90 +193,39 @@ def _read_qrels(given: Any) -> Entries:
         return _read_table(given, "csv")
     first = lines.text[0].split()
     query, *_, document, grade = fields_of(lines, 3 if len(first) == 3 else 4)
-    return Entries(query, document, grade.numbers())
+    return Entries(as_ids(query), as_ids(document), grade.numbers())
 
 
 def _read_table(given: Any, format: str | None = None) -> Entries:
     from rerank.formats.tables.qrels import judgements_in
 
-    return Entries(*judgements_in(given, format))
+    queries, documents, grades = judgements_in(given, format)
+    return Entries(as_ids(queries), as_ids(documents), grades)
 
 
-def lists_of(runs: Sequence[Entries]) -> Lists:
-    """A list for each query, of all the documents that any run found, in the first run's order.
-
-    Several runs each give `NAME`, the score from 0 to 1 within the query, and `NAME:rank`, which is
-    1 / (60 + rank) scaled to 1 at the top. A document that a run lacks has 0 in both.
-    """
+def _lists_of(runs: Sequence[Entries]) -> Lists:
+    """A list for each query, of all the documents that any run found."""
     for run in runs:  # Runs join by document, which would hide a repeat from the later check.
         run.require_distinct()
-    sizes = [len(run.values) for run in runs]
     queries, documents = (
         Texts.from_lines(b"".join(getattr(run, part).text.data.tobytes() for run in runs))
         for part in ("queries", "documents")
     )
     ids, keys = Column(queries, np.arange(len(queries)), "").numbered()
-    rows, firsts = number_keys(paste(queries, " ", documents).hashes())
-    names, columns, places = (
-        system_names([run.queries.file for run in runs]),
-        {},
-        np.full(len(firsts), np.inf),
-    )
-    for number, (run, start) in enumerate(zip(runs, offsets_of(sizes), strict=False)):
-        part = slice(start, start + len(run.values))
-        ranks, scores = _standing(run, ids[part])
-        columns[names[number]], columns[names[number] + RANK] = np.zeros((2, len(firsts)))
-        columns[names[number]][rows[part]] = scores
-        columns[names[number] + RANK][rows[part]] = (_RRF_K + 1) / (_RRF_K + ranks)
-        places[rows[part]] = np.minimum(places[rows[part]], ranks + number * len(queries))
-    if len(runs) == 1:
-        columns, names = {"score": runs[0].values}, []
-    lists = Lists.from_rows(
-        ids[firsts], documents.take(firsts), columns, rank=places.astype(np.int64)
-    )
-    return replace(lists, inputs=Inputs(keys=keys, systems=names, has_text=False))
-
-
-def _standing(run: Entries, ids: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-    """Each entry's rank from 1, as trec_eval finds it; and its score, from 0 to 1 in its query."""
-    by_name = np.unique(np.array(run.documents.text.strings()), return_inverse=True)[1]
-    order = np.lexsort((-by_name, -run.values.clip(-1e38, 1e38).astype(np.float32), ids))
-    offsets, ordered = group_ids(ids[order])[1], run.values[order]
-    low, high = _real_ranges(ordered, offsets)
-    ordered = ordered.clip(low, high)
-    scores, back = (
-        np.divide(ordered - low, high - low, np.ones(len(order)), where=high > low),
-        np.argsort(order),
-    )
-    return positions(offsets)[back] + 1, scores[back]
-
-
-def _real_ranges(scores: np.ndarray, offsets: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-    """For each score, the lowest and highest of its query. A sentinel such as −1e10 is neither."""
-
-    def spread(extreme: np.ufunc, values: np.ndarray) -> np.ndarray:
-        return extreme.reduceat(values, offsets[:-1]).repeat(np.diff(offsets))
-
-    sizes = np.abs(scores)
-    largest = spread(np.maximum, sizes)
-    others = spread(np.maximum, np.where(sizes < largest, sizes, 0))
-    real = np.where((sizes >= _SENTINEL) & (sizes > _APART * others) & (others > 0), np.nan, scores)
-    low, high = spread(np.fmin, real), spread(np.fmax, real)
-    is_flat = low == high
-    low[is_flat], high[is_flat] = (
-        spread(np.minimum, scores)[is_flat],
-        spread(np.maximum, scores)[is_flat],
-    )
-    return low, high
+    rows, firsts = distinct_rows(ids, documents)
+    numbers = np.arange(len(runs)).repeat([len(run.values) for run in runs])
+    hits = Hits(rows, numbers, np.concatenate([run.values for run in runs]))
+    names = system_names([run.queries.file for run in runs]) if len(runs) > 1 else []
+    return lists_of(ids[firsts], documents.take(firsts), hits, names, Inputs(keys=keys))
 
 
 def _read_lines(files: Iterator[Chunk]) -> Lists:
-    return lists_of([read_run(Column.of(chunks)) for chunks in by_file(files)])
+    return _lists_of([read_run(Column.of(chunks)) for chunks in by_file(files)])
 
 
 def _read_objects(paths: Sequence[FilePath]) -> Lists:
     texts = {display_name(path): read_text(path, any_lines=True) for path in paths}
-    return lists_of([entries_in(parse_json(text, name), name) for name, text in texts.items()])
+    return _lists_of([entries_in(parse_json(text, name), name) for name, text in texts.items()])
 
 
 def _holds_a_run(path: FilePath) -> bool:
@@ -270,8 +238,8 @@ def _holds_a_run(path: FilePath) -> bool:
 
 RUNS = Format(
     lambda files, *_: iter([partial(_read_lines, files)]),
-    rf"\S+\s+(0\s+\S+\s+\d+\s+{NUMBER}\s+\S+|[Qq]0\s+\S+\s+\d+\s+{NUMBER}\s+.+)|"
-    rf"[\w.]*\d\t\S*\d\S*\t(\d+\t)?{NUMBER}",
+    rf"\S+\s+(0(\.0+)?\s+\S+\s+{_COUNT}\s+{NUMBER}\s+\S+|[Qq]0\s+\S+\s+{_COUNT}\s+{NUMBER}\s+.+)|"
+    rf"[\w.]*\d\t\S*\d\S*\t({_COUNT}\t)?{NUMBER}",
     joins=True,
 )
 JSON_RUNS = Format(

@@ -1,13 +1,19 @@
 """What models and features need of the lists that they rank."""
 
 from collections.abc import Collection, Iterable
+from typing import Any
 
-from rerank.data import MISSING
+from msgspec import structs
+
+from rerank.data import MISSING, Lists
 from rerank.features.annotator import Annotator
 from rerank.features.spec import BY_ANSWER, PREFIX, TRANSFORMS, FeatureSpec
 from rerank.formats.expected import Expected
-from rerank.formats.trec import RANK
+from rerank.formats.fusion import RANK
 from rerank.scorers.model import Model
+from rerank.settings import REMEMBERED, ApplySettings
+
+_KEPT_ROLES = "id", "candidates", "text", "document", "source", "system"
 
 
 def expected_by(models: Collection[Model], annotator: Annotator) -> Expected:
@@ -26,7 +32,33 @@ def expected_by(models: Collection[Model], annotator: Annotator) -> Expected:
         tuple(name for name in own if name.removesuffix(RANK) not in runs),
         frozenset(name.removesuffix(MISSING) for name in names if name.endswith(MISSING)),
         needs_source or annotator.expected.needs_source,
+        any(model.has_encoder or model.about.get("passages") for model in models),
     )
+
+
+def as_read(lists: Lists, annotator: Annotator) -> dict[str, Any]:
+    """What a model keeps of how its training lists were read. `annotator` has its features."""
+    reading, roles = lists.inputs.reading, {}
+    if reading and reading.plan:
+        roles = {role: key for role, (key, _) in reading.roles.items() if role in _KEPT_ROLES}
+        if reading.plan.grouping.is_numbered:  # Named, the ids would keep their samples' numbers.
+            del roles["id"]
+        if roles.get("text", "") == roles.get("document"):
+            del roles["text"]
+    has_passages = lists.names is not None and annotator.reads_text
+    return {"roles": [f"{role}={key}" for role, key in roles.items()], "passages": has_passages}
+
+
+def with_roles(settings: ApplySettings, model: Model | None) -> ApplySettings:
+    """A request's keys have the roles that they had in training, unless the user names others."""
+    given = [column.removeprefix(REMEMBERED).partition("=") for column in settings.columns]
+    taken = {name for role, _, key in given for name in (f"{role}=", f"={key}")}
+    kept = [
+        REMEMBERED + column
+        for column in (model.about.get("roles", ()) if model else ())
+        if not (column.startswith(tuple(taken)) or column.endswith(tuple(taken)))
+    ]
+    return structs.replace(settings, columns=(*settings.columns, *kept))
 
 
 def _columns_of(specs: Iterable[FeatureSpec]) -> Iterable[str]:

@@ -28,7 +28,7 @@ def doc(description: str) -> Meta:
 
 
 class InMemory(NamedTuple):
-    """An object in place of a file: qrels, or for each input a number for each candidate."""
+    """An object in place of a file: such as qrels, or each input's number for each candidate."""
 
     name: str
     values: Any

@@ -24,6 +24,10 @@ class ReadSettings(Common, kw_only=True, frozen=True):
         tuple[NamedFile, ...], doc("more features: a number for each row, by position or key")
     ] = ()
     gains: Annotated[File | None, doc("a gain for each row, by position or key")] = None
+    corpus: Annotated[
+        File | None, doc("documents' passages by id, as BEIR's corpus.jsonl or MS MARCO's TSV")
+    ] = None
+    queries: Annotated[File | None, doc("the source by each query's id, in the same forms")] = None
     remove: Annotated[
         tuple[Literal["bpe", "sentencepiece", "factors", "markers"], ...],
         doc("markup to take out of the text"),

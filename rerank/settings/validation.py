@@ -17,7 +17,7 @@ from rerank.settings.fields import (
 from rerank.settings.judging import MetricSettings
 from rerank.settings.training import Settings
 
-_FILES_OF_LISTS = "scores", "gains", "groups", "qrels", "run", "scorer"
+_FILES_OF_LISTS = "scores", "gains", "groups", "qrels", "run", "scorer", "corpus", "queries"
 _NUMBERS: dict[type, type] = {inspect.IntType: int, inspect.FloatType: float}
 
 
@@ -78,7 +78,9 @@ def validated(kind: type[Options], values: Mapping[str, Any]) -> Options:
         if key in ("scores", "gains") and (numbers := _in_memory(value)):
             objects[key] = numbers if key == "scores" else numbers[0]
             continue
-        if key == "qrels" and not isinstance(value, str | os.PathLike | None):
+        if key in ("qrels", "corpus", "queries") and not isinstance(
+            value, str | os.PathLike | None
+        ):
             objects[key] = value if isinstance(value, InMemory) else InMemory(key, value)
             continue
         if key == "columns" and isinstance(value, Mapping):

@@ -3,7 +3,7 @@
 import os
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager, suppress
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 from pathlib import Path
 from shutil import copyfileobj
@@ -12,9 +12,9 @@ from typing import IO, Any, TypeVar
 
 import numpy as np
 
-from rerank.data import Inputs, Lists, pool
-from rerank.errors import Misread, RerankError
-from rerank.features.annotator import Annotator
+from rerank.data import Inputs, Lists, Reading, pool
+from rerank.errors import Misread, RerankError, option
+from rerank.features.annotator import Annotator, without_text
 from rerank.formats.base import SAMPLE_RECORDS
 from rerank.formats.blocks import OutOfOrder, merged_blocks
 from rerank.formats.check import Check, require_distinct_documents
@@ -31,9 +31,8 @@ from rerank.formats.reading import (
     with_joins,
 )
 from rerank.formats.references import last_id, require_lines, several, with_inputs
+from rerank.formats.run_tables import as_runs, holds_runs
 from rerank.formats.strays import without_strays
-from rerank.formats.trec import entries_in, is_run
-from rerank.formats.trec import lists_of as runs_as_lists
 from rerank.runtime.threads import thread_count, threaded_map
 from rerank.settings import ReadSettings, refuse_unused
 from rerank.storage.store import Store, is_store
@@ -70,11 +69,27 @@ class Loader:
     @cached_property
     def table(self) -> Any:
         """If the lists are a table in memory."""
-        if self.paths or isinstance(self.nbest, Lists) or is_run(self.nbest):
+        if self.paths or isinstance(self.nbest, Lists) or self._retrieved:
             return None
         from rerank.formats.tables.memory import table_of
 
         return table_of(self.nbest)
+
+    @cached_property
+    def _retrieved(self) -> Lists | None:
+        """If the lists are retrievers' results in memory."""
+        if self.paths or (self.settings.scores and isinstance(self.nbest, list | tuple)):
+            return None
+        from rerank.formats.retrieved import retrieved_lists
+
+        is_search = bool(getattr(self.settings, "qrels", None) or self.settings.corpus)
+        return retrieved_lists(self.nbest, self._expected, is_search)
+
+    @cached_property
+    def _expected(self) -> Expected:
+        """Files are never too small to guess from."""
+        expected = self.expected or (self.annotator.expected if self.annotator else Expected())
+        return replace(expected, is_request=False) if self.paths else expected
 
     @cached_property
     def store(self) -> Store | None:
@@ -92,41 +107,67 @@ class Loader:
         return lists
 
     def _confirmed(self, distinct: bool) -> Lists:
-        try:
-            return self._read(distinct, self._sample())
-        except Misread as error:
-            if error.is_final or not self._can_repeat():
-                raise
+        expected = self._expected
+        # Without a model to name the runs, one may first show in any record.
+        if not (expected.is_request or (expected.fuses and not expected.runs)):
+            try:
+                return self._read(distinct, self._sample())
+            except Misread as error:
+                if error.is_final or not self._can_repeat():
+                    raise
         return self._read(distinct, None)
 
     def _read(self, distinct: bool, sample: int | None) -> Lists:
         def checked(lists: Lists) -> Lists:
-            return self._extended(Check().whole(lists))
+            check, lists = Check(self._expected.is_request), self._as_expected(lists)
+            if self._takes_gaps and not lists.inputs.reading and np.isnan(lists.dense.sum()):
+                lists = check.without_nulls(lists)
+            return self._extended(check.whole(lists))
 
-        if self.paths:
-            extend = checked if self.annotator else None
-            how: Any = {"distinct": distinct, "verbatim": self.verbatim, "sample": sample}
-            lists = read_lists(self.paths, self.settings, extend=extend, **how)
-            return lists if extend else checked(lists)
-        refuse_unused(self.settings, {"format": ("files", False)})
-        require_read_by(["columns"] if self.table else [], self.settings)
-        lists, is_new = self.nbest, bool(self.table)
+        if not self.paths:
+            lists = self._in_memory(sample)
+            return self._extended(lists) if isinstance(self.nbest, Lists) else checked(lists)
+        extend = checked if self.annotator else None
+        how: Any = {"distinct": distinct, "verbatim": self.verbatim, "sample": sample}
+        lists = read_lists(self.paths, self.settings, extend=extend, expected=self._expected, **how)
+        return lists if extend else checked(lists)
+
+    def _in_memory(self, sample: int | None) -> Lists:
+        settings, expected, lists = self.settings, self._expected, self.nbest
+        refuse_unused(settings, {"format": ("files", False)})
+        require_read_by(["columns"] if self.table else [], settings)
         if self.table:
             from rerank.formats.tables.reading import read_tables
 
-            [lists] = (
-                piece() for piece in read_tables([self.table], self.settings.columns, sample)
-            )
-        elif is_run(lists):
-            lists = runs_as_lists([entries_in(lists, "the run")])
-            is_new = True
+            [piece] = read_tables([self.table], settings.columns, sample, expected)
+            lists = piece()
         elif isinstance(lists, Lists):
             require_distinct_documents(lists)
+        elif self._retrieved:
+            lists = self._retrieved
         else:
             lists = Lists.from_candidates(lists.to_list() if hasattr(lists, "to_list") else lists)
-        if self.settings.scores or self.settings.gains:
-            lists = with_joins(lists, self.settings)
-        return checked(pool([lists])) if is_new else self._extended(lists)
+        if settings.scores or settings.gains:
+            lists = with_joins(lists, settings, self._takes_gaps)
+        return pool([lists]) if self.table else lists
+
+    @property
+    def _takes_gaps(self) -> bool:
+        """Whether `scores` in memory may have None for a candidate."""
+        is_new = not (self.paths or isinstance(self.nbest, Lists))
+        return is_new and bool(self._expected.fuses or self._expected.may_lack)
+
+    def _as_expected(self, lists: Lists) -> Lists:
+        expected = self._expected
+        if holds_runs(lists, expected):
+            lists = as_runs(lists, expected)
+        if not (expected.is_request and expected.may_lack):
+            return lists
+        absent = [x for x in expected.columns if x not in lists.relabelled(expected.columns).layout]
+        gaps = {
+            label: np.full(lists.rows, np.nan) for label in absent if label in expected.may_lack
+        }
+        return lists.with_columns(gaps) if lists.layout else lists
 
     def _can_repeat(self) -> bool:
         return all(str(path) != "-" and not Path(path).is_fifo() for path in self.paths)
@@ -137,9 +178,8 @@ class Loader:
 
     def require_read(self) -> None:
         require_read_by([], self.settings)
-        refuse_unused(
-            self.settings, {"format scores gains": ("lists that are yet to be read", False)}
-        )
+        names = "format scores gains corpus queries"
+        refuse_unused(self.settings, {names: ("lists that are yet to be read", False)})
 
     def stream(
         self,
@@ -154,9 +194,11 @@ class Loader:
 
         Returns False, perhaps after a false start, if the lists must be read whole instead.
         """
-        if not self.paths or self.store or self.settings.scores or self.settings.gains:
+        settings, expected = self.settings, self._expected
+        has_joins = settings.scores or settings.gains or settings.corpus or settings.queries
+        if not self.paths or self.store or has_joins or expected.fuses:
             return False
-        files = list(open_files(self.paths, self.settings, self.verbatim, self._sample()))
+        files = list(open_files(self.paths, settings, self.verbatim, self._sample(), expected))
         pools, last, can_repeat, check = files[0][1].pools, None, self._can_repeat(), Check()
         are_several = len(self.paths) > 1 or Path(self.paths[0]).is_dir()
         if are_several and files[0][1].tables and can_repeat and not distinct:
@@ -174,6 +216,8 @@ class Loader:
                 # References, the source and labels can be matched only to all the keys.
                 needs_all = distinct or self.inputs.count is not None
                 if blocks[0].inputs.keys is not None and needs_all and can_repeat:
+                    raise OutOfOrder(self.paths[0])
+                if holds_runs(blocks[0], expected) and can_repeat:  # A block may lack a run.
                     raise OutOfOrder(self.paths[0])
                 last = max(blocks, key=lambda lists: lists.ids[-1])
                 yield blocks
@@ -256,21 +300,48 @@ class Loader:
         if len(self.paths) > 1 or any(map(os.path.isdir, self.paths)) or not self.is_table():
             raise RerankError("only one table has records to give back; choose another output")
         parts: list[tuple[np.ndarray, Any]] = []
-        roles = None
+        reading = Reading()
 
         def work(lists: Lists) -> tuple[np.ndarray, Any]:
-            nonlocal roles
-            roles = lists.inputs.reading and lists.inputs.reading.plan
+            nonlocal reading
+            reading = lists.inputs.reading or reading
             return lists.extras.get("place", np.arange(lists.rows)), edit(lists)
 
         if not self.stream(work, parts.extend, alone=alone):
             parts = [work(self.read(distinct=False))]
         edits = Edits.joined([edits.take_rows(np.argsort(places)) for places, edits in parts])
-        return self.first_table().edited(roles, edits)
+        if reading.merged is not None:
+            edits = edits.take_rows(reading.merged)
+        return self.first_table().edited(reading.plan, edits)
 
     def _extended(self, lists: Lists, whole: bool = True) -> Lists:
-        lists = without_strays(with_inputs(lists, self.inputs, whole=whole))
+        lists = without_strays(self._with_texts(self._with_inputs(lists, whole)))
         return self.annotator(lists) if self.annotator else lists
+
+    def _with_inputs(self, lists: Lists, whole: bool) -> Lists:
+        """A request's source has a line for each input, whatever words those begin with."""
+        inputs = self.inputs
+        is_in_memory = inputs.source_file == Inputs.source_file
+        if not (self._expected.is_request and is_in_memory) or inputs.count is None:
+            return with_inputs(lists, inputs, whole=whole)
+        if inputs.count != (count := last_id(lists) + 1):
+            cause = f"has {inputs.count} lines for {count} inputs"
+            raise RerankError(f"{'domains' if inputs.source is None else 'the source'} {cause}")
+        source = lists.inputs.source if inputs.source is None else inputs.source
+        return replace(lists, inputs=replace(lists.inputs, source=source, labels=inputs.labels))
+
+    def _with_texts(self, lists: Lists) -> Lists:
+        corpus, queries = self.settings.corpus, self.settings.queries
+        if corpus or queries:
+            from rerank.formats.corpus import with_passages, with_queries
+
+            if queries and self.inputs.source is not None:
+                raise RerankError(f"give {option('source')} or {option('queries')}, not both")
+            lists = with_passages(lists, corpus) if corpus else lists
+            lists = with_queries(lists, queries) if queries else lists
+        if self._expected.needs_text and not lists.has_text:
+            raise without_text("the model")
+        return lists
 
 
 @contextmanager

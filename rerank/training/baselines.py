@@ -7,7 +7,7 @@ from rerank.evaluation.baselines import score_ends
 from rerank.evaluation.scores import FIRST_BEST
 from rerank.features.agreement import are_runs
 from rerank.features.spec import FeatureSpec, spec_of
-from rerank.formats.trec import RANK
+from rerank.formats.fusion import RANK
 from rerank.scorers import Linear
 from rerank.training.plans import CrossValidation, Plan
 from rerank.training.prepare.voters import regular_systems, rule_labels

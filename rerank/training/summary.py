@@ -13,6 +13,7 @@ from rerank.features.pretrained.origin import revisions_in_use
 from rerank.metrics import signature_of
 from rerank.scorers import Linear, Model, Scorer
 from rerank.scorers.confidence import Confidence
+from rerank.scorers.needs import as_read
 from rerank.settings import REMEMBERED
 from rerank.training.baselines import START
 from rerank.training.methods.method import method_name, method_of
@@ -46,6 +47,7 @@ def result_of(outcome: Outcome, oracles: list[np.ndarray], seen: Any) -> TrainRe
         "trained_on": seen,
         "revisions": revisions_in_use(model.added, settings.revision),
     }
+    about |= as_read(problem.training.head, problem.annotator.for_weights(model.added))
     about |= _as_exported(model.scorer, problem.sets[-1], scores)
     model = replace(model, about={key: value for key, value in about.items() if value})
     model = replace(model, plain=_plain(outcome, model), confidence=_confidence(outcome, model))

@@ -13,7 +13,8 @@ from typing import Any
 from rerank.data import MAX_ID
 from rerank.errors import Misread, RerankError
 from rerank.formats.check import are_distinct, is_constant
-from rerank.formats.tables.features import features_of
+from rerank.formats.expected import Expected
+from rerank.formats.tables.features import features_of, with_expected
 from rerank.formats.tables.grouping import grouping_of
 from rerank.formats.tables.names import (
     DOCUMENTS,
@@ -34,6 +35,7 @@ from rerank.formats.tables.survey import Sample, Survey
 from rerank.formats.tables.values import ABSENT, Cell, Values, as_text, as_verdict, value_at
 
 _MAY_BE_INPUTS = "answer", "sentence", "document", "summary", "transcript", "transcription", "code"
+_OF_RUNS = "run", "run_name", "run_id", "run_tag", "tag"
 _SHAPES = {
     "flat": "a record for each candidate",
     "nested": "candidates in a list of objects",
@@ -43,13 +45,18 @@ _SHAPES = {
 }
 
 
-def roles_of(sample: Sample, columns: Sequence[str], name: str) -> Roles:
+def roles_of(sample: Sample, columns: Sequence[str], name: str, expected: Expected) -> Roles:
     if not sample.records:
         raise RerankError(f"{name} has no rows")
     if not all(isinstance(record, dict) for record in sample.records):
         raise RerankError(f"{name}: expected records with named fields")
-    finder = Finder(columns, name, sample.is_whole)
+    finder = Finder(columns, name, sample.is_whole, expected)
+    if expected.is_request:  # Nothing judges it.
+        finder.propose("gain", "")
+        finder.propose("reference", "")
     survey = Survey.of(sample.records, finder)
+    if expected.fuses:
+        _take_keys_of_runs(survey, finder)
     if survey.shape.kind == "flat":
         _take_target_as_text(survey.of_records, finder)
     grouping = grouping_of(survey, finder, sample.in_first_file)
@@ -91,8 +98,22 @@ class _Casting:
             document = None if "document" in finder.obeyed else text
         elif document is None:
             whole = (key for key in names if None not in fields[key].values)
-            document = next((k for k in whole if are_distinct(fields[k].spelt(), self.ids)), None)
+            document = next((key for key in whole if self._names_rows(key, text)), None)
         self.roles.of_row = {"text": text} | ({"document": document} if document else {})
+
+    def _names_rows(self, key: Key, text: Key) -> bool:
+        """Several retrievers may each find a document, with the same passage."""
+        names, finder = self.fields[key].spelt(), self.finder
+        if are_distinct(names, self.ids):
+            return True
+        systems = chain(*finder.proposed("system", self.fields, Field.are_scalars))
+        system = self._named("system") or next(systems, None)
+        if finder.expected.fuses is False or system is None:
+            return False
+        hits = list(zip(names, self.fields[system].spelt(), strict=True))
+        passages = self.fields[text].spelt()
+        is_steady = is_constant(passages, zip(self.ids, names, strict=True))
+        return are_distinct(hits, self.ids) and is_steady and not is_constant(names, self.ids)
 
     def _text(self) -> Key | None:
         finder, fields = self.finder, self.fields
@@ -109,15 +130,20 @@ class _Casting:
         if not groups:
             chats = [key for key in (("messages",), ("conversation",)) if key in fields]
             return next((key for key in chats if fields[key].are_texts()), None)
-        if name_of(groups[0][0]) in _MAY_BE_INPUTS:
+        if name_of(groups[0][0]) in _MAY_BE_INPUTS and not finder.expected.is_request:
             self._require_no_rival(groups)
         if sum(map(len, groups)) == 1:
             return groups[0][0]
-        if not self._has_lists():  # Beside what a model wrote, these are the task's own.
+        steady = set(filter(self._is_steady, chain(*groups)))
+        if finder.expected.is_request or not self._has_lists():
+            # Beside what a model wrote, these are the task's own.
             given = "solution", "answer", "text" if ("pred_text",) in fields else ""
             written = _only(groups, lambda key: name_of(key) not in given)
-            return finder.single("text", (written or groups)[0], fields)
-        steady = set(filter(self._is_steady, chain(*groups)))
+            text = finder.single("text", (written or groups)[0], fields)
+            if text in steady and (varied := [k for k in chain(*groups) if k not in steady]):
+                cause = f"{dotted(text)} is the same on all of a list's rows"
+                raise finder.unclear(cause, "text", varied[0], f"text={dotted(text)}")
+            return text
         group = next((group for group in groups if not steady.issuperset(group)), groups[0])
         # What changes only from list to list belongs to the input.
         rest = [key for key in group if key not in steady or len(set(fields[key].spelt())) == 1]
@@ -225,7 +251,11 @@ class _Casting:
             return _only(groups, lambda key: is_constant(fields[key].spelt(), ids))
 
         source = finder.named("source", fields, records)
-        if not source and (keys := list(chain(*steady("source", Field.are_texts)))):
+        if not source and finder.expected.is_request and finder.expected.needs_source:
+            keys = list(chain(*finder.proposed("source", fields, Field.are_texts)))
+            keys = [key for key in keys if key in self.survey.of_records] or keys
+            source = finder.single("source", keys, fields) if keys else None
+        elif not source and (keys := list(chain(*steady("source", Field.are_texts)))):
             counts = {key: len(set(fields[key].spelt())) for key in keys}
             # A data set's name, or an instruction that many share, is not the input.
             source = next(key for key in keys if 2 * counts[key] > max(counts.values()))
@@ -253,7 +283,8 @@ class _Casting:
             if own.level != "row" or key in self.roles.of_row.values():
                 continue
             if is_constant(own.spelt(), self.survey.by_row(range(len(self.survey.records)))):
-                if max(self.survey.sizes) > 1 and name not in ("answer", "label"):
+                has_lists = max(self.survey.sizes) > 1 or self.finder.expected.is_request
+                if has_lists and name not in ("answer", "label"):
                     firsts = [value_at(rows, ("0", *key)) for rows in self.survey.held]
                     shared[*container, "0", *key] = Field.of(firsts)
                 continue
@@ -278,6 +309,8 @@ class _Casting:
                 used.add(key)
         found = features_of(fields, rows, used, self.finder, count)
         roles.features, roles.reading.left, roles.is_declared = found
+        roles.features = with_expected(roles.features, roles.is_declared, fields, rows, self.finder)
+        roles.takes_nan = bool(self.finder.expected.fuses or self.finder.expected.may_lack)
         roles.levels = {key: own.level for key, own in fields.items()}
         for key in () if roles.is_declared else {own.key for own in roles.features.values()}:
             if None in fields[key].values and (
@@ -288,11 +321,12 @@ class _Casting:
     def find_order(self) -> None:
         """Of the inputs, and of each one's rows."""
         roles, key, is_flat = self.roles, self.roles.grouping.key, self.shape.kind == "flat"
+        is_request = self.finder.expected.is_request  # Its inputs stay in their order.
         if not is_flat:
             roles.only = _originals(self.survey, roles.grouping.ids)
-        elif key and roles.of_record.keys() == {"id"}:
+        elif key and roles.of_record.keys() == {"id"} and not is_request:
             roles.ids_are_lines = _are_lines(self.fields[key])
-        if key and name_of(key) == "custom_id":
+        if key and name_of(key) == "custom_id" and not is_request:
             _order_batch(roles, self.finder)
         if self.shape.preferred:
             roles.reading.order = "text"
@@ -364,6 +398,19 @@ def _only(groups: list[list[Key]], fits: Callable[[Key], bool]) -> list[list[Key
     return list(filter(None, (list(filter(fits, group)) for group in groups)))
 
 
+def _take_keys_of_runs(survey: Survey, finder: Finder) -> None:
+    """Where rows are known to be hits, their `doc_id` or `id` names no query."""
+    keys = tuple(survey.of_rows)
+    names = list(chain(*proposals("document", keys)))
+    has_query = any(key != ("id",) for key in chain(*proposals("id", keys)))
+    if survey.shape.kind != "flat" or has_query or not proposals("text", keys):
+        names += [key for key in (("_id",), ("id",)) if key in keys]
+    runs = [key for key in keys if name_of(key) in _OF_RUNS and survey.of_rows[key].are_texts()]
+    for role, found in (("document", names), ("system", () if proposals("system", keys) else runs)):
+        if found and dotted(found[0]) not in finder.taken:
+            finder.propose(role, dotted(found[0]))
+
+
 def _take_target_as_text(fields: Fields, finder: Finder) -> None:
     """A `target` that differs among one source's records is a translation, if nothing else is."""
     targets = [
@@ -372,9 +419,9 @@ def _take_target_as_text(fields: Fields, finder: Finder) -> None:
     if not targets or "text" in finder.given or proposals("text", tuple(fields)):
         return
     for source, *_ in proposals("source", tuple(fields))[:1]:
-        if not is_constant(fields[targets[0]].spelt(), fields[source].spelt()):
-            finder.given["text"] = targets[0][0]
-            finder.taken.add(targets[0][0])
+        is_reference = is_constant(fields[targets[0]].spelt(), fields[source].spelt())
+        if finder.expected.is_request or not is_reference:
+            finder.propose("text", targets[0][0])
         elif not finder.is_whole:
             raise Misread(f"{finder.table}: no key looks like the text")
 

@@ -9,10 +9,17 @@ from typing import Any
 import numpy as np
 
 from rerank.data import MAX_COLUMNS, offsets_of
-from rerank.errors import RerankError
+from rerank.errors import Misread, RerankError, listed
 from rerank.formats.tables.names import Key, dotted, is_bookkeeping, is_giveaway, label_of, plain
 from rerank.formats.tables.sample import Field, Fields, Finder
-from rerank.formats.tables.values import Fault, Values, likelihood_in, looks_numeric
+from rerank.formats.tables.values import (
+    ABSENT,
+    Fault,
+    Values,
+    likelihood_in,
+    looks_numeric,
+    value_at,
+)
 
 SUMMARIES = "mean", "min", "sum", "last"
 _NO_SCORES = re.compile(r"(.*_)?(tokens?|offsets?|bytes|mask|embeddings?|vector)|(top|prompt)_.*")
@@ -52,6 +59,34 @@ def features_of(
     if len(features) > MAX_COLUMNS:
         raise RerankError(f"{finder.table} has more than the limit of {MAX_COLUMNS:,} features")
     return features, left, bool(declared)
+
+
+def with_expected(
+    features: dict[str, Feature], is_declared: bool, fields: Fields, rows: list[Any], finder: Finder
+) -> dict[str, Feature]:
+    """A few values may hide what a model reads: they are all null, or each array has one item."""
+    expected = finder.expected
+    wanted = [*expected.runs, *(expected.columns if expected.is_request else ())]
+    if expected.fuses and not expected.runs and "features" not in finder.given:
+        keys = dict.fromkeys(chain.from_iterable(row for row in rows if isinstance(row, dict)))
+        wanted += [k for k in keys if all(value_at(row, (k,)) is None for row in rows)]
+    known = {label.lower() for label in features}
+    if not (lacking := [label for label in wanted if label.lower() not in known]):
+        return features
+    if not finder.is_whole and len(lacking) < len(wanted):
+        raise Misread(f"{finder.table}: the first records have no score of {listed(lacking)}")
+    start, features = ("features",) * is_declared, dict(features)
+    keys = {label_of(key[len(start) :]): key for key in fields if key[: len(start)] == start}
+    for label in lacking:
+        stem, _, summary = label.rpartition(":")
+        key = (*start, *label.split("."))
+        if label in keys:
+            features[label] = Feature(keys[label], "only" * (fields[keys[label]].kinds == {list}))
+        elif summary in SUMMARIES and stem in keys:
+            features[label] = Feature(keys[stem], summary)
+        elif any(own is not ABSENT for own in Values(rows).at(key).objects()):
+            fields[key], features[label] = Field.of([None] * len(rows)), Feature(key)
+    return features
 
 
 def _given(fields: Fields, rows: list[Any], finder: Finder) -> dict[str, Feature]:

@@ -5,7 +5,8 @@ from pathlib import Path
 from pkgutil import resolve_name
 from typing import Any
 
-from rerank.formats.base import SAMPLE_RECORDS, Format, Piece
+from rerank.formats.base import Format, Piece
+from rerank.formats.expected import Expected
 from rerank.formats.files import opened, uncompressed_name
 from rerank.formats.outputs import FilePath
 from rerank.settings import ReadSettings
@@ -18,11 +19,11 @@ def _format(opener: str, sign: str = "", **fields: Any) -> Format:
         return resolve_name(f"rerank.formats.tables.{opener}")(files)
 
     def read(
-        files: Any, settings: ReadSettings, _: bool, count: int | None = SAMPLE_RECORDS
+        files: Any, settings: ReadSettings, _: bool, count: int | None, expected: Expected
     ) -> Iterator[Piece]:
         from rerank.formats.tables.reading import read_tables
 
-        return read_tables(tables(files), settings.columns, count)
+        return read_tables(tables(files), settings.columns, count, expected)
 
     return Format(read, sign, options=("columns",), joins=True, tables=tables, **fields)
 

@@ -23,6 +23,7 @@ from rerank.formats.tables.survey import Survey
 from rerank.formats.tables.values import value_at
 
 SAMPLE_NUMBER = re.compile(r"(?im)[-_:|/#]+(s|sample|seed|run|rep|gen|try|trial|attempt)[-_]?\d+$")
+_QUESTIONS = "question", "problem", "query", "prompt"
 _FEWEST_RECORDS = 4  # With fewer, that no two share an id says nothing.
 
 
@@ -39,19 +40,27 @@ def grouping_of(survey: Survey, finder: Finder, in_first_file: int) -> Grouping:
     records, is_flat = survey.records, survey.shape.kind == "flat"
     fields = survey.of_records | _ids_in_rows(survey)
     if key := finder.named("id", fields, records):
-        return Grouping(fields[key].spelt(), key)
+        named = Grouping(fields[key].spelt(), key)
+        if "id" in finder.required or not (finder.expected.is_request and is_flat):
+            return named
+        others = chain(*finder.proposed("id", fields, Field.are_scalars))
+        return _unrivalled(named, [Grouping(fields[k].spelt(), k) for k in others], finder)
     given = finder.named("source", fields, records)
     sources = [given] if given else list(chain(*finder.proposed("source", fields, Field.are_texts)))
     ids = list(chain(*finder.proposed("id", fields, Field.are_scalars)))
     has_lists = max(survey.sizes) > 1
     options = [Grouping(fields[key].spelt(), key) for key in ids if _is_id(key, fields, is_flat)]
-    options = options if has_lists else list(map(_without_sample_numbers, options))
     by_source = [Grouping(fields[key].spelt(), key, is_source=True) for key in sources]
+    if finder.expected.is_request:
+        return _by_name(options, by_source, survey, finder)
+    options = options if has_lists else list(map(_without_sample_numbers, options))
     options += [
         own for own in by_source if not has_lists or _are_asked_again(own.ids, in_first_file)
     ]
     if not is_flat:
         options.append(Grouping(range(len(records))))
+    if not options and finder.expected.fuses and finder.is_whole:  # One query's hits
+        return Grouping([0] * len(records), stride=len(records))
     if not options:
         raise finder.missing("id", fields, _unnamed(fields, []) or ())
 
@@ -74,6 +83,41 @@ def grouping_of(survey: Survey, finder: Finder, in_first_file: int) -> Grouping:
     if unnamed and len(records) >= _FEWEST_RECORDS and name_of(first.key) != "custom_id":
         raise finder.unclear(cause, "id", unnamed, f"id={dotted(first.key)}")
     return first
+
+
+def _by_name(
+    by_id: list[Grouping], by_source: list[Grouping], survey: Survey, finder: Finder
+) -> Grouping:
+    """For a request. Its values may refuse what the names propose, but never choose otherwise."""
+    count = len(survey.records)
+    if survey.shape.kind != "flat":
+        return next(iter(by_id), Grouping(range(count)))
+    by_id = sorted(by_id, key=lambda own: not _names_input(own.key or ()))
+    by_source = sorted(by_source, key=lambda own: name_of(own.key or ()) not in _QUESTIONS)
+    options = [*(_without_sample_numbers(own, 1) for own in by_id), *by_source]
+    if options:
+        return _unrivalled(options[0], options[1:], finder)
+    # Records without any id are one input's, unless some other key seems to group them.
+    free = {key: own for key, own in survey.of_records.items() if _is_free(key, finder)}
+    if unnamed := _unnamed(free, []):
+        raise finder.missing("id", survey.of_records, unnamed)
+    return Grouping([0] * count, stride=count)
+
+
+def _is_free(key: Key, finder: Finder) -> bool:
+    expected, name = finder.expected, dotted(key)
+    is_feature = name in (*expected.columns, *expected.runs)
+    return not (is_feature or expected.fuses or name in finder.taken)
+
+
+def _unrivalled(chosen: Grouping, others: list[Grouping], finder: Finder) -> Grouping:
+    if chosen.key and not is_worth_ranking(chosen.ids, is_first=True):
+        for other in others:
+            is_rival = _names_input(other.key or ()) or (other.is_source and _may_replace(other))
+            if other.key and is_rival and is_worth_ranking(other.ids, is_first=False):
+                cause = f"by {dotted(chosen.key)}, each list would have one row"
+                raise finder.unclear(cause, "id", other.key, f"id={dotted(chosen.key)}")
+    return chosen
 
 
 def _ids_in_rows(survey: Survey) -> Fields:
@@ -115,12 +159,12 @@ def _sound(
         raise refusal
 
 
-def _without_sample_numbers(grouping: Grouping) -> Grouping:
+def _without_sample_numbers(grouping: Grouping, fewest: int = 2) -> Grouping:
     """A batch with a request for each sample names them `q7-sample0`, `q7-sample1` and so on."""
     if not all(SAMPLE_NUMBER.search(id_ or "") for id_ in grouping.ids):
         return grouping
     ids = [SAMPLE_NUMBER.sub("", id_) for id_ in grouping.ids]
-    return Grouping(ids, grouping.key, is_numbered=True) if len(set(ids)) > 1 else grouping
+    return Grouping(ids, grouping.key, is_numbered=True) if len(set(ids)) >= fewest else grouping
 
 
 def _are_asked_again(sources: Sequence[Any], first: int) -> bool:
@@ -194,7 +238,7 @@ def _is_surely_wrong(
 
 def _may_replace(proposal: Grouping) -> bool:
     """A data set's name, or an instruction that all share, is no question."""
-    is_question = name_of(proposal.key or ()) in ("question", "problem", "query", "prompt")
+    is_question = name_of(proposal.key or ()) in _QUESTIONS
     if proposal.is_source and not is_question:
         return len(set(proposal.ids)) > 1 and any(" " in (id_ or "") for id_ in proposal.ids)
     return is_question or len(set(proposal.ids)) > 1

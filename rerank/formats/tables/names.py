@@ -51,7 +51,7 @@ _USUAL = {
     "system": (
         "system",
         "model sys model_name system_name engine systems models generator model_id system_id "
-        "agent agent_name llm",
+        "agent agent_name llm retriever",
     ),
     "cut_off": ("finish_reason finish_reasons done_reason", "stop_reason stop_reasons"),
 }

@@ -13,6 +13,7 @@ from rerank.data import Inputs, Lists, Texts, group_ids
 from rerank.errors import Misread, RerankError, option
 from rerank.formats.base import Piece
 from rerank.formats.check import Names, Register, repeat_length
+from rerank.formats.expected import Expected
 from rerank.formats.tables.casting import roles_of
 from rerank.formats.tables.editing import Edits
 from rerank.formats.tables.roles import Roles
@@ -39,12 +40,12 @@ class Table(ABC):
 
 
 def read_tables(
-    tables: Iterable[Table], columns: Sequence[str], count: int | None
+    tables: Iterable[Table], columns: Sequence[str], count: int | None, expected: Expected
 ) -> Iterator[Piece]:
     """Several tables follow on from each other. The first `count` records set the roles."""
     tables = iter(tables)
     sample, opened = sample_of(tables, count)
-    roles = roles_of(sample, columns, opened[0].name)
+    roles = roles_of(sample, columns, opened[0].name, expected)
     numbering = _Numbering(roles, sample.is_whole)
 
     def parts() -> Iterator[tuple[int, Callable[[], Part]]]:

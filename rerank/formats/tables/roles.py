@@ -24,6 +24,7 @@ class Roles:
     levels: dict[Key, Level] = field(default_factory=dict)  # Of each key that a row has
     optional: set[Key] = field(default_factory=set)  # Features that some records do without
     is_declared: bool = False  # Whether the features stand under a `features` key
+    takes_nan: bool = False  # Whether that is a missing score, and no fault
     ids_are_lines: bool = False  # Whether ids count the lines of other files
     references_are_places: bool = False  # Whether they count a question's choices from 0
     are_systems: bool = False  # Whether the names of keyed or wide candidates are systems

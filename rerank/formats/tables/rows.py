@@ -133,7 +133,8 @@ class _Reader:
         for number, feature in enumerate(self.roles.features.values()):
             key, summary = feature.key, feature.summary
             if not summary:
-                dense[:, number] = self.of_rows(key, _numbers, "features")
+                convert = _numbers_or_nan if self.roles.takes_nan else _numbers
+                dense[:, number] = self.of_rows(key, convert, "features")
             elif summary == "only":
                 dense[:, number] = self.of_rows(key, _only_numbers, "features")
             else:
@@ -213,6 +214,14 @@ def _texts(values: Values) -> Texts:
 
 def _numbers(values: Values) -> np.ndarray:
     return values.numbers()
+
+
+def _numbers_or_nan(values: Values) -> np.ndarray:
+    """pandas leaves NaN in the records that it makes of empty cells."""
+    try:
+        return values.numbers()
+    except Fault:
+        return Values([x if x == x else None for x in values.objects()]).numbers()
 
 
 def _only_numbers(values: Values) -> np.ndarray:

@@ -6,6 +6,7 @@ from itertools import chain
 from typing import Any, Literal
 
 from rerank.errors import Misread, RerankError, listed, option
+from rerank.formats.expected import Expected
 from rerank.formats.limits import MAX_DEPTH, TOO_DEEP
 from rerank.formats.tables.names import ROLES, Key, dotted, plain, proposals
 from rerank.formats.tables.values import Cell, as_number, as_prompt, as_text, value_at
@@ -80,8 +81,10 @@ def fields_of(records: list[Any], prefix: Key = ()) -> Fields:
 class Finder:
     """Gives roles to keys: those that the user names, or else those that names propose."""
 
-    def __init__(self, columns: Sequence[str], table: str, is_whole: bool) -> None:
-        self.table, self.is_whole = table, is_whole
+    def __init__(
+        self, columns: Sequence[str], table: str, is_whole: bool, expected: Expected
+    ) -> None:
+        self.table, self.is_whole, self.expected = table, is_whole, expected
         self.given: dict[str, str] = {}
         self.required: set[str] = set()
         self.reasons: dict[str, str] = {}  # By role, where more than its name chose a key
@@ -97,6 +100,13 @@ class Finder:
                 self.required.add(role)
         self.taken = {key for role, key in self.given.items() if role != "features"}
         self.obeyed = {role for role, key in self.given.items() if not key}
+
+    def propose(self, role: str, name: str) -> None:
+        """As a model's remembered column does: unless the user named the role."""
+        if role not in self.given:
+            self.given[role] = name
+            self.taken.add(name)
+            self.obeyed |= set() if name else {role}
 
     def named(self, role: str, fields: Fields, rows: list[Any]) -> Key | None:
         """The key that the user gave a role, which then is among `fields`."""

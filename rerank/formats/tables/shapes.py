@@ -268,7 +268,8 @@ def _best_list(
 ) -> Key:
     """Final answers come before the workings that they were taken from, if only they can agree."""
     references = [fields[key] for key in chain(*proposals("reference", tuple(fields)))]
-    if group[0] in lists and (not references or any(map(_are_short, references))):
+    may_agree = not references or any(map(_are_short, references))
+    if group[0] in lists and may_agree and not finder.expected.is_request:
         for key in rivals:
             workings = [own for k, own in lists.items() if k != key and k in rivals]
             if key in lists and any(_are_answers_of(lists[key], own) for own in workings):

@@ -5,7 +5,7 @@ from itertools import chain, repeat
 from typing import Any, NamedTuple
 
 from rerank.errors import Misread
-from rerank.formats.tables.names import DOUBTFUL_REFERENCES, Key, name_of, proposals
+from rerank.formats.tables.names import DOUBTFUL_REFERENCES, Key, dotted, name_of, proposals
 from rerank.formats.tables.sample import Field, Fields, Finder, fields_of
 from rerank.formats.tables.shapes import Shape, shape_of, sizes_of
 from rerank.formats.tables.values import value_at
@@ -32,7 +32,10 @@ class Survey:
     @classmethod
     def of(cls, records: list[Any], finder: Finder) -> "Survey":
         outer = fields_of(records)
-        shape = shape_of(records, outer, finder, _has_repeats(outer, len(records)))
+        has_repeats = _has_repeats(outer, len(records))
+        shape = shape_of(records, outer, finder, has_repeats)
+        if has_repeats and finder.expected.is_request:
+            _require_same_alone(shape, shape_of(records, outer, finder, False), finder)
         if shape.kind == "flat":
             held = [[record] for record in records]
             return cls(shape, records, held, records, [1] * len(records), outer, outer)
@@ -60,6 +63,14 @@ class Survey:
         # Beside several candidates, an array of `answers` holds theirs.
         is_theirs = is_parallel and max(self.sizes) > 1 and name_of(key) in DOUBTFUL_REFERENCES
         return key[:depth] != shape.container[:depth] and not is_theirs
+
+
+def _require_same_alone(shape: Shape, alone: Shape, finder: Finder) -> None:
+    """A request of one record could not show that records repeat."""
+    if shape != alone:
+        key = alone.container or (",".join(alone.columns or alone.names),)
+        cause = f"the candidates could be the records, or be in {dotted(key)}"
+        raise finder.unclear(cause, "candidates", key, "candidates=")
 
 
 def _has_repeats(fields: Fields, records: int) -> bool:

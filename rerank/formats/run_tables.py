@@ -1,0 +1,154 @@
+"""Tables that hold several runs: a record for each hit, or a column for each retriever."""
+
+import re
+from dataclasses import replace
+
+import numpy as np
+
+from rerank.data import Lists, Reading, owners, pool, positions
+from rerank.errors import RerankError, listed, option, quoted
+from rerank.formats.expected import Expected
+from rerank.formats.fusion import RANK, Hits, Standings, distinct_rows, with_runs
+
+_COLUMN = re.compile(r"(?i)(.+?)[_.:](score|rank)|(score|rank)s?[_.:](.+)")
+
+
+def holds_runs(lists: Lists, expected: Expected) -> bool:
+    if expected.fuses is False or _are_fused(lists) or "total" in lists.extras:
+        return False
+    if not (lists.inputs.reading and lists.inputs.reading.plan):  # Candidates with `scores`
+        is_plain = not (lists.absent_is_zero or lists.inputs.systems)
+        return (
+            bool(expected.fuses) and is_plain and lists.has_text and _has_columns(lists, expected)
+        )
+    if expected.fuses:
+        return _is_long(lists, expected) or _has_columns(lists, expected)
+    if lists.names is None and lists.has_text:
+        return False
+    if _is_long(lists, expected):
+        is_scored = any(label.lower() in ("score", "rank") for label in lists.layout)
+        has_repeats = len(distinct_rows(lists.row_ids, lists.documents())[1]) < lists.rows
+        return len(lists.inputs.systems) > 1 and is_scored and (has_repeats or not lists.has_text)
+    # Each retriever misses some of the documents, and no document is there without one.
+    gaps = np.isnan(lists.dense)
+    return len(lists.layout) > 1 and bool(gaps.any(axis=0).all() and not gaps.all(axis=1).any())
+
+
+def as_runs(lists: Lists, expected: Expected) -> Lists:
+    """As if each run had come from a file. Takes lists that are pooled, and `holds_runs`."""
+    order = lists.extras.get("place", np.arange(lists.rows))
+    lists = replace(lists, extras={**lists.extras, "place": order})
+    if reading := lists.inputs.reading:
+        reading = replace(reading, order="", notes=list(reading.notes))
+    if _is_long(lists, expected):
+        lists, hits, runs = _of_records(lists, reading or Reading())
+    else:
+        lists, hits, runs = _of_columns(lists, expected)
+    runs = with_runs(runs, expected.runs)
+    layout, dense, ranks = Standings.of(lists.row_ids, lists.documents(), hits, runs)
+    if reading:
+        reading.notes.append(f"the runs are {listed(runs, 30)}")
+    extras = {name: own for name, own in lists.extras.items() if name != "system"}
+    fused = replace(
+        lists,
+        layout=layout | dict(lists.layout),
+        dense=np.hstack([dense, lists.dense]),
+        inputs=replace(lists.inputs, systems=runs, reading=reading),
+        extras=extras | {"rank": ranks},
+    )
+    return pool([fused])
+
+
+def _are_fused(lists: Lists) -> bool:
+    return any(x.endswith(RANK) and x.removesuffix(RANK) in lists.layout for x in lists.layout)
+
+
+def _is_long(lists: Lists, expected: Expected) -> bool:
+    """A column that says where a document is from leaves the runs in their own columns."""
+    return "system" in lists.extras and not any(
+        _run_of(label, expected)[0] in expected.runs for label in lists.layout
+    )
+
+
+def _has_columns(lists: Lists, expected: Expected) -> bool:
+    fewest = 1 if expected.runs or expected.is_request else 2
+    return len(_columns(lists, expected)) >= fewest
+
+
+def _of_records(lists: Lists, reading: Reading) -> tuple[Lists, Hits, list[str]]:
+    """Each document's first record stands for it, with the columns that all its records share."""
+    rows, firsts = distinct_rows(lists.row_ids, lists.documents())
+    labels = {label.lower(): label for label in lists.layout}
+    columns = dict(zip(lists.layout, lists.dense.T, strict=True))
+    if "score" in labels:
+        scores = columns[labels["score"]]
+    elif cost := labels.get("distance") or labels.get("rank"):
+        scores = -columns[cost]
+    else:
+        scores = -1.0 - positions(lists.offsets)
+    runs, found = [re.sub(r"\s", "_", name) for name in lists.inputs.systems], ~np.isnan(scores)
+    hits = Hits(rows[found], lists.extras["system"][found].astype(np.int64), scores[found])
+    if (repeat := hits.first_repeat()) is not None:
+        row = firsts[hits.rows[repeat]]
+        query = lists.keys()[owners(lists.offsets)[row]]
+        cause = f"finds the document {quoted(lists.documents()[row])} twice for {quoted(query)}"
+        raise RerankError(f"{reading.name}: {runs[hits.runs[repeat]]} {cause}")
+    if "score" not in labels and not cost:  # Each run's own records are in its order.
+        hits = hits._replace(scores=-1.0 - _counts_before(lists.row_ids * len(runs) + hits.runs))
+    of_hits = [
+        label
+        for label, values in columns.items()
+        if label.lower() in ("score", "rank", "distance")
+        or not np.array_equal(values, values[firsts][rows], equal_nan=True)
+    ]
+    places = lists.extras["place"]
+    reading.merged = places[firsts].argsort().argsort()[rows][places.argsort()]
+    extras = {**lists.extras, "index": positions(lists.offsets)}
+    return replace(lists.without(of_hits), extras=extras).take(firsts), hits, runs
+
+
+def _counts_before(groups: np.ndarray) -> np.ndarray:
+    order = groups.argsort(kind="stable")
+    return (np.arange(len(groups)) - groups[order].searchsorted(groups[order]))[order.argsort()]
+
+
+def _of_columns(lists: Lists, expected: Expected) -> tuple[Lists, Hits, list[str]]:
+    columns, labels = _columns(lists, expected), list(lists.layout)
+    taken = [label for label in labels if _run_of(label, expected)[0] in columns]
+    others = [label for label in labels if label not in (*taken, *expected.columns)]
+    if lacking := [run for run in expected.runs if run not in columns]:
+        values = lists.dense[:, list(map(labels.index, others))]
+        if not np.isnan(values).all():  # One of them may be the run, by another name.
+            cause = (
+                f"there is no column for the run {listed(lacking)}, but there is {listed(others)}"
+            )
+            advice = (
+                f"rename it, give the run empty cells, or use {option('columns', 'features=A,B')}"
+            )
+            raise RerankError(f"{cause}; {advice}")
+    signs = [-1 if _run_of(label, expected)[1] else 1 for label in columns.values()]
+    scores = lists.dense[:, list(map(labels.index, columns.values()))] * signs
+    rows, runs = np.nonzero(~np.isnan(scores))
+    return lists.without(taken), Hits(rows, runs, scores[rows, runs]), list(columns)
+
+
+def _columns(lists: Lists, expected: Expected) -> dict[str, str]:
+    """The label of each run's scores, or else of its ranks."""
+    if any(width != 1 for width in lists.layout.values()):
+        return {}
+    columns: dict[str, str] = {}
+    for label in lists.layout:
+        run, is_rank = _run_of(label, expected)
+        is_other = label in expected.columns or label.startswith("rerank:") or label == "rank"
+        is_run = run in expected.runs if expected.runs else not is_other
+        if is_run and not (is_rank and run in columns):
+            columns[run] = label
+    return columns
+
+
+def _run_of(label: str, expected: Expected) -> tuple[str, bool]:
+    """`bm25` for `bm25_score` or `scores.bm25`, and whether the column holds ranks."""
+    found = _COLUMN.fullmatch(label)
+    if label in expected.runs or not found:
+        return label, False
+    return found[1] or found[4], (found[2] or found[3]).lower() == "rank"
