@@ -18,7 +18,7 @@ from rerank.server.refusals import Refusal, too_many
 from rerank.server.served import Served
 from rerank.settings.serving import ServeSettings
 
-log = logging.getLogger("rerank")
+log = logging.getLogger("rerank.server")
 
 _UPLOAD_SECONDS = 30
 # Handing a request to a thread costs more than scoring a small one. Features that compare rows

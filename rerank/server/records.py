@@ -106,7 +106,9 @@ def _part_of(whole: Scored, part: Lists, first: int) -> Scored:
 
 def _response(scored: Scored) -> bytes:
     lists = scored.lists
-    ranking, rows = Ranking.of(scored, None, None), descending(scored.scores, lists.offsets)
+    # Ids may count lines, and those between them would each get a result.
+    ranking = Ranking.of(replace(scored, lists=lists.renumbered()))
+    rows = descending(scored.scores, lists.offsets)
     columns = {
         "index": list(chain.from_iterable(ranking.order)),
         "rank": (positions(lists.offsets) + 1).tolist(),
@@ -116,12 +118,11 @@ def _response(scored: Scored) -> bytes:
     if lists.names is not None or not lists.has_text:
         columns["document"] = lists.documents().take(rows).strings()
     candidates = (dict(zip(columns, x, strict=True)) for x in zip(*columns.values(), strict=True))
-    ids = map(int, ranking.ids) if lists.inputs.has_numeric_keys else ranking.ids
+    ids = map(json.loads, lists.json_ids().take(lists.offsets[:-1]).strings())
     results = []
     for id_, best, text, order in zip(ids, ranking.best, ranking.texts, ranking.order, strict=True):
         ranked = list(islice(candidates, len(order)))
         pick = {"best": best, "text": text, "answer": ranked[0].get("answer")} if best >= 0 else {}
         result = {"id": id_, "best": None, "text": None, "answer": None} | pick
-        confidence = ranked[0].get("confidence") if ranked else None
-        results.append(result | {"confidence": confidence, "ranking": ranked})
+        results.append(result | {"confidence": ranked[0].get("confidence"), "ranking": ranked})
     return json.dumps({"results": results}, allow_nan=False).encode()

@@ -20,7 +20,7 @@ from rerank.server.records import Records
 from rerank.server.served import Served
 from rerank.settings.serving import ServeSettings
 
-log = logging.getLogger("rerank")
+log = logging.getLogger("rerank.server")
 
 _SIGNALS = signal.SIGINT, signal.SIGTERM
 _IDLE_SECONDS = 620  # Longer than load balancers keep a connection, so that they close it first
@@ -38,6 +38,8 @@ def serve(model: ModelLike | None, settings: ServeSettings) -> None:
         except OSError as error:
             raise RerankError(f"cannot listen on {_url(address)}: {error.strerror}") from None
         served = Served.loaded(model, settings)
+        log.setLevel(log.getEffectiveLevel())
+        logging.getLogger("rerank").setLevel(logging.ERROR)  # No remarks on each request
         _warm_up(served)
         gc.freeze()  # Collections then skip all that has been loaded, and can be frequent.
         gc.set_threshold(2000, 10, 10)

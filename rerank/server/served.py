@@ -3,12 +3,13 @@
 from collections.abc import Callable
 from dataclasses import dataclass
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 
 from rerank.api.ranker import Ranker
 from rerank.errors import RerankError, option
-from rerank.features.spec import PRETRAINED, spec_of, specs_named
+from rerank.features.spec import PRETRAINED
 from rerank.scorers import ModelLike
 from rerank.scorers.regression import sigmoid
 from rerank.settings import refuse_unused
@@ -31,24 +32,29 @@ class Served:
         if not (given or settings.feature or settings.compose):
             raise RerankError(f"serve needs {option('model')}, or a {option('feature')} to rank by")
         ranker = Ranker(given, files=False, settings=settings, output="records")
-        model = ranker.model
-        specs = list(map(spec_of, model.added)) if model else specs_named(settings.feature)
-        kinds = [spec.kind for spec in specs]
-        is_pretrained = bool(set(kinds) & set(PRETRAINED) or (model and model.has_encoder))
-        runs_code = (model and model.has_module) or any(
-            "python:" in name for name in (*settings.feature, settings.answer or "")
-        )
+        model, annotator = ranker.model, ranker.annotator
+        kinds = {spec.kind for spec in annotator.specs.values()}
+        is_pretrained = bool(kinds & set(PRETRAINED) or (model and model.has_encoder))
+        runs_code = annotator.runs_code or (model and model.has_module)
         composes = settings.compose or (model and model.composer and settings.compose is None)
-        is_probability = not model and kinds == ["cross-encoder"]
         return cls(
             ranker,
             Path(given).resolve().name if isinstance(given, str | Path) else "rerank",
             settings.max_rows,
-            sigmoid if is_probability else _squashed,
+            _relevance_for(ranker),
             is_light=not (is_pretrained or runs_code or composes),
             # Composing weighs each voter over all the lists that it sees.
             joins_records=is_pretrained and not composes,
         )
+
+
+def _relevance_for(ranker: Ranker) -> Callable[[np.ndarray], np.ndarray]:
+    """A cross-encoder that ranks alone has a probability of its own."""
+    specs = ranker.annotator.specs
+    if ranker.model or [spec.kind for spec in specs.values()] != ["cross-encoder"]:
+        return _squashed
+    column: Any = ranker.annotator.makers[next(iter(specs))]
+    return np.exp if column.load().gives_log_probabilities else sigmoid
 
 
 def _squashed(scores: np.ndarray) -> np.ndarray:
