@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 
 from rerank.answers import Answers
-from rerank.data import Lists, argmax, descending, owners, positions
+from rerank.data import argmax, descending
 from rerank.errors import listed
 from rerank.formats.ranked import Scored
 from rerank.formats.references import last_id
@@ -98,7 +98,7 @@ class _Details:
         self.scored, self.find_answers, self.find_confidence = scored, answers, confidence
         self.lists = lists = scored.lists
         self.count = max(last_id(lists) + 1, 0 if lists.inputs.keys else lists.inputs.count or 0)
-        self.indices = _given_indices(lists)
+        self.indices = lists.given_indices()
 
     def by_input(self, values: list, absent: object) -> list:
         """From a value for each list."""
@@ -135,13 +135,3 @@ class _Details:
         """Each input's part of `_rows`."""
         spans = [slice(*bounds) for bounds in pairwise(self.lists.offsets.tolist())]
         return self.by_input(spans, slice(0))
-
-
-def _given_indices(lists: Lists) -> np.ndarray:
-    """For each row, how many of its list came before it in the input."""
-    if "index" in lists.extras:  # Of the first of the records that a row stands for
-        return lists.extras["index"].copy()
-    indices = positions(lists.offsets)
-    if "place" in lists.extras:
-        indices[np.lexsort((lists.extras["place"], owners(lists.offsets)))] = indices.copy()
-    return indices

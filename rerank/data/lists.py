@@ -126,9 +126,8 @@ class Lists:
             raise RerankError(
                 "texts must be strings, and sparse values and gains numbers"
             ) from None
-        if not all(
-            (np.abs(x) <= MAX_MAGNITUDE).all() for x in (dense, entries.values, *extras.values())
-        ):
+        numbers = dense, entries.values, *extras.values()
+        if not all((np.abs(x) <= MAX_MAGNITUDE).all() for x in numbers if x.size):
             raise RerankError(f"features and gains must be finite, and within ±{MAX_MAGNITUDE:g}")
         offsets, inputs = offsets_of(sizes[ids]), Inputs(size=len(texts))
         return cls(
@@ -205,18 +204,19 @@ class Lists:
             ranks[order] = positions(group_ids(self.row_ids[order])[1]) + 1
         return paste(self.keys().take(owners(self.offsets)), "-", numerals(ranks))
 
-    def per_row(self, values: Any, what: str, takes_gaps: bool = False) -> np.ndarray:
-        """From a number for each candidate of each input. A gap is None or NaN."""
-        sizes = np.bincount(self.row_ids, minlength=self.inputs.size or 0).tolist()
-        with suppress(ValueError, TypeError):
-            if _sizes(values, what) == sizes:
-                flat = np.concatenate(list(map(_numbers, values)))
-                magnitudes = np.abs(flat[flat == flat] if takes_gaps else flat)
-                if flat.ndim == 1 and (magnitudes <= MAX_MAGNITUDE).all():
-                    is_sorted = (self.ids[1:] > self.ids[:-1]).all()
-                    return (
-                        flat if is_sorted else flat[self.row_ids.argsort(kind="stable").argsort()]
-                    )
+    def per_row(self, columns: Sequence[Any], what: str, takes_gaps: bool = False) -> np.ndarray:
+        """[columns, rows], from a number for each candidate of each input. A gap is None or NaN."""
+        row_ids = self.row_ids
+        sizes = np.bincount(row_ids, minlength=self.inputs.size or 0).tolist()
+        with suppress(ValueError, TypeError, OverflowError):
+            if all(_sizes(values, what) == sizes for values in columns):
+                flat = np.concatenate(list(map(_numbers, chain.from_iterable(columns))))
+                largest = (np.fmax if takes_gaps else np.maximum).reduce(np.abs(flat), initial=0)
+                if flat.ndim == 1 and largest <= MAX_MAGNITUDE:
+                    values = flat.reshape(len(columns), self.rows)
+                    is_sorted = len(self) == 1 or (self.ids[1:] > self.ids[:-1]).all()
+                    order = slice(None) if is_sorted else row_ids.argsort(kind="stable").argsort()
+                    return values[:, order]
         raise RerankError(f"{what} must hold a finite number for each candidate of each input")
 
     def in_input_order(self, values: np.ndarray) -> np.ndarray:
@@ -225,6 +225,8 @@ class Lists:
 
     def given_indices(self) -> np.ndarray:
         """For each row, how many of its list were read before it."""
+        if "index" in self.extras:  # Of the first of the records that a row stands for
+            return self.extras["index"]
         indices = positions(self.offsets)
         if "place" in self.extras:
             indices[descending(-self.extras["place"], self.offsets)] = indices.copy()
@@ -326,7 +328,7 @@ class Lists:
 
 
 def _sizes(lists: Any, what: str) -> list[int]:
-    if not all(isinstance(rows, Sized) and not isinstance(rows, str) for rows in lists):
+    if not all(issubclass(x, Sized) and not issubclass(x, str) for x in set(map(type, lists))):
         raise RerankError(f"{what} must hold a list for each input")
     return list(map(len, lists))
 

@@ -2,7 +2,7 @@
 
 import logging
 import re
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import replace
 from functools import partial
 from itertools import chain, groupby
@@ -239,20 +239,24 @@ def _recognised(chunk: Chunk) -> tuple[Format | None, int]:
 
 def with_joins(lists: Lists, settings: ReadSettings, takes_gaps: bool = False) -> Lists:
     """With the scores and gains that come from files of their own, or from memory."""
-
-    def values(given: Any) -> np.ndarray:
-        if isinstance(given, InMemory):
-            return lists.per_row(
-                given.values, "scores and gains", takes_gaps and given is not settings.gains
-            )
-        return values_for(Column.read(given), lists)
-
+    names: dict[str, Any] = {}
     for given in settings.scores:
         name, path = (given.name, given) if isinstance(given, InMemory) else split_name(given)
         name = name or uncompressed_name(path)
-        if name in lists.layout or name in lists.sparse.names or not re.fullmatch(r"\S+", name):
+        is_taken = name in names or name in lists.layout or name in lists.sparse.names
+        if is_taken or not isinstance(name, str) or name.split() != [name]:
             raise RerankError(f"scores: {name!r} is taken, or has a space; write NAME=FILE")
-        lists = lists.with_columns({name: values(path)})
+        names[name] = path
+    if names:
+        columns = _columns(lists, list(names.values()), takes_gaps)
+        lists = lists.with_columns(dict(zip(names, columns, strict=True)))
     if settings.gains:
-        lists = replace(lists, extras={**lists.extras, "gain": values(settings.gains)})
+        [gains] = _columns(lists, [settings.gains], False)
+        lists = replace(lists, extras={**lists.extras, "gain": gains})
     return lists
+
+
+def _columns(lists: Lists, given: list[Any], takes_gaps: bool) -> Iterable[np.ndarray]:
+    if isinstance(given[0], InMemory):
+        return lists.per_row([own.values for own in given], "scores and gains", takes_gaps)
+    return [values_for(Column.read(path), lists) for path in given]

@@ -61,6 +61,11 @@ class Edits:
             return None
         return {key[0] for key in roles.parallel if key} | {*self.fields, "features", "sparse"}
 
+    def applied_to_all(self, records: list[Any], roles: Roles) -> list[dict[str, Any] | None]:
+        if roles.shape.kind == "flat":
+            return list(map(self._rows(records, roles).get, range(len(records))))
+        return [self.applied(record, roles) for record in records]
+
     def applied(self, record: dict[str, Any], roles: Roles) -> dict[str, Any] | None:
         """A copy of the next record; None if it is dropped."""
         shape = roles.shape

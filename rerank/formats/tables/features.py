@@ -18,7 +18,6 @@ from rerank.formats.tables.values import (
     Values,
     likelihood_in,
     looks_numeric,
-    value_at,
 )
 
 SUMMARIES = "mean", "min", "sum", "last"
@@ -68,8 +67,7 @@ def with_expected(
     expected = finder.expected
     wanted = [*expected.runs, *(expected.columns if expected.is_request else ())]
     if expected.fuses and not expected.runs and "features" not in finder.given:
-        keys = dict.fromkeys(chain.from_iterable(row for row in rows if isinstance(row, dict)))
-        wanted += [k for k in keys if all(value_at(row, (k,)) is None for row in rows)]
+        wanted += [name for name in _names_in(rows) if all(key[:1] != (name,) for key in fields)]
     known = {label.lower() for label in features}
     if not (lacking := [label for label in wanted if label.lower() not in known]):
         return features
@@ -77,6 +75,7 @@ def with_expected(
         raise Misread(f"{finder.table}: the first records have no score of {listed(lacking)}")
     start, features = ("features",) * is_declared, dict(features)
     keys = {label_of(key[len(start) :]): key for key in fields if key[: len(start)] == start}
+    names = _names_in(rows)
     for label in lacking:
         stem, _, summary = label.rpartition(":")
         key = (*start, *label.split("."))
@@ -84,9 +83,14 @@ def with_expected(
             features[label] = Feature(keys[label], "only" * (fields[keys[label]].kinds == {list}))
         elif summary in SUMMARIES and stem in keys:
             features[label] = Feature(keys[stem], summary)
-        elif any(own is not ABSENT for own in Values(rows).at(key).objects()):
+        elif key[0] in names and any(own is not ABSENT for own in Values(rows).at(key).objects()):
             fields[key], features[label] = Field.of([None] * len(rows)), Feature(key)
     return features
+
+
+def _names_in(rows: list[Any]) -> list[str]:
+    names = dict.fromkeys(chain.from_iterable(row for row in rows if isinstance(row, dict)))
+    return [name for name in names if isinstance(name, str)]
 
 
 def _given(fields: Fields, rows: list[Any], finder: Finder) -> dict[str, Feature]:

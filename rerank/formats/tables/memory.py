@@ -55,9 +55,19 @@ def _plain(value: Any, depth: int = 0) -> Any:
         return {key: _plain(item, depth + 1) for key, item in value.items()}
     if hasattr(value, "tolist"):
         value = value.tolist()
+    if type(value) is list and _are_plain(value):
+        return value
     if isinstance(value, str):
         return str(value)
     return [_plain(item, depth + 1) for item in value] if isinstance(value, list | tuple) else value
+
+
+def _are_plain(items: list[Any]) -> bool:
+    """Values, or flat records. Most lists are, and this takes no step of Python's for each."""
+    kinds = set(map(type, items))
+    if kinds == {dict}:
+        kinds = set(map(type, chain.from_iterable(map(dict.values, items))))
+    return kinds <= _PLAIN
 
 
 class Records(Table):
@@ -75,7 +85,7 @@ class Records(Table):
         yield partial(Part, Values(self.view.records), partial(numbered, self.name, 0))
 
     def edited(self, roles: Roles, edits: Edits) -> Iterator[Any]:
-        yield self.view.restore([edits.applied(record, roles) for record in self.view.records])
+        yield self.view.restore(edits.applied_to_all(self.view.records, roles))
 
 
 def numbered(name: str, first: int, index: int) -> str:
@@ -113,7 +123,7 @@ def edited_arrow(table: Any, roles: Roles, edits: Edits) -> Any:
     own = table.select([n for n in table.column_names if touched is None or n in touched])
     # Python's times stop at microseconds, so they travel as whole numbers.
     before = own.cast(pa.schema(_timeless(pa.struct(own.schema)))).to_pylist()
-    after = [edits.applied(record, roles) for record in before]
+    after = edits.applied_to_all(before, roles)
     table = _filtered(table, np.array([record is not None for record in after]))
     for name, objects in _changes(before, after).items():
         if name not in table.column_names:
@@ -203,7 +213,7 @@ class Frame(Table):
             yield self.frame.assign(**fields)[kept]
             return
         before = _records(self.frame)
-        after = [edits.applied(record, roles) for record in before]
+        after = edits.applied_to_all(before, roles)
         yield self.frame[np.array(list(map(bool, after)))].assign(**_changes(before, after))
 
 

@@ -10,6 +10,7 @@ from contextlib import suppress
 from decimal import Decimal
 from itertools import chain
 from numbers import Real
+from types import NoneType
 from typing import Any
 
 import numpy as np
@@ -85,9 +86,12 @@ class Values:
     def numbers(self) -> np.ndarray:
         """NaN where there is a null or an empty cell."""
         objects = self.objects()
-        if set(map(type, objects)) <= {float, int, bool}:
+        if (kinds := set(map(type, objects))) <= {float, int, bool, NoneType}:
             with suppress(OverflowError):
-                return self.finite(np.array(objects, np.float64))
+                numbers = np.array(objects, np.float64)
+                nones = objects.count(None) if NoneType in kinds else 0
+                if np.count_nonzero(np.abs(numbers) <= MAX_MAGNITUDE) + nones == len(objects):
+                    return numbers
         nulls = list(map(_is_no_number, objects))
         found = [0 if null else as_number(x) for x, null in zip(objects, nulls, strict=True)]
         return np.where(nulls, np.nan, self.finite(np.array(found, np.float64)))
