@@ -103,10 +103,10 @@ class Service:
     async def _body(self, request: web.Request) -> bytes:
         """An upload takes no place in the queue, so those that stall keep nobody out."""
         most, stream = self.settings.max_bytes, request.content
-        if max(request.content_length or 0, stream.total_bytes) > most:
-            raise too_many("bytes", most)
-        if stream.is_eof():
+        if stream.is_eof() and stream.total_bytes <= most:
             return stream.read_nowait()
+        if (request.content_length or 0) > most:
+            raise too_many("bytes", most)
         body = bytearray()
         try:
             async with asyncio.timeout(_UPLOAD_SECONDS):

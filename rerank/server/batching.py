@@ -8,6 +8,7 @@ from typing import Any
 Work = Callable[[Sequence[Any]], Sequence[Any]]  # From some jobs to a result for each
 
 _BATCH_BYTES = 256 << 10  # A batch is answered all at once, so its first job waits for its last.
+_TURNS = 3  # Of the event loop, which a request takes from its socket to its handler
 
 
 class Batcher:
@@ -24,11 +25,18 @@ class Batcher:
         self.waiting[future] = job, size
         if not self.is_busy:
             self.is_busy = True
-            self.loop.call_soon(self._start)  # After the other requests that have been read
+            self.loop.call_soon(self._gather)
         try:
             return await future
         finally:
             self.waiting.pop(future, None)
+
+    def _gather(self, turns: int = _TURNS) -> None:
+        """Let the requests that have already arrived join. This never sleeps."""
+        if turns:
+            self.loop.call_soon(self._gather, turns - 1)
+        else:
+            self._start()
 
     def _start(self) -> None:
         futures, total = list[asyncio.Future](), 0
@@ -54,7 +62,7 @@ class Batcher:
                 future.set_result(result)
         self.is_busy = bool(self.waiting)
         if self.is_busy:
-            self.loop.call_soon(self._start)
+            self.loop.call_soon(self._gather)
 
 
 def outcomes(work: Work, jobs: Sequence[Any]) -> Sequence[Any]:

@@ -1,16 +1,17 @@
 """A query and its documents, in the shape of Cohere's and Jina's rerank APIs."""
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
-from itertools import count, pairwise
-from operator import attrgetter
+from itertools import chain, count, islice
 from secrets import token_hex
 from typing import Annotated, Any
 
 import msgspec
+import numpy as np
 from msgspec import Meta, Struct
+from msgspec.structs import astuple
 
-from rerank.data import descending, positions
+from rerank.data import MAX_MAGNITUDE, Inputs, Lists, Sparse, Texts, descending, offsets_of
 from rerank.errors import RerankError, listed, quoted
 from rerank.server.refusals import too_many
 from rerank.server.served import Served
@@ -43,8 +44,8 @@ class _Response(Struct, gc=False):
 @dataclass(slots=True)
 class Query:
     source: str
-    texts: list[str]
-    columns: list[list[float | None]]  # In the order of the ranker's
+    texts: Sequence[str]
+    columns: list[Sequence[float | None]]  # In the order of the ranker's
     top: int | None
     documents: list[dict[str, Any]] | None  # As they came, if they are to go back
 
@@ -60,37 +61,40 @@ class Documents:
         self.decoder = msgspec.json.Decoder(
             msgspec.defstruct("Request", own, bases=(_Request,), kw_only=True)
         )
-        self.getters = list(map(attrgetter, keys))
+        self.layout = dict.fromkeys(self.names, 1)
         self.ids = map(f"{token_hex(8)}-{{}}".format, count())
 
     def read(self, body: bytes) -> Query:
         try:
             request: Any = self.decoder.decode(body)
             is_needed = request.return_documents or request.rank_fields
-            given = msgspec.json.decode(body, type=_Request).documents if is_needed else []
+            given = msgspec.json.decode(body, type=_Request).documents if is_needed else None
         except (ValueError, RecursionError) as error:
             raise RerankError(f"the request is not valid: {error}") from None
-        texts = documents = request.documents
-        if len(documents) > self.served.most_rows:
+        if len(request.documents) > self.served.most_rows:
             raise too_many("documents", self.served.most_rows)
-        kinds = set(map(type, documents))
-        if kinds != {str} or self.names:
-            if str in kinds:
-                documents = [self.document(x) if isinstance(x, str) else x for x in documents]
-            texts = [document.text for document in documents]
-        whole = [{"text": x} if isinstance(x, str) else x for x in given]
-        if request.rank_fields:
+        texts, *columns = self._fields_of(request.documents)
+        whole = given and [{"text": x} if isinstance(x, str) else x for x in given]
+        if whole and request.rank_fields:
             texts = [_text_of(document, request.rank_fields) for document in whole]
         if None in texts:
             keys = listed(map(quoted, request.rank_fields or ["text"]))
             raise RerankError(f"document {texts.index(None)} has no {keys}")
-        columns = [list(map(getter, documents)) for getter in self.getters]
-        if texts and any(column[0] is None for column in columns):
+        if texts and None in [column[0] for column in columns]:
             self._require_scores(columns)
         returned = whole if request.return_documents else None
         return Query(request.query, texts, columns, request.top_n, returned)
 
-    def _require_scores(self, columns: list[list[float | None]]) -> None:
+    def _fields_of(self, documents: list[Any]) -> Iterable[Sequence[Any]]:
+        """Their texts, and then each of their columns."""
+        kinds = set(map(type, documents))
+        if self.document not in kinds:
+            return documents, *[[None] * len(documents)] * len(self.names)
+        if str in kinds:
+            documents = [self.document(x) if isinstance(x, str) else x for x in documents]
+        return zip(*map(astuple, documents), strict=True)
+
+    def _require_scores(self, columns: list[Sequence[float | None]]) -> None:
         """A retriever may find nothing, but a score that no document has must be misnamed."""
         absent = [n for n, x in zip(self.names, columns, strict=True) if x.count(None) == len(x)]
         runs = self.served.ranker.runs
@@ -103,25 +107,39 @@ class Documents:
 
     def answers(self, queries: Sequence[Query]) -> list[bytes]:
         """All are scored in one call."""
-        results = iter(self._results([query for query in queries if query.texts]))
-        return [self._response(query, next(results) if query.texts else []) for query in queries]
+        filled = [query for query in queries if query.texts]
+        results = self._results(filled) if filled else iter(())
+        return [self._response(query, list(islice(results, len(query.texts)))) for query in queries]
 
-    def _results(self, queries: Sequence[Query]) -> list[list[_Result]]:
-        if not queries:
-            return []
-        ranker = self.served.ranker
-        columns = zip(*(query.columns for query in queries), strict=True)
-        lists = ranker.read(
-            [query.texts for query in queries],
-            source=[query.source for query in queries],
-            **({"scores": dict(zip(self.names, columns, strict=True))} if self.names else {}),
-        )
-        scores = lists.in_input_order(ranker.scored(lists).scores)
+    def _results(self, queries: Sequence[Query]) -> Iterator[_Result]:
+        """Each query's in turn, from its best down."""
+        lists = self._lists(queries)
+        scores = lists.as_given(self.served.ranker.scored(lists).scores)
         order = descending(scores, lists.offsets)
         scores = scores[order]
-        fields = positions(lists.offsets)[order], self.served.relevance(scores), scores
-        results = list(map(_Result, *(field.tolist() for field in fields)))
-        return [results[start:stop] for start, stop in pairwise(lists.offsets.tolist())]
+        indices = order - lists.offsets[:-1].repeat(lists.sizes)
+        fields = indices, self.served.relevance(scores), scores
+        return map(_Result, *[field.tolist() for field in fields])
+
+    def _lists(self, queries: Sequence[Query]) -> Lists:
+        ranker = self.served.ranker
+        texts, source = [query.texts for query in queries], [query.source for query in queries]
+        columns = list(zip(*[query.columns for query in queries], strict=True))
+        offsets = offsets_of(list(map(len, texts)))
+        numbers = np.fromiter(chain.from_iterable(chain.from_iterable(columns)), np.float64)
+        if ranker.runs or not (np.abs(numbers) <= MAX_MAGNITUDE).all():  # None has become NaN.
+            scores = dict(zip(self.names, columns, strict=True))
+            return ranker.read(texts, source=source, scores=scores)
+        # With no gap to fill and nothing to scale, reading would only take several times as long.
+        return Lists(
+            np.arange(len(queries)),
+            offsets,
+            Texts.of(chain.from_iterable(texts)),
+            self.layout,
+            np.ascontiguousarray(numbers.reshape(len(columns), offsets[-1]).T),
+            Sparse.empty(offsets[-1]),
+            inputs=Inputs(source, size=len(queries)),
+        )
 
     def _response(self, query: Query, results: list[_Result]) -> bytes:
         results = results[: query.top]

@@ -10,6 +10,9 @@ import transformers
 
 import rerank
 from helpers import EXAMPLE
+from rerank.server.documents import Documents
+from rerank.server.served import Served
+from rerank.settings.serving import ServeSettings
 from second_device import second_device
 from servers import running
 from tiny_models import save_model
@@ -176,3 +179,46 @@ def test_a_second_device_gives_the_same(tmp_path):
         assert gpu.operations > loading
     for ranked in results, result["ranking"]:
         assert field("score", ranked) == pytest.approx(np.sort(expected.scores)[::-1], abs=1e-5)
+
+
+def test_requests_score_together_as_the_ranker_scores_each_alone():
+    """With whole columns, with gaps in them, and with retrievers that miss documents."""
+    random, search = np.random.default_rng(0), EXAMPLE / "search"
+    fusion = rerank.train(search / "dev", qrels=search / "dev.qrels", search=False).model
+    with_gaps = {"a": 1, "b": -2, "b_missing": 0.5, "rerank:quantile:a": 3, "rerank:copied": 1}
+    for model, gappy in (with_gaps, ["b"]), (fusion, ["bm25", "titles"]):
+        served = Served.loaded(model, ServeSettings())
+        route, ranker = Documents(served), served.ranker
+        for share in [0, 0, 0.3, 0.3, 0.6] * 4:
+            bodies, expected = [], []
+            for size in random.integers(1, 9, random.integers(1, 5)):
+                texts = [f"w{x} w{row}" for row, x in enumerate(random.integers(4, size=size))]
+                scores = {
+                    name: random.normal(size=size).round(1).tolist() for name in ranker.columns
+                }
+                for name in gappy:
+                    scores[name][1:] = [
+                        x if random.random() >= share else None for x in scores[name][1:]
+                    ]
+                rows = [
+                    {"text": text} | {n: x[row] for n, x in scores.items() if x[row] is not None}
+                    for row, text in enumerate(texts)
+                ]
+                bodies.append(json.dumps({"query": f"w{size % 4}", "documents": rows}).encode())
+                own = {name: [values] for name, values in scores.items()}
+                expected.append(ranker([texts], source=[f"w{size % 4}"], scores=own))
+            answers = route.answers(list(map(route.read, bodies)))
+            for answer, ranking in zip(answers, expected, strict=True):
+                results = json.loads(answer)["results"]
+                assert field("index", results) == ranking.order[0]
+                assert field("score", results) == pytest.approx(ranking.scores[ranking.order[0]])
+
+
+def test_runs_are_fused_without_a_model():
+    hits = [("a", "x", 3), ("a", "y", 2), ("b", "y", 9), ("b", "z", 1)]
+    records = [{"qid": "q", "system": s, "doc_id": d, "score": x} for s, d, x in hits]
+    with running(feature="rrf") as client:
+        [result] = client.results("/v1/records", records)
+        assert client.call("/v1/rerank", {"query": "q", "documents": TEXTS})[0] == 400
+    assert field("document", result["ranking"]) == ["y", "x", "z"]
+    assert field("index", result["ranking"]) == [1, 0, 3]
