@@ -90,7 +90,9 @@ class Batch:
 
     def pad(self, values: Tensor) -> Tensor:
         """[real rows, ...] to [lists, rows, ...]."""
-        return values.new_zeros(*self.real.shape, *values.shape[1:]).index_put((self.mask,), values)
+        places = self.tensor(np.flatnonzero(self.real))  # With the mask, a GPU would be waited for.
+        padded = values.new_zeros(self.real.size, *values.shape[1:]).index_copy(0, places, values)
+        return padded.unflatten(0, self.real.shape)
 
     # The rest serves training.
 
@@ -118,7 +120,7 @@ class Batch:
         return None if self.real.all() else self.mask
 
     def tensor(self, values: np.ndarray) -> Tensor:
-        return torch.from_numpy(values).to(self.device)
+        return torch.from_numpy(values).to(self.device, non_blocking=self.device.type == "cuda")
 
     def padded(self, values: np.ndarray) -> Tensor:
         """[all the rows of `lists`, ...] to [lists, rows, ...]."""

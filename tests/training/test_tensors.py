@@ -158,6 +158,13 @@ def test_a_gradient_on_a_gpu_waits_twice_and_sends_only_small_vectors(watch):
     assert (watch.waits - waits, watch.sent_bytes - sent) == (2, 4 * (3 + 9))
 
 
+def test_padding_a_modules_rows_does_not_wait_for_the_gpu(watch):
+    lists = rerank.Lists.from_candidates([["a"], ["b", "c"]])
+    padded = rerank.collate(list(lists)).to(DEVICE).pad(torch.arange(1.0, 4, device=DEVICE))
+    assert not watch.waits
+    assert padded.tolist() == [[1, 0], [2, 3]]
+
+
 def test_long_sparse_columns_are_summed_in_short_pieces():
     rows, random = 70_000, np.random.default_rng(0)
     columns, values = (random.random(rows) < 0.01).astype(np.int32), random.normal(size=rows)
