@@ -84,6 +84,7 @@ class SecondDevice(TorchFunctionMode):
         return self._checked(result)
 
     def _moved(self, name, tensor, args, kwargs):
+        tensor = tensor.data if torch.nn.parameter.is_lazy(tensor) else tensor
         away = name == "cuda" or (name == "to" and is_away(tensor))
         for given in (*args, *kwargs.values()) if name == "to" else ():
             if isinstance(given, torch.Tensor):

@@ -66,6 +66,21 @@ def test_apply_on_cuda_agrees_with_the_cpu(kind, lists):
     assert cuda == pytest.approx(cpu, abs=1e-4)
 
 
+@needs_cuda
+@pytest.mark.parametrize("kind", ["module", "mixture", "shards"])
+def test_other_models_train_on_cuda_as_well_as_on_the_cpu(kind):
+    options = {
+        "module": {"scorer": Small, "epochs": 3},
+        "mixture": {"source": ["a c", "b c"] * 60, "clusters": 2, "mixture": True},
+        "shards": {"memory": 0},
+    }[kind]
+    cpu, cuda = (
+        rerank.train(*made_up(), device=device, **options).scores["training"]["trained"].score
+        for device in ("cpu", "cuda")
+    )
+    assert cuda == pytest.approx(cpu, abs=1)
+
+
 @pytest.mark.parametrize("kind", ["mlp", "module"])
 def test_apply_refuses_a_gpu_that_is_not_there(kind, lists, monkeypatch):
     monkeypatch.setattr(torch.cuda, "is_available", lambda: False)

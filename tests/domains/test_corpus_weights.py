@@ -1,4 +1,5 @@
 import itertools
+from contextlib import nullcontext
 from dataclasses import replace
 
 import numpy as np
@@ -15,6 +16,7 @@ from rerank.formats.moses.alignments import AlignedSentence
 from rerank.formats.moses.count_tables import CountFiles
 from rerank.formats.moses.ini import MosesIni
 from rerank.training.fitters.domains.corpus_weights.perplexity import DevPairs
+from second_device import second_device
 
 FILLER = "a b c d"
 INI = """[feature]
@@ -82,8 +84,10 @@ def test_phrase_extraction_equals_its_definition(seed):
     assert sorted(AlignedSentence(source, target, links).phrase_pairs()) == sorted(expected)
 
 
-@pytest.mark.parametrize("how", ["perplexity", "bleu"])
-def test_each_domain_leans_to_its_corpus(counts, write, tmp_path, how):
+@pytest.mark.parametrize(
+    ("how", "device"), [("perplexity", "cpu"), ("bleu", "cpu"), ("bleu", "cuda")]
+)
+def test_each_domain_leans_to_its_corpus(counts, write, tmp_path, how, device):
     labels = ["it", "legal"] * 40
     words = [
         "Zeile" if (label == "it") != (i % 7 == 0) else "Reihe" for i, label in enumerate(labels)
@@ -99,7 +103,9 @@ def test_each_domain_leans_to_its_corpus(counts, write, tmp_path, how):
     )
     references = [[f"{FILLER} {word}" for word in words]]
     options = {"counts": counts, "alignment": ["4-4"] * 80, "corpus_weights": how}
-    rerank.train(lists, references, init=counts, **inputs, **options).save(tmp_path / "model")
+    with second_device() if device == "cuda" else nullcontext():
+        result = rerank.train(lists, references, init=counts, device=device, **inputs, **options)
+    result.save(tmp_path / "model")
 
     model = Model.load(tmp_path / "model")
     assert model.corpus.of("it")[2, 1] < 1 < model.corpus.of("legal")[2, 1]

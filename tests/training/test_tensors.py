@@ -65,9 +65,7 @@ def test_no_tensor_is_made_without_naming_its_device(method, scorer, watch):
 
 @pytest.mark.parametrize("method", ["expected-gain", "perceptron", "ndcg"])
 def test_a_module_and_its_batches_go_to_the_device(method, watch):
-    module = Small()
-    module.layers[0] = torch.nn.Linear(3, 16)
-    rerank.train(*made_up(lists=20), method=method, scorer=module, device="cuda", epochs=1)
+    rerank.train(*made_up(lists=20), method=method, scorer=Small(), device="cuda", epochs=1)
     assert watch.operations > 100
 
 
