@@ -4,19 +4,23 @@ Every signature that a test or a command compiled is in the kernels' cache, and 
 """
 
 import json
+import re
 from collections.abc import Iterator
-from contextlib import redirect_stdout, suppress
-from inspect import signature
+from contextlib import chdir, redirect_stdout, suppress
+from inspect import signature, unwrap
 from io import StringIO
 from pathlib import Path
 from tempfile import TemporaryDirectory
 
+from numba.core.errors import NumbaError
+
 from rerank.cli.main import main
 from rerank.runtime.kernel_cache import asked_for, digest, folders_for
-from rerank.runtime.precompile import ALL_KERNELS, TRAINING_KERNELS
+from rerank.runtime.precompile import ALL_KERNELS, TRAINING_KERNELS, code_of, compile_line
 from rerank.runtime.signatures import parsed
 
 EXAMPLE = Path(__file__).parents[1] / "configs/example"
+READERS = r'\["rerank\.(formats|answers)\.'
 
 
 def source_of(line: str) -> Path | None:
@@ -24,7 +28,7 @@ def source_of(line: str) -> Path | None:
     with suppress(ImportError, AttributeError, TypeError, ValueError):
         if json.loads(line)[0].startswith("rerank."):
             function, arguments = parsed(line)
-            function = getattr(function, "py_func", function)
+            function = unwrap(function)
             signature(function).bind(*arguments)
             return Path(function.__code__.co_filename)
     return None
@@ -38,25 +42,27 @@ def cached_lines() -> Iterator[str]:
 
 
 def compiles(line: str) -> bool:
-    from numba.core.errors import NumbaError
+    try:
+        compile_line(line)
+    except NumbaError:  # The kernel takes other types now.
+        return False
+    return True
 
-    function, arguments = parsed(line)
-    with suppress(NumbaError):
-        return not hasattr(function, "compile") or bool(function.compile(arguments))
-    return False
 
-
-def used_in_tuning() -> list[str]:
-    """By the README's first command, in order."""
-    files = {"nbest": "dev.nbest.gz", "ref": "dev.en", "init": "moses.ini"}
-    with TemporaryDirectory() as out, redirect_stdout(StringIO()):
-        flags = [f"--{flag}={EXAMPLE / name}" for flag, name in files.items()]
+def new_in_training(*flags: str) -> list[str]:
+    """Those that it is the first to need, once its lists are read. The largest is first. Then they
+    go backwards, so that a worker meets the training process only once."""
+    known = len(asked_for)
+    with TemporaryDirectory() as out, chdir(EXAMPLE), redirect_stdout(StringIO()):
         main(["train", *flags, f"--out={out}", "--threads=1", "--quiet"])
-    return list(asked_for)
+    lines = [line for line in list(asked_for)[known:] if not re.match(READERS, line)]
+    largest = max(lines, key=lambda line: len(code_of(line) or b""))
+    return list(dict.fromkeys([largest, *reversed(lines)]))
 
 
 if __name__ == "__main__":
-    training = used_in_tuning()
+    training = new_in_training("--nbest=dev.nbest.gz", "--ref=dev.en", "--init=moses.ini")
+    training += new_in_training("--nbest=reasoning.dev.jsonl")
     kept = filter(compiles, filter(source_of, ALL_KERNELS.read_text().splitlines()))
     lines = sorted({*kept, *cached_lines()})
     for path, own in ((TRAINING_KERNELS, training), (ALL_KERNELS, lines)):

@@ -7,10 +7,10 @@ it is enough to know how many rows hold each n-gram.
 import numpy as np
 
 from rerank.data import Lists
-from rerank.features.holders import count_holders, new_table, units_of
+from rerank.features.holders import count_holders, new_table
 from rerank.metrics.bleu import ORDERS, bleu
 from rerank.metrics.chrf import CHARACTER_ORDERS, f_score
-from rerank.metrics.words import LETTERS, WORDS
+from rerank.metrics.words import LETTERS, WORDS, units_of
 from rerank.runtime.kernels import kernel
 from rerank.runtime.threads import over_shares
 

@@ -6,19 +6,8 @@ k-th copy is a key of its own, and two rows' matches are the keys that they shar
 
 import numpy as np
 
-from rerank.metrics.words import hash_units
 from rerank.runtime.hashing import combine, find_slot, table_size
 from rerank.runtime.kernels import helper, kernel
-
-
-@kernel
-def units_of(unit: int, data: np.ndarray, lines: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-    """The words or characters of some lines, and each line's offset among them."""
-    units, starts = np.empty(lines[-1] - lines[0], np.int64), np.zeros(len(lines), np.int64)
-    for row in range(len(lines) - 1):
-        count = hash_units(unit, data, lines[row], lines[row + 1], units[starts[row] :])
-        starts[row + 1] = starts[row] + count
-    return units[: starts[-1]], starts
 
 
 @kernel

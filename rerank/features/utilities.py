@@ -15,12 +15,12 @@ import numpy as np
 from rerank.answers import Answers
 from rerank.data import MAX_MAGNITUDE, Lists
 from rerank.errors import RerankError
-from rerank.features.holders import count_holders, new_table, units_of
+from rerank.features.holders import count_holders, new_table
 from rerank.metrics.bleu import ORDERS, sentence_bleu
 from rerank.metrics.chrf import CHARACTER_ORDERS, f_score
 from rerank.metrics.edits import INDELS, SUBSTITUTIONS, levenshtein
 from rerank.metrics.rouge import ngram_f_measure
-from rerank.metrics.words import CHARACTERS, LETTERS, WORDS
+from rerank.metrics.words import CHARACTERS, LETTERS, WORDS, units_of
 from rerank.runtime.intrinsics import count_bits
 from rerank.runtime.kernels import callback, helper, kernel
 from rerank.runtime.threads import over_shares

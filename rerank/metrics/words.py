@@ -83,6 +83,16 @@ def _split_punctuation(
 
 
 @kernel
+def units_of(unit: int, data: np.ndarray, lines: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """The words or characters of some lines, and each line's offset among them."""
+    units, starts = np.empty(lines[-1] - lines[0], np.int64), np.zeros(len(lines), np.int64)
+    for row in range(len(lines) - 1):
+        count = hash_units(unit, data, lines[row], lines[row + 1], units[starts[row] :])
+        starts[row + 1] = starts[row] + count
+    return units[: starts[-1]], starts
+
+
+@kernel
 def find_words(data: np.ndarray, offsets: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     """Each line's offset among the words, and [3, words]: their starts, ends and hashes."""
     words = np.empty((3, (offsets[-1] - offsets[0]) // 2 + 1), np.int64)

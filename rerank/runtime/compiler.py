@@ -10,6 +10,7 @@ from typing import Any
 
 import llvmlite.binding as llvm
 from numba import config
+from numba.core import errors
 from numba.core.codegen import JITCodeLibrary, JITCPUCodegen, get_host_cpu_features
 from numba.core.compiler import Compiler
 
@@ -63,27 +64,40 @@ class _KernelCode(JITCodeLibrary):
     def _optimize_functions(self, module: Any) -> None: ...
 
     def _optimize_final_module(self) -> None:
+        options = llvm.create_pipeline_tuning_options(speed_level=2)
+        # Most loops are over a row's few columns, where more copies of their body gain nothing.
+        options.loop_vectorization, options.slp_vectorization = True, False
+        options.loop_unrolling = options.loop_interleaving = False
         # Counts of references must go first, since a loop that has any cannot be vectorised.
         first = llvm.create_new_module_pass_manager()
-        first.add_always_inliner_pass()
         first.add_sroa_pass()
         first.add_simplify_cfg_pass()
         first.add_instruction_combine_pass()
         first.add_refprune_pass()
-        first.run(self._final_module, self._codegen._pass_builder())
-        usual, builder = self._codegen._module_pass_manager()
+        first.run(self._final_module, llvm.create_pass_builder(self._codegen._tm, options))
+        builder = llvm.create_pass_builder(self._codegen._tm, options)
+        usual = builder.getModulePassManager()
+        usual.add_refprune_pass()
         usual.run(self._final_module, builder)
+
+
+class _Uncoloured:
+    """Each overload that does not fit raises an error, and colouring those is slow."""
+
+    def __getattr__(self, style: str) -> Any:
+        return str
 
 
 class PartCompiler(Compiler):
     def compile_extra(self, function: Any) -> Any:
         # Numba's lock is held, so nobody else's function is compiled meanwhile.
         shared = self.state.targetctx.codegen()
-        usual, shared._library_class = shared._library_class, _PartCode
+        usual = shared._library_class, errors._termcolor_inst
+        shared._library_class, errors._termcolor_inst = _PartCode, _Uncoloured()
         try:
             return super().compile_extra(function)
         finally:
-            shared._library_class = usual
+            shared._library_class, errors._termcolor_inst = usual
 
 
 class KernelCompiler(PartCompiler):

@@ -53,7 +53,7 @@ class KernelCache(NullCache):
     def save_overload(self, signature: Any, result: CompileResult) -> None:
         if result.library.has_dynamic_globals:  # Addresses hold only in this process.
             return
-        content = self._head(signature) + dumps(result._reduce())
+        content = self._head(signature) + dumps(result._replace(type_annotation="")._reduce())
         for path in self._paths(signature):
             draft = path.with_suffix(f".{token_hex(8)}")
             try:
@@ -102,7 +102,7 @@ def folders_for(source: Path) -> list[Path]:
 
 @cache
 def _toolchain() -> str:
-    options = processor(), numba.config.OPT, numba.config.BOUNDSCHECK
+    options = processor(), numba.config.BOUNDSCHECK
     return f"{sys.implementation.cache_tag} {numba.__version__} {options}"
 
 

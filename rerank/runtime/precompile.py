@@ -7,12 +7,16 @@ import sys
 from collections.abc import Iterator, Sequence
 from contextlib import ExitStack, contextmanager, suppress
 from functools import cache
+from inspect import unwrap
 from pathlib import Path
 from subprocess import DEVNULL, PIPE, Popen
 from threading import Thread
 from typing import Any, NoReturn
 
 from rerank.errors import RerankError
+from rerank.runtime.kernel_cache import KernelCache, folders_for, on_miss
+from rerank.runtime.kernels import Kernel, callback
+from rerank.runtime.signatures import parsed
 from rerank.runtime.threads import thread_count
 
 # scripts/kernel_lists.py writes both.
@@ -24,8 +28,6 @@ _MOST_WORKERS, _MOST_AHEAD = 8, 3  # Each costs a second and some memory to star
 
 def compile_all(threads: int | None = None) -> str:
     """Says what was done."""
-    from rerank.runtime.kernel_cache import folders_for
-
     folder, lines = folders_for(ALL_KERNELS)[0], ALL_KERNELS.read_text().splitlines()
     folder.mkdir(parents=True, exist_ok=True)
     if not os.access(folder, os.W_OK):
@@ -41,13 +43,11 @@ def compile_all(threads: int | None = None) -> str:
 
 @contextmanager
 def compiling_ahead(threads: int | None = None) -> Iterator[None]:
-    """Once a kernel has to be compiled, spare cores start on those that training will need, from
-    the last one back, until they meet this process."""
-    from rerank.runtime.kernel_cache import on_miss
+    """Once a kernel has to be compiled, spare cores start on those that training will need."""
 
     @cache
     def start() -> None:
-        lines = TRAINING_KERNELS.read_text().splitlines()[::-1]
+        lines = TRAINING_KERNELS.read_text().splitlines()
         with suppress(OSError):  # Then this process compiles them all.
             _started(stack, lines, min(cores - 1, _MOST_AHEAD), DEVNULL)
 
@@ -55,6 +55,20 @@ def compiling_ahead(threads: int | None = None) -> Iterator[None]:
     with ExitStack() as stack:
         stack.callback(on_miss.reset, on_miss.set(start))
         yield
+
+
+def compile_line(line: str) -> None:
+    function, arguments = parsed(line)
+    if isinstance(function, Kernel):
+        function.compile(arguments)
+    else:
+        callback(function)
+
+
+def code_of(line: str) -> bytes | None:
+    """As it is on disk."""
+    function, arguments = parsed(line)
+    return KernelCache(unwrap(function)).code(arguments)
 
 
 def _started(stack: ExitStack, lines: Sequence[str], count: int, errors: Any) -> list[Any]:
@@ -75,18 +89,12 @@ def _work() -> NoReturn:
     lines = json.loads(sys.stdin.readline())
     Thread(target=_end_with_parent, daemon=True).start()
     gc.set_threshold(200_000, 100, 100)
-    from rerank.runtime.kernel_cache import KernelCache
-    from rerank.runtime.kernels import Kernel, callback
-    from rerank.runtime.signatures import parsed
-
-    for function, arguments in map(parsed, lines):
-        if isinstance(function, Kernel):
-            function.compile(arguments)
-            function = function.py_func
-        else:
-            callback(function)
-        if KernelCache(function).code(arguments) is None:
-            sys.exit(f"rerank: could not save {function.__name__}; is the disk full?")
+    if sys.platform != "win32":
+        os.nice(10)  # The parent's own threads come first.
+    for line in lines:
+        compile_line(line)
+        if code_of(line) is None:
+            sys.exit(f"rerank: could not save {json.loads(line)[0]}; is the disk full?")
     os._exit(0)
 
 

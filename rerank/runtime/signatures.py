@@ -49,6 +49,8 @@ def _type(described: Any) -> types.Type:
         from numba.core.typing.ctypes_utils import get_pointer
 
         return types.ExternalFunctionPointer(FORMULA, get_pointer, cconv=None)
+    if described.endswith("*"):
+        return types.CPointer(_type(described[:-1]))
     name, *shape = described.split()
     scalar = types.boolean if name == "bool" else getattr(types, name)
     if not shape:

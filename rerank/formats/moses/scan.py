@@ -22,6 +22,7 @@ from rerank.runtime.hashing import EMPTY_HASH, byte_at, hash_byte
 from rerank.runtime.kernels import helper, kernel
 
 EQUALS, COLON, UNDERSCORE, COMMA, BRACE = b"=:_,{"
+_ANYTHING, _DENSE, _SPARSE, _SKIPPED = range(4)  # What the next number among the features is
 
 
 class Fault(IntEnum):
@@ -189,45 +190,46 @@ def _scan_features(
     for label in range(len(hashes)):
         filled[label] = starts[label]
     entry = out.sparse_offsets[row]
-    label = -1
-    field = position = skip_blanks(data, position)
+    label, expected, key = -1, _ANYTHING, EMPTY_HASH
+    field = name = name_end = position = skip_blanks(data, position)
     while not at_field_end(data, position):
-        # One turn reads a label, or none before bare numbers, and then its values.
-        name = name_end = position
-        key, underscored = EMPTY_HASH, False
+        # One turn reads a label or a value. Each place that scans a number is slow to compile.
         value, end = scan_number(data, position)
-        if end == position:
-            key, underscored, name_end = _scan_label(data, name)
-            if name_end == name:
-                return Fault.NOT_A_NUMBER.value, name
-            underscored |= dialect.all_sparse
-            position = skip_blanks(data, name_end + 1)
-            value, end = scan_number(data, position)
-        found = _find_label(hashes, key, label + 1)
-        if found >= 0:
-            label = found
-        elif key == skipped and dialect.features_last:
-            while end > position:
-                position = skip_blanks(data, end)
-                value, end = scan_number(data, position)
-        elif not underscored:
-            return Fault.UNKNOWN_LABEL.value, name
-        elif end == position:
-            return Fault.SPARSE_WIDTH.value, name
-        while end > position:
-            if abs(value) > MAX_MAGNITUDE:
-                return Fault.HUGE_NUMBER.value, position
-            position = skip_blanks(data, end)
-            if found < 0:
-                values[entry] = value
-                names[entry, 0], names[entry, 1], names[entry, 2] = key, name, name_end
-                entry += 1
+        if end == position or expected == _ANYTHING:
+            if expected == _SPARSE:
                 break
+            name, key, underscored = position, EMPTY_HASH, False  # For bare numbers
+            if end == position:
+                key, underscored, name_end = _scan_label(data, name)
+                if name_end == name:
+                    return Fault.NOT_A_NUMBER.value, name
+                underscored |= dialect.all_sparse
+            found = _find_label(hashes, key, label + 1)
+            if found >= 0:
+                label, expected = found, _DENSE
+            elif key == skipped and dialect.features_last:
+                expected = _SKIPPED
+            elif underscored:
+                expected = _SPARSE
+            else:
+                return Fault.UNKNOWN_LABEL.value, name
+            if end == position:
+                position = skip_blanks(data, name_end + 1)
+                continue
+        if abs(value) > MAX_MAGNITUDE and expected != _SKIPPED:
+            return Fault.HUGE_NUMBER.value, position
+        if expected == _DENSE:
             if filled[label] == starts[label + 1]:
                 return Fault.WRONG_WIDTH.value, field
             dense[np.uint64(row), np.uint64(filled[label])] = value
             filled[label] += 1
-            value, end = scan_number(data, position)
+        elif expected == _SPARSE:
+            values[entry] = value
+            names[entry, 0], names[entry, 1], names[entry, 2] = key, name, name_end
+            entry, expected = entry + 1, _ANYTHING
+        position = skip_blanks(data, end)
+    if expected == _SPARSE:
+        return Fault.SPARSE_WIDTH.value, name
     if at_separator(data, position) != dialect.has_total:
         return Fault.FEW_FIELDS.value, field
     for label in range(len(hashes)):
