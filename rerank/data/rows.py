@@ -60,7 +60,7 @@ def clear_row(features: tuple, row: int, vector: np.ndarray) -> None:
 
 def list_moments(lists: Lists) -> np.ndarray:
     """[2, lists, columns]: the dense features' means and variances."""
-    means, variances = moments = np.empty((2, len(lists), lists.dense.shape[1]))
+    means, variances = moments = np.zeros((2, len(lists), lists.dense.shape[1]))
     dense, offsets = lists.dense, lists.offsets
     over_ranges(
         lambda i, j: _moments(dense, offsets[i:], means[i:j], variances[i:j]), len(lists), 500
@@ -72,10 +72,11 @@ def list_moments(lists: Lists) -> np.ndarray:
 def _moments(
     dense: np.ndarray, offsets: np.ndarray, means: np.ndarray, variances: np.ndarray
 ) -> None:
+    """`means` and `variances` come as zeros, and first hold sums."""
     width = dense.shape[1]
     for index in range(len(variances)):
         start, stop = offsets[index], offsets[index + 1]
-        first, sums, squares = dense[start].copy(), np.zeros(width), np.zeros(width)
+        first, sums, squares = dense[start], means[index], variances[index]
         for row in range(start, stop):
             for column in range(width):
                 change = dense[row, column] - first[column]  # Exactly 0 for a constant column.
@@ -83,5 +84,5 @@ def _moments(
                 squares[column] += change * change
         for column in range(width):
             mean = sums[column] / (stop - start)
-            means[index, column] = first[column] + mean
-            variances[index, column] = max(0.0, squares[column] / (stop - start) - mean * mean)
+            sums[column] = first[column] + mean
+            squares[column] = max(0.0, squares[column] / (stop - start) - mean * mean)

@@ -95,15 +95,19 @@ def _ranges(values: np.ndarray, offsets: np.ndarray) -> np.ndarray:
 @kernel
 def _measure(values: np.ndarray, offsets: np.ndarray, out: np.ndarray) -> None:
     width = values.shape[1]
+    low, high = np.empty(width), np.empty(width)
+    above, below = np.empty(width), np.empty(width)  # The next values inwards
     for index in range(len(out)):
         start, stop = offsets[index], offsets[index + 1]
-        low, high = values[start].copy(), values[start].copy()
+        for column in range(width):
+            low[column] = high[column] = values[start, column]
         for row in range(start, stop):
             for column in range(width):
                 value = values[row, column]
                 low[column] = value if value < low[column] else low[column]
                 high[column] = value if value > high[column] else high[column]
-        above, below = high.copy(), low.copy()  # The next values inwards
+        for column in range(width):
+            above[column], below[column] = high[column], low[column]
         for row in range(start, stop):
             for column in range(width):
                 value = values[row, column]

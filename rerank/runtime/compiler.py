@@ -4,8 +4,12 @@ Numba optimises every function that a kernel calls, down to `max` and `np.empty`
 code of each, before it inlines them and starts again. Here only the whole kernel is optimised.
 """
 
+import gc
 import platform
+from collections.abc import Iterator
+from contextlib import contextmanager
 from functools import cache
+from inspect import iscode
 from typing import Any
 
 import llvmlite.binding as llvm
@@ -13,6 +17,9 @@ from numba import config
 from numba.core import errors
 from numba.core.codegen import JITCodeLibrary, JITCPUCodegen, get_host_cpu_features
 from numba.core.compiler import Compiler
+from numba.core.runtime import rtsys
+from numba.core.typed_passes import NopythonRewrites
+from numba.core.untyped_passes import InlineClosureLikes
 
 _X86_V3 = {"+avx", "+avx2", "+bmi", "+bmi2", "+f16c", "+fma", "+lzcnt", "+movbe", "+xsave"}
 
@@ -48,6 +55,10 @@ class _PartCode(JITCodeLibrary):
         return self  # It is asked only to `set_env`.
 
     def set_env(self, name: str, environment: Any) -> None: ...
+
+    def add_linking_library(self, library: Any) -> None:
+        if library is not rtsys.library:  # Whatever links this one has it too.
+            super().add_linking_library(library)
 
     def get_pointer_to_function(self, name: str) -> int:
         return 0
@@ -89,6 +100,14 @@ class _Uncoloured:
 
 
 class PartCompiler(Compiler):
+    def define_pipelines(self) -> list[Any]:
+        """Kernels are plain loops, with no expressions of arrays to fuse and seldom a closure."""
+        [pipeline] = super().define_pipelines()
+        has_closures = any(map(iscode, self.state.func_id.code.co_consts))
+        idle = {NopythonRewrites} if has_closures else {NopythonRewrites, InlineClosureLikes}
+        pipeline.passes[:] = [step for step in pipeline.passes if step[0] not in idle]
+        return [pipeline]
+
     def compile_extra(self, function: Any) -> Any:
         # Numba's lock is held, so nobody else's function is compiled meanwhile.
         shared = self.state.targetctx.codegen()
@@ -104,4 +123,20 @@ class KernelCompiler(PartCompiler):
     def compile_extra(self, function: Any) -> Any:
         self.state.library = _KernelCode(_portable(), function.__qualname__)
         self.state.library.enable_object_caching()
-        return super().compile_extra(function)
+        with _without_collecting():
+            return super().compile_extra(function)
+
+
+@contextmanager
+def _without_collecting() -> Iterator[None]:
+    """Looking for cycles among the compiler's objects would take a sixth of its time."""
+    if not gc.isenabled():
+        yield
+        return
+    gc.disable()
+    try:
+        yield
+    finally:
+        gc.freeze()  # This pair leaves the new objects to the next full collection.
+        gc.unfreeze()
+        gc.enable()

@@ -24,11 +24,12 @@ ALL_KERNELS = Path(__file__).with_name("all_kernels.jsonl")
 TRAINING_KERNELS = Path(__file__).with_name("training_kernels.jsonl")
 
 _MOST_WORKERS, _MOST_AHEAD = 8, 3  # Each costs a second and some memory to start.
+_BETWEEN_COLLECTIONS = 20
 
 
 def compile_all(threads: int | None = None) -> str:
     """Says what was done."""
-    folder, lines = folders_for(ALL_KERNELS)[0], ALL_KERNELS.read_text().splitlines()
+    folder, lines = folders_for(Path(__file__))[0], ALL_KERNELS.read_text().splitlines()
     folder.mkdir(parents=True, exist_ok=True)
     if not os.access(folder, os.W_OK):
         raise RerankError(
@@ -91,8 +92,10 @@ def _work() -> NoReturn:
     gc.set_threshold(200_000, 100, 100)
     if sys.platform != "win32":
         os.nice(10)  # The parent's own threads come first.
-    for line in lines:
+    for number, line in enumerate(lines, 1):
         compile_line(line)
+        if number % _BETWEEN_COLLECTIONS == 0:
+            gc.collect()
         if code_of(line) is None:
             sys.exit(f"rerank: could not save {json.loads(line)[0]}; is the disk full?")
     os._exit(0)

@@ -111,7 +111,7 @@ class Scaling:
             firsts = lists.dense[lists.offsets[:-1]].repeat(lists.sizes, axis=0)
             dense[:] = (lists.dense - firsts) * self.transform
         else:
-            given, offsets, matrix = lists.dense, lists.offsets, self.transform
+            given, offsets, matrix = lists.dense, lists.offsets, self.transform.T.copy()
             over_ranges(
                 lambda i, j: _shift(given, offsets[i : j + 1], matrix, dense), len(lists), 500
             )
@@ -156,8 +156,8 @@ class Scaling:
 
 
 @vector_kernel
-def _shift(dense: np.ndarray, offsets: np.ndarray, transform: np.ndarray, out: np.ndarray) -> None:
-    width, by_output = len(transform), transform.T.copy()
+def _shift(dense: np.ndarray, offsets: np.ndarray, by_output: np.ndarray, out: np.ndarray) -> None:
+    width = len(by_output)
     change = np.empty(width)
     for index in range(len(offsets) - 1):
         first = np.uint64(offsets[index])

@@ -1,0 +1,139 @@
+import os
+import subprocess
+import sys
+
+import numba
+import numpy as np
+import pytest
+
+from rerank.data import copy_runs, rising_order
+from rerank.formats.files import count_byte
+from rerank.runtime import precompile
+from rerank.runtime.kernel_cache import on_miss
+from rerank.runtime.kernels import callback, helper, kernel
+from rerank.runtime.signatures import line_of, parsed
+
+COUNT_BYTE = '["rerank.formats.files:count_byte", "uint8 1C", "int64"]'
+BLEU = '["rerank.metrics.bleu:bleu", "float64*", "float64", "int64"]'
+WITHOUT_COMPILING = """
+import sys, numpy as np
+from rerank.formats.files import count_byte
+from rerank.metrics.bleu import bleu
+from rerank.runtime.kernel_cache import on_miss
+from rerank.runtime.kernels import callback
+
+on_miss.set(lambda: sys.exit("had to compile"))
+callback(bleu)
+print(count_byte(np.array([1, 2, 1], np.uint8), 1))
+"""
+
+
+@pytest.fixture
+def folder(tmp_path, monkeypatch):
+    """An empty cache, for this process and those that it starts."""
+    monkeypatch.setenv("NUMBA_CACHE_DIR", str(tmp_path / "kernels"))
+    numba.config.reload_config()
+    yield tmp_path / "kernels"
+    monkeypatch.undo()
+    numba.config.reload_config()
+
+
+@pytest.fixture
+def workers(monkeypatch):
+    started = []
+
+    def start(*arguments, **options):
+        started.append(subprocess.Popen(*arguments, **options))
+        return started[-1]
+
+    monkeypatch.setattr(precompile, "Popen", start)
+    return started
+
+
+def test_compiled_kernels_serve_other_users_and_processors(cli, folder, write, monkeypatch):
+    monkeypatch.setattr(precompile, "ALL_KERNELS", write("list", f"{COUNT_BYTE}\n{BLEU}\n"))
+    cli("compile")
+    files = {path: path.stat() for path in folder.rglob("*.*")}
+    usual = write("usual", "").stat().st_mode
+    assert [status.st_mode for status in files.values()] == [usual, usual]
+
+    def run(**variables):
+        command = sys.executable, "-c", WITHOUT_COMPILING
+        return subprocess.run(command, env=os.environ | variables, capture_output=True, text=True)
+
+    features = numba.core.codegen.get_host_cpu_features().replace("+avx512", "-avx512")
+    assert run(NUMBA_CPU_FEATURES=features, HOME=os.devnull).stdout == "2\n"
+    assert [path.stat().st_mtime_ns for path in folder.rglob("*.*")] == [
+        status.st_mtime_ns for status in files.values()
+    ]
+    assert "had to compile" in run(NUMBA_BOUNDSCHECK=str(1 - bool(numba.config.BOUNDSCHECK))).stderr
+
+
+def test_a_cache_that_cannot_be_made_stops_only_compile(cli, folder):
+    folder.write_text("a file in its way")
+    assert str(folder) in cli("compile", fails=True)
+    assert kernel(count_byte.py_func)(np.zeros(3, np.uint8), 0) == 3
+
+
+def test_workers_start_at_the_first_miss_and_end_with_the_block(folder, workers):
+    with precompile.compiling_ahead(2):
+        assert not workers
+        on_miss.get()()
+        on_miss.get()()
+        assert [worker.poll() for worker in workers] == [None]
+    assert workers[0].returncode is not None
+    with precompile.compiling_ahead(1):
+        on_miss.get()()
+    assert len(workers) == 1
+
+
+def test_a_worker_ends_if_its_parent_is_killed(folder, workers):
+    with precompile.compiling_ahead(2):
+        on_miss.get()()
+        workers[0].stdin.close()  # As the system does
+        assert workers[0].wait() == 1
+
+
+def test_listed_signatures_read_back_as_written():
+    lines = precompile.ALL_KERNELS.read_text().splitlines()
+    assert set(precompile.TRAINING_KERNELS.read_text().splitlines()) <= set(lines)
+    assert [line_of(*parsed(line)) for line in lines] == lines
+
+
+def test_formulas_that_differ_only_in_their_closure_are_kept_apart():
+    def constant(value):
+        return lambda totals, softness, width: value
+
+    assert [callback(constant(value))(None, 0, 0) for value in (1.0, 2.0)] == [1, 2]
+
+
+def test_the_users_own_numba_code_still_compiles_beside_ours():
+    @helper
+    def larger(first, second):
+        return max(first, second)
+
+    def ramp(count):
+        values = np.zeros(count, np.int16)
+        for index in range(count):
+            values[index] = larger(index, 1)
+        return values
+
+    assert kernel(ramp)(3).tolist() == numba.njit(ramp)(3).tolist() == [1, 1, 2]
+
+
+def test_rising_order_is_numpys_stable_sort():
+    random = np.random.default_rng(0)
+    for size in (*range(20), 63, 64, 65, 1000):
+        values = random.choice([-np.inf, -1.5, -0.0, 0.0, 2.0, *random.normal(size=9)], size)
+        assert rising_order(values).tolist() == np.argsort(values, kind="stable").tolist()
+
+
+def test_runs_are_copied_between_arrays_of_any_type_and_stride():
+    target = np.zeros(5)
+    starts, lengths, places = np.array([[3, 0, 1], [2, 0, 1], [0, 2, 4]])
+    copy_runs(np.arange(10, dtype=np.int32)[::2], starts, lengths, target, places)
+    assert target.tolist() == [6, 8, 0, 0, 2]
+
+
+def test_bytes_are_counted_past_the_range_of_a_narrow_counter():
+    assert count_byte(np.full(200_001, 7, np.uint8), 7) == 200_001
