@@ -46,6 +46,14 @@ class Client:
         return connection
 
 
+def scores_in(results):
+    """Of either route. Those of documents undo the formula for their relevance."""
+    if "ranking" in results[0]:
+        return [row["score"] for row in results[0]["ranking"]]
+    halves = [result["relevance_score"] - 0.5 for result in results]
+    return [half / (0.5 - abs(half)) for half in halves]
+
+
 def head(length, path="/v1/rerank"):
     size = "Transfer-Encoding: chunked" if length is None else f"Content-Length: {length}"
     return f"POST {path} HTTP/1.1\r\nHost: test\r\n{size}\r\n\r\n".encode()
@@ -75,7 +83,7 @@ def running(model=None, **options):
     served, key = Served.loaded(model, settings), api_key(settings)
 
     async def run(listener):
-        service = Service(served, settings, key)
+        service = Service(served, key)
         async with listening(service, listener):
             started.set_result(service)
             await asyncio.wrap_future(stopped)

@@ -9,14 +9,13 @@ from functools import partial
 
 from aiohttp import web
 
-from rerank.errors import RerankError
+from rerank.errors import RerankError, as_flags
 from rerank.server.access import bears
 from rerank.server.batching import Batcher
 from rerank.server.documents import Documents
 from rerank.server.records import Records
 from rerank.server.refusals import Refusal, too_many
 from rerank.server.served import Served
-from rerank.settings.serving import ServeSettings
 
 log = logging.getLogger("rerank.server")
 
@@ -28,10 +27,10 @@ _HEADERS = {401: {"WWW-Authenticate": "Bearer"}, 503: {"Retry-After": "1"}}
 
 
 class Service:
-    def __init__(self, served: Served, settings: ServeSettings, key: bytes | None) -> None:
-        self.served, self.settings, self.key = served, settings, key
+    def __init__(self, served: Served, key: bytes | None) -> None:
+        self.served, self.settings, self.key = served, served.settings, key
         self.documents, self.records = Documents(served), Records(served)
-        self.reader, self.scorer = ThreadPoolExecutor(1), ThreadPoolExecutor(1)
+        self.reader, self.scorer = _worker(), _worker()
         self.quick_documents = Batcher(self.documents.answers)
         self.slow_documents = Batcher(self.documents.answers, self.scorer)
         self.slow_records = Batcher(self.records.answers, self.scorer)
@@ -124,6 +123,11 @@ class Service:
         finally:
             self.uploaded_bytes -= len(body)
         return bytes(body)
+
+
+def _worker() -> ThreadPoolExecutor:
+    """One thread, whose messages spell options as this one's do."""
+    return ThreadPoolExecutor(1, initializer=as_flags.set, initargs=(as_flags.get(),))
 
 
 def _error(status: int, message: str) -> web.Response:

@@ -19,17 +19,16 @@ class Batcher:
         self.waiting: dict[asyncio.Future, tuple[Any, int]] = {}  # Jobs and sizes, oldest first
         self.is_busy = False
 
-    async def result(self, job: Any, size: int) -> Any:
+    def result(self, job: Any, size: int) -> asyncio.Future:
         """If this is cancelled, a job that has not started is dropped."""
         future = self.loop.create_future()
         self.waiting[future] = job, size
         if not self.is_busy:
             self.is_busy = True
             self.loop.call_soon(self._gather)
-        try:
-            return await future
-        finally:
-            self.waiting.pop(future, None)
+        if self.worker:  # Without one, nothing waits for long.
+            future.add_done_callback(lambda _: self.waiting.pop(future, None))
+        return future
 
     def _gather(self, turns: int = _TURNS) -> None:
         """Let the requests that have already arrived join. This never sleeps."""

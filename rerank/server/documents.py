@@ -13,7 +13,6 @@ from msgspec.structs import astuple
 
 from rerank.data import MAX_MAGNITUDE, Inputs, Lists, Sparse, Texts, descending, offsets_of
 from rerank.errors import RerankError, listed, quoted
-from rerank.server.refusals import too_many
 from rerank.server.served import Served
 
 
@@ -30,7 +29,6 @@ class _Request(Struct, kw_only=True):
 class _Result(Struct, omit_defaults=True, gc=False):
     index: int
     relevance_score: float
-    score: float
     document: Any = None
 
 
@@ -69,10 +67,10 @@ class Documents:
             request: Any = self.decoder.decode(body)
             is_needed = request.return_documents or request.rank_fields
             given = msgspec.json.decode(body, type=_Request).documents if is_needed else None
-        except (ValueError, RecursionError) as error:
+        except (msgspec.DecodeError, ValueError, RecursionError) as error:
             raise RerankError(f"the request is not valid: {error}") from None
-        if len(request.documents) > self.served.most_rows:
-            raise too_many("documents", self.served.most_rows)
+        rows = len(request.documents)
+        self.served.require_room(rows, rows * len(request.query))
         texts, *columns = self._fields_of(request.documents)
         whole = given and [{"text": x} if isinstance(x, str) else x for x in given]
         if whole and request.rank_fields:
@@ -116,17 +114,16 @@ class Documents:
         lists = self._lists(queries)
         scores = lists.as_given(self.served.ranker.scored(lists).scores)
         order = descending(scores, lists.offsets)
-        scores = scores[order]
         indices = order - lists.offsets[:-1].repeat(lists.sizes)
-        fields = indices, self.served.relevance(scores), scores
-        return map(_Result, *[field.tolist() for field in fields])
+        return map(_Result, indices.tolist(), self.served.relevance(scores[order]).tolist())
 
     def _lists(self, queries: Sequence[Query]) -> Lists:
         ranker = self.served.ranker
         texts, source = [query.texts for query in queries], [query.source for query in queries]
         columns = list(zip(*[query.columns for query in queries], strict=True))
         offsets = offsets_of(list(map(len, texts)))
-        numbers = np.fromiter(chain.from_iterable(chain.from_iterable(columns)), np.float64)
+        shape = len(columns), int(offsets[-1])
+        numbers = np.fromiter(chain(*chain(*columns)), np.float64, shape[0] * shape[1])
         if ranker.runs or not (np.abs(numbers) <= MAX_MAGNITUDE).all():  # None has become NaN.
             scores = dict(zip(self.names, columns, strict=True))
             return ranker.read(texts, source=source, scores=scores)
@@ -136,8 +133,8 @@ class Documents:
             offsets,
             Texts.of(chain.from_iterable(texts)),
             self.layout,
-            np.ascontiguousarray(numbers.reshape(len(columns), offsets[-1]).T),
-            Sparse.empty(offsets[-1]),
+            np.ascontiguousarray(numbers.reshape(shape).T),
+            Sparse.empty(shape[1]),
             inputs=Inputs(source, size=len(queries)),
         )
 

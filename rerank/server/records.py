@@ -14,7 +14,6 @@ from rerank.data import Lists, concatenate, descending, offsets_of, positions
 from rerank.errors import RerankError, at_line
 from rerank.formats.limits import parse_json
 from rerank.formats.ranked import Scored
-from rerank.server.refusals import too_many
 from rerank.server.served import Served
 
 _NAME = "the request"
@@ -26,15 +25,17 @@ class Records:
 
     def read(self, body: bytes) -> Lists:
         lists = self.served.ranker.read(_records_in(body))
-        if lists.rows > self.served.most_rows:
-            raise too_many("candidates", self.served.most_rows)
+        letters = list(map(len, lists.source().strings())) if lists.inputs.source else 0
+        self.served.require_room(lists.rows, int((lists.sizes * letters).sum()))
         return lists
 
     def answers(self, requests: Sequence[Lists]) -> list[bytes]:
         """Requests that are alike are scored in one call, to share a pretrained model's pass."""
         groups, answers = defaultdict[Hashable, list[int]](list), {}
+        # Composing weighs each voter over all the lists that it sees.
+        joins = self.served.is_pretrained and not self.served.composes
         for number, lists in enumerate(requests):
-            groups[_kind_of(lists) if self.served.joins_records else number].append(number)
+            groups[_kind_of(lists) if joins else number].append(number)
         for numbers in groups.values():
             scored = self._scored([requests[number] for number in numbers])
             answers |= dict(zip(numbers, map(_response, scored), strict=True))

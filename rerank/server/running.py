@@ -43,16 +43,14 @@ def serve(model: ModelLike | None, settings: ServeSettings) -> None:
         _warm_up(served)
         gc.freeze()  # Collections then skip all that has been loaded, and can be frequent.
         gc.set_threshold(2000, 10, 10)
-        asyncio.run(_until_signal(served, settings, key, listener))
+        asyncio.run(_until_signal(served, key, listener))
 
 
-async def _until_signal(
-    served: Served, settings: ServeSettings, key: bytes | None, listener: socket.socket
-) -> None:
+async def _until_signal(served: Served, key: bytes | None, listener: socket.socket) -> None:
     loop, stop = asyncio.get_running_loop(), asyncio.Event()
     for number in _SIGNALS:
         loop.add_signal_handler(number, stop.set)
-    async with listening(Service(served, settings, key), listener):
+    async with listening(Service(served, key), listener):
         log.info("listening on %s", _url(listener.getsockname()))
         await stop.wait()
         for number in _SIGNALS:  # A second one ends the process at once.

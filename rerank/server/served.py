@@ -12,6 +12,7 @@ from rerank.errors import RerankError, option
 from rerank.features.spec import PRETRAINED
 from rerank.scorers import ModelLike
 from rerank.scorers.regression import sigmoid
+from rerank.server.refusals import too_many
 from rerank.settings import refuse_unused
 from rerank.settings.serving import ServeSettings
 
@@ -20,10 +21,11 @@ from rerank.settings.serving import ServeSettings
 class Served:
     ranker: Ranker
     name: str
-    most_rows: int
+    settings: ServeSettings
     relevance: Callable[[np.ndarray], np.ndarray]  # From scores to 0…1, in the same order
     is_light: bool  # Whether a small request is sure to take little time
-    joins_records: bool
+    is_pretrained: bool
+    composes: bool
 
     @classmethod
     def loaded(cls, given: ModelLike | None, settings: ServeSettings) -> "Served":
@@ -40,12 +42,19 @@ class Served:
         return cls(
             ranker,
             Path(given).resolve().name if isinstance(given, str | Path) else "rerank",
-            settings.max_rows,
+            settings,
             _relevance_for(ranker),
             is_light=not (is_pretrained or runs_code or composes),
-            # Composing weighs each voter over all the lists that it sees.
-            joins_records=is_pretrained and not composes,
+            is_pretrained=is_pretrained,
+            composes=bool(composes),
         )
+
+    def require_room(self, rows: int, source_letters: int) -> None:
+        """`source_letters` counts a source once for each row, as a pretrained model reads it."""
+        if rows > self.settings.max_rows:
+            raise too_many("documents or candidates", self.settings.max_rows)
+        if self.is_pretrained and source_letters > self.settings.max_bytes:
+            raise too_many("bytes, counting the query once for each row", self.settings.max_bytes)
 
 
 def _relevance_for(ranker: Ranker) -> Callable[[np.ndarray], np.ndarray]:

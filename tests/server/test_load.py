@@ -13,7 +13,7 @@ from threading import Event
 import pytest
 
 from rerank.server import app
-from servers import PATIENCE, Client, head, posted, reply, running, until
+from servers import PATIENCE, Client, head, posted, reply, running, scores_in, until
 from tiny_models import save_model
 
 GOOD = {"query": "q", "documents": ["a", "a b"]}
@@ -71,8 +71,8 @@ def test_every_good_request_is_answered_rightly_among_bad_ones(quick_bytes, monk
         body = {"query": "q", "documents": [{"text": f"t{x}", "x": x} for x in values]}
         results = client.results(path, body)
         ranked = results[0]["ranking"] if "records" in path else results
-        expected = [(values.index(x), -2 * x) for x in sorted(values)]
-        assert [(row["index"], row["score"]) for row in ranked] == expected
+        assert [values[row["index"]] for row in ranked] == sorted(values)
+        assert scores_in(results) == pytest.approx([-2 * x for x in sorted(values)])
 
     def malformed(chance, path):
         assert client.call(path, chance.choice(MALFORMED))[0] == 400
@@ -108,11 +108,8 @@ def test_requests_that_wait_share_a_pass_and_score_as_they_do_alone(path, tmp_pa
         {"query": q, "documents": ["a b", "c", "d e f"][: len(q)]} for q in ("a", "bc", "def")
     ]
 
-    def scores(results):
-        return [row["score"] for row in results[0].get("ranking", results)]
-
     with running(feature=f"cross-encoder:{name}", precision="float32") as client:
-        alone = [scores(client.results(path, body)) for body in bodies]
+        alone = [scores_in(client.results(path, body)) for body in bodies]
         service, calls = client.service, spied(client, monkeypatch)
         batcher = service.slow_records if "records" in path else service.slow_documents
         with held(client):
@@ -120,11 +117,19 @@ def test_requests_that_wait_share_a_pass_and_score_as_they_do_alone(path, tmp_pa
             until(lambda: batcher.is_busy and not batcher.waiting)
             connections += [client.sent(posted(body, path)) for body in bodies]
             until(lambda: len(batcher.waiting) == 3)
-        together = [scores(reply(connection)[1]["results"]) for connection in connections[1:]]
+        together = [scores_in(reply(connection)[1]["results"]) for connection in connections[1:]]
         assert reply(connections[0])[0] == 200
     assert list(map(sorted, calls)) == [["a"], ["a", "bc", "def"]]
     for ours, theirs in zip(together, alone, strict=True):
         assert ours == pytest.approx(theirs, abs=1e-5)
+
+
+def test_a_pretrained_models_query_counts_once_for_each_row(tmp_path):
+    name = save_model(tmp_path / "model", "bert", classes=["relevant"])
+    with running(feature=f"cross-encoder:{name}", max_bytes=200) as client:
+        for path in "/v1/rerank", "/v1/records":
+            assert client.call(path, {"query": "q" * 50, "documents": list("abcd")})[0] == 200
+            assert client.call(path, {"query": "q" * 50, "documents": list("abcde")})[0] == 413
 
 
 def test_a_request_that_breaks_the_model_fails_alone(write, caplog):
@@ -205,11 +210,11 @@ def test_sigterm_lets_requests_in_flight_finish(write, tmp_path):
             server.send_signal(signal.SIGTERM)
             until(is_refused)
             (tmp_path / "released").touch()
-            assert [row["score"] for row in reply(scoring)[1]["results"]] == [4, 1]
+            assert scores_in(reply(scoring)[1]["results"]) == pytest.approx([4, 1])
             with pytest.raises(subprocess.TimeoutExpired):
                 server.wait(0.3)
             uploading.sendall(body[5:])
-            assert [row["score"] for row in reply(uploading)[1]["results"]] == [3, 1]
+            assert scores_in(reply(uploading)[1]["results"]) == pytest.approx([3, 1])
             assert (server.wait(PATIENCE), server.stderr.read()) == (0, "")
             idle.close()
         finally:

@@ -14,7 +14,7 @@ from rerank.server.documents import Documents
 from rerank.server.served import Served
 from rerank.settings.serving import ServeSettings
 from second_device import second_device
-from servers import running
+from servers import running, scores_in
 from tiny_models import save_model
 
 WEIGHTS = {"lexical": 0.5, "dense": 2.0}
@@ -46,7 +46,7 @@ def field(name, items):
 def test_documents_rank_by_their_scores_and_ties_keep_their_order(linear):
     results = linear.rerank("q", DOCUMENTS)
     assert field("index", results) == [1, 2, 3, 0]
-    assert field("score", results) == [601, 2, 2, -1.5]
+    # The scores are 601, 2, 2 and −1.5.
     assert field("relevance_score", results) == pytest.approx([1 - 1 / 1204, 5 / 6, 5 / 6, 0.2])
     assert all("document" not in result for result in results)
 
@@ -68,7 +68,11 @@ def test_coheres_own_clients_work(monkeypatch):
         assert [(r.index, r.document.text) for r in results] == [(1, TEXTS[1]), (2, TEXTS[2])]
         fielded = [{"title": "a", "body": "b"}, {"title": "a b c"}, {"text": "a b c d", "body": ""}]
         results = first.rerank(query="q", documents=fielded, rank_fields=["title", "body"]).results
-        assert [(r.index, r.score) for r in results] == [(1, 3), (0, 2), (2, 0)]
+        assert [(r.index, r.relevance_score) for r in results] == [
+            (1, 7 / 8),
+            (0, pytest.approx(5 / 6)),
+            (2, 1 / 2),
+        ]
         second = cohere.ClientV2("open-sesame", base_url=url)
         results = second.rerank(model="any", query="q", documents=TEXTS, priority=1).results
         assert [r.index for r in results] == [1, 2, 0]
@@ -106,7 +110,7 @@ def test_a_request_names_no_file_model_or_code(by_length, write, tmp_path):
     code = write("code.py", f"open({str(tmp_path / 'ran')!r}, 'w')\nf = len\n")
     secret = str(write("secret.jsonl", '{"id": 0, "text": "the secret words"}\n'))
     named = {"model": secret, "feature": f"python:{code}:f", "scorer": f"python:{code}:f"}
-    assert field("score", by_length.rerank(secret, [secret], **named)) == [1]
+    assert scores_in(by_length.rerank(secret, [secret], **named)) == [1]
     for body in secret, [secret], {"nbest": secret}, {"source": secret, "texts": ["a"], **named}:
         status, content = by_length.call("/v1/records", body)
         assert status in (200, 400)
@@ -177,8 +181,9 @@ def test_a_second_device_gives_the_same(tmp_path):
         results = client.rerank("why", TEXTS)
         [result] = client.results("/v1/records", {"query": "why", "candidates": TEXTS})
         assert gpu.operations > loading
-    for ranked in results, result["ranking"]:
-        assert field("score", ranked) == pytest.approx(np.sort(expected.scores)[::-1], abs=1e-5)
+    scores = np.sort(expected.scores)[::-1]
+    assert scores_in([result]) == pytest.approx(scores, abs=1e-5)
+    assert field("relevance_score", results) == pytest.approx(1 / (1 + np.exp(-scores)), abs=1e-5)
 
 
 def test_requests_score_together_as_the_ranker_scores_each_alone():
@@ -211,7 +216,7 @@ def test_requests_score_together_as_the_ranker_scores_each_alone():
             for answer, ranking in zip(answers, expected, strict=True):
                 results = json.loads(answer)["results"]
                 assert field("index", results) == ranking.order[0]
-                assert field("score", results) == pytest.approx(ranking.scores[ranking.order[0]])
+                assert scores_in(results) == pytest.approx(ranking.scores[ranking.order[0]])
 
 
 def test_runs_are_fused_without_a_model():
