@@ -14,7 +14,7 @@ from rerank.errors import listed
 from rerank.formats.ranked import Scored
 from rerank.formats.references import last_id
 
-_DETAILS = "ids", "order", "documents", "answers", "confidence"
+_DETAILS = "ids", "order", "documents", "answers", "edits", "confidence"
 
 
 @dataclass(frozen=True, repr=False)
@@ -41,7 +41,7 @@ class Ranking:
         return cls(
             details.by_input(best.tolist(), -1),
             lists.as_given(scored.scores),
-            details.by_input(scored.best(lists.text).strings(), ""),
+            details.by_input(scored.best_texts().strings(), ""),
             details,
         )
 
@@ -49,7 +49,7 @@ class Ranking:
     def empty(cls, ids: list[str], has_confidence: bool) -> "Ranking":
         """Of inputs that have no candidates."""
         ranking = cls([-1] * len(ids), np.empty(0), [""] * len(ids))
-        details = ids, [[] for _ in ids], [{} for _ in ids], [""] * len(ids)
+        details = ids, [[] for _ in ids], [{} for _ in ids], [""] * len(ids), [[] for _ in ids]
         confidence = [np.nan] * len(ids) if has_confidence else None
         vars(ranking).update(zip(_DETAILS, (*details, confidence), strict=True))
         return ranking
@@ -74,6 +74,11 @@ class Ranking:
     def answers(self) -> list[str]:
         """The final answer of each input's best, or ""."""
         return self._details.answers()
+
+    @cached_property
+    def edits(self) -> list[list[dict[str, Any]]]:
+        """For each input, what composing changed in its best candidate to give its text."""
+        return self._details.edits()
 
     @cached_property
     def confidence(self) -> list[float] | None:
@@ -122,6 +127,13 @@ class _Details:
     def answers(self) -> list[str]:
         texts = self.find_answers().texts if self.find_answers else self.lists.text
         return self.by_input(self.scored.best(texts).strings(), "")
+
+    def edits(self) -> list[list[dict[str, Any]]]:
+        composition = self.scored.composition
+        edits = (
+            self.by_input(composition.edits(self.lists), ()) if composition else [()] * self.count
+        )
+        return list(map(list, edits))
 
     def confidence(self) -> list[float] | None:
         find = self.find_confidence

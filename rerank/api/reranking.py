@@ -16,6 +16,7 @@ from rerank.features.annotator import Annotator
 from rerank.features.answers import answers_of
 from rerank.formats.expected import Expected
 from rerank.formats.ranked import WRITERS, Scored, best_lines
+from rerank.metrics.normalisation import Normalisation
 from rerank.metrics.tokenize import without_markup
 from rerank.runtime.threads import limited_to
 from rerank.scorers import Model, ModelLike, as_trained
@@ -25,6 +26,7 @@ from rerank.settings import ApplySettings, refuse_unused
 from rerank.storage.loading import ListsLike, Loader, rereadable
 
 _RANKINGS = "records", "nbest", "jsonl", "trec"
+_WITH_TEXTS = "best", "keyed", "records", "jsonl"
 _NO_LOCK = nullcontext()
 
 
@@ -41,8 +43,13 @@ class Reranking:
         model = None if given is None else Model.of(given, settings.scorer).using(settings)
         settings = as_trained(settings, [model])
         named = Annotator.of(settings)
-        if not (model or named):
+        if not (model or named or settings.compose):
             raise RerankError(f"apply needs a model, or a {option('feature')} to rank by")
+        if model and settings.compose and not model.about.get("composing"):
+            advice = (
+                f"train with {option('compose')}, or give no model for a plain vote on each word"
+            )
+            raise RerankError(f"the model was not trained to compose; {advice}")
         annotator = named.for_weights(model.added) if model else named
         if unused := [
             r
@@ -57,11 +64,12 @@ class Reranking:
         )
         uses = {
             "gains": ("metrics", False),
+            "voices": ("a vote on each word, without a model", settings.compose and not model),
             "scorer": ("a model that was trained with a module", reranking.has_module),
         }
         reranking.require_output()
         refuse_unused(settings, uses)
-        annotator.checked(bool(model and model.has_encoder))
+        annotator.checked(bool(model and model.has_encoder), bool(settings.compose and not model))
         return reranking
 
     def resident(self) -> "Reranking":
@@ -85,6 +93,12 @@ class Reranking:
         return self.model.confidence if self.model else None
 
     @property
+    def composes(self) -> bool:
+        wanted = self.settings.compose
+        is_able = bool(self.model.composer and wanted is not False if self.model else wanted)
+        return is_able and self.settings.output in _WITH_TEXTS
+
+    @property
     def signature(self) -> str:
         return self.model.about.get("metric", "") if self.model else ""
 
@@ -94,12 +108,15 @@ class Reranking:
             "top": ("an output of several rows", output in _RANKINGS),
             "min_confidence": ("an output that can leave an input out", output != "scores"),
         }
+        if self.settings.compose:
+            uses["compose"] = "an output of the best texts", output in _WITH_TEXTS
         refuse_unused(self.settings, uses)
         _require_confidence(self.confidence, self.settings.min_confidence)
 
     def loader(self, nbest: ListsLike, inputs: Inputs) -> Loader:
         verbatim = self.settings.output == "nbest" or bool(self.model and self.model.corpus)
-        return Loader(nbest, self.settings, inputs, self.annotator, verbatim, self.expected)
+        expected = replace(self.expected, is_whole=True) if self.composes else self.expected
+        return Loader(nbest, self.settings, inputs, self.annotator, verbatim, expected)
 
     def scored(self, lists: Lists) -> Scored:
         """Of annotated lists. Every output takes its scores and its best texts from here."""
@@ -109,10 +126,25 @@ class Reranking:
         with self.lock:  # Corpus weights need the text as it was decoded.
             scores = model.row_scores(lists if model.corpus else clean, self.settings.decode)
         scored, least = Scored(clean, scores, self.settings.top), self.settings.min_confidence
+        if self.composes:
+            scored = self._composed(scored)
         if least is None or not self.confidence:
             return scored
         is_sure = self.confidence.reaches(self.pick_confidences(scored), least)
         return replace(scored, abstains=~is_sure)
+
+    def _composed(self, scored: Scored) -> Scored:
+        if self.model:
+            with self.lock:
+                composition = self.model.composed(scored.lists, scored.scores, self.annotator)
+            return replace(scored, composition=composition)
+        from rerank.compose.vote import word_vote
+
+        how = Normalisation.of(self.settings), self.settings.voices
+        scores, composition = word_vote(
+            scored.lists, scored.scores if self.annotator else None, *how
+        )
+        return replace(scored, scores=scores, composition=composition)
 
     def answers(self, lists: Lists) -> Answers:
         with self.lock:
@@ -132,6 +164,8 @@ class Reranking:
         if answers.is_extracted:
             fields["answer"] = np.array(answers.texts.strings(), object)
             fields["answer"][~answers.given] = None
+        if scored.composition:
+            fields |= scored.composition.fields(scored.lists, scored.scores)
         return replace(scored, fields=fields)
 
     def ranking(self, loader: Loader) -> Ranking:
@@ -172,8 +206,12 @@ class Reranking:
             scored = self.detailed(lists) if output == "jsonl" else self.scored(lists)
             if output in WRITERS:
                 return WRITERS[output](scored).data
-            texts = scored.lists.text if output == "best" else self.answers(scored.lists).texts
-            return best_lines(lists.ids, scored.best(texts), keeps_breaks)
+            if output == "best":
+                texts = scored.best_texts() if keeps_breaks else scored.best_lines()
+                return best_lines(lists.ids, texts, keeps_breaks)
+            return best_lines(
+                lists.ids, scored.best(self.answers(scored.lists).texts), keeps_breaks
+            )
 
         with limited_to(self.settings.threads):
             if output != "records":

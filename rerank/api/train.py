@@ -182,6 +182,7 @@ def _require_used(
         "hidden": (option("scorer", "mlp"), "hidden" in fitter.options or settings.search),
         "polish": ("linear scorers", "polish" in fitter.options),
         "seeds": ("the linear scorer and the MLP", "seeds" in fitter.options),
+        "cross_validate": ("picking rows; composing is always judged so", not settings.compose),
         "patience": ("validation lists", can_stop),
         "corpus_weights": (option("counts"), counts),
     }

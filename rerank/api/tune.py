@@ -149,7 +149,7 @@ def _require_support(settings: TuneSettings, decoder: object, labelled: bool) ->
         "timeout": ("a decoder that is a program", not callable(decoder)),
         "format candidates": ("a command", words),
     }
-    refuse_unused(settings, uses)
+    refuse_unused(settings, uses | {"compose": ("train, as a decoder cannot compose", False)})
     if not metric_of(settings).needs_references:
         raise RerankError("tune needs a metric of references")
     if online and (labelled or "epochs" in settings.method_options):

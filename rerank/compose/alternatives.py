@@ -7,6 +7,7 @@ import numpy as np
 
 from rerank.compose import columns
 from rerank.compose.counts import Counts
+from rerank.compose.phrases import whole_phrases
 from rerank.compose.places import Places, Proposals
 from rerank.compose.ranked import Ranked
 from rerank.compose.rewrites import Rewrites
@@ -23,10 +24,15 @@ class Evidence:
     voters: Counts | None  # How noisy each was
     systems: Sequence[str]  # Those that have a column each
     own_scores: Sequence[str]
+    by_word: bool  # Or else by whole phrases
 
 
-def places_of(ranked: Ranked, rewrites: Rewrites, folds: np.ndarray | None = None) -> Places:
+def places_of(
+    ranked: Ranked, rewrites: Rewrites, by_word: bool, folds: np.ndarray | None = None
+) -> Places:
     """Each word and each stretch where a row differs, and each rewrite that fits."""
+    if not by_word:
+        return ranked.places(whole_phrases(ranked))
     rows = Proposals.together(ranked.single_words(), ranked.proposals(*ranked.alignment.runs()))
     rows = rows.take(np.flatnonzero(rows.lines < ranked.lists.rows))
     return ranked.places(rows, rewrites.proposals(ranked, folds))
@@ -42,12 +48,14 @@ def columns_of(
 ) -> columns.Columns:
     """With a fold for each list, it gets only what the other folds' lists tell."""
     assert evidence.outcomes
+    around = columns.Surroundings.of(places)
     ordered = scores[ranked.order], None if weights is None else weights[ranked.order]
     return (
         columns.vote_columns(ranked, places, *ordered, evidence.systems, evidence.own_scores)
         | columns.shape_columns(places)
         | columns.outcome_columns(places, evidence.outcomes, folds)
-        | columns.ngram_columns(places, evidence.ngrams, folds)
+        | columns.reference_columns(around, evidence.ngrams, folds)
+        | ({} if evidence.by_word else columns.agreement_columns(around, ranked, ordered[0]))
     )
 
 

@@ -1,6 +1,7 @@
 """The features of a place's alternatives."""
 
 from collections.abc import Sequence
+from dataclasses import dataclass
 
 import numpy as np
 
@@ -16,6 +17,7 @@ Columns = dict[str, np.ndarray]
 _ORDER = 3  # Of the references' language model
 _EDGE = 1  # The key of what lies beyond a line's words
 _BACKOFF = 4  # How many times a context must be seen to count as much as the shorter one
+_UNSEEN = 0.5  # Added to the count of every word
 _PRIOR_TRIES = 2
 
 
@@ -85,7 +87,7 @@ def shape_columns(places: Places) -> Columns:
         "edit": 1,
         "words in": np.log1p(sizes[0]),
         "words out": np.log1p(sizes[1]),
-        "more words": sizes[0] - sizes[1],
+        "more words": np.arcsinh(sizes[0] - sizes[1]),
         "more letters": np.arcsinh(length - old_length),
         "same letters": sums == old_sums,
         "inserts": sizes[1] == 0,
@@ -146,41 +148,81 @@ def outcome_columns(places: Places, outcomes: Counts, folds: np.ndarray | None) 
 
 def count_ngrams(ranked: Ranked, folds: np.ndarray) -> Counts:
     """Of the aligned references."""
-    words, lines = ranked.words, np.arange(ranked.lists.rows, len(ranked.owners))
+    lines, ngrams = _ngrams_of(ranked.words, np.arange(ranked.lists.rows, len(ranked.owners)))
+    own_folds = np.tile(folds[ranked.owners[lines]], len(ngrams))
+    return Counts.of(np.concatenate(ngrams), folds=own_folds)
+
+
+@dataclass(frozen=True)
+class Surroundings:
+    """The words of each alternative, with enough of the top row's for every n-gram they are in."""
+
+    places: Places
+    alternatives: np.ndarray  # Each word's
+    ngrams: list[np.ndarray]  # For each order from 0, the key of the one that ends at each word
+    reach: np.ndarray  # The lowest order of those that the alternative changes
+
+    @classmethod
+    def of(cls, places: Places) -> "Surroundings":
+        words, own, kept = places.words, places.alternatives, places.kept
+        offsets = offsets_of(own.end - own.start + 2 * (_ORDER - 1))
+        each, steps = owners(offsets), positions(offsets) - (_ORDER - 1)
+        beyond = steps - (own.end - own.start)[each]
+        is_inside = (steps >= 0) & (beyond < 0)
+        around = np.where(steps < 0, kept.start[each] + steps, kept.end[each] + beyond)
+        keys = _keys_at(words, kept.lines[each], around)
+        keys[is_inside] = words.keys[(own.start[each] + steps)[is_inside]]
+        return cls(places, each, _ngram_keys(keys), np.where(steps < 0, _ORDER + 1, beyond + 2))
+
+    @property
+    def lists(self) -> np.ndarray:
+        return self.places.alternatives.lists[self.alternatives]
+
+    def change(self, order: int, values: np.ndarray) -> np.ndarray:
+        """From a value for each n-gram, how much each alternative raises the sum for its text."""
+        offsets = self.places.offsets
+        sums = np.bincount(self.alternatives, values * (self.reach <= order), offsets[-1])
+        return sums - sums[offsets[owners(offsets)]]
+
+
+def reference_columns(around: Surroundings, ngrams: Counts, folds: np.ndarray | None) -> Columns:
+    """How much likelier the training references make an alternative than the top row's words."""
+    counts = [ngrams(keys, _of_each(folds, around.lists))[0] for keys in around.ngrams]
+    counts[1] = counts[1] + _UNSEEN
+    probabilities, columns = np.zeros(len(around.reach)), {}
+    for order in range(1, _ORDER + 1):
+        contexts = np.roll(counts[order - 1], 1)
+        probabilities = (counts[order] + _BACKOFF * probabilities) / (contexts + _BACKOFF)
+        columns[f"{order}-gram model"] = np.arcsinh(around.change(order, np.log(probabilities)))
+        columns[f"unseen {order}-grams"] = np.arcsinh(around.change(order, counts[order] < 1))
+    return columns
+
+
+def agreement_columns(around: Surroundings, ranked: Ranked, scores: np.ndarray) -> Columns:
+    """How much an alternative adds to the n-grams that the list's rows have, wherever in them."""
+    lists, columns = ranked.lists, {}
+    lines, ngrams = _ngrams_of(ranked.words, np.arange(lists.rows))
+    shares = np.exp(scores - scores[lists.offsets[:-1]].repeat(lists.sizes))
+    shares = (
+        np.column_stack([np.ones(lists.rows), shares / lists.means(shares).repeat(lists.sizes)])
+        / lists.sizes.repeat(lists.sizes)[:, None]
+    )
+    for order in range(1, _ORDER + 1):
+        counts = Counts.of(mixed(ngrams[order], ranked.owners[lines]), shares[lines])
+        found = counts(mixed(around.ngrams[order], around.lists)).clip(max=1)
+        columns[f"{order}-gram agreement"] = around.change(order, found[0])
+        columns[f"{order}-gram agreement by score"] = around.change(order, found[1])
+        columns[f"new {order}-grams"] = around.change(order, found[0] == 0)
+    return columns
+
+
+def _ngrams_of(words: Words, lines: np.ndarray) -> tuple[np.ndarray, list[np.ndarray]]:
+    """Each n-gram's line; and for each order from 0, their keys."""
     lines = lines[words.lengths[lines] > 0]
     offsets = offsets_of(words.lengths[lines] + 2 * (_ORDER - 1))
     each = lines[owners(offsets)]
     keys = _keys_at(words, each, words.offsets[each] + positions(offsets) - (_ORDER - 1))
-    ngrams = _ngram_keys(keys)
-    return Counts.of(np.concatenate(ngrams), folds=np.tile(folds[ranked.owners[each]], len(ngrams)))
-
-
-def ngram_columns(places: Places, ngrams: Counts, folds: np.ndarray | None) -> Columns:
-    """How much likelier the references make an alternative than the top row's words, in context."""
-    words, own, kept, reach = places.words, places.alternatives, places.kept, _ORDER - 1
-    offsets = offsets_of(own.end - own.start + 2 * reach)
-    each, steps = owners(offsets), positions(offsets) - reach
-    beyond = steps - (own.end - own.start)[each]
-    is_inside = (steps >= 0) & (beyond < 0)
-    around = np.where(steps < 0, kept.start[each] + steps, kept.end[each] + beyond)
-    keys = _keys_at(words, kept.lines[each], around)
-    keys[is_inside] = words.keys[(own.start[each] + steps)[is_inside]]
-    counts = [ngrams(x, _of_each(folds, own.lists[each]))[0] for x in _ngram_keys(keys)]
-    probabilities, columns = np.full(len(keys), 1 / max(len(ngrams.keys), 1)), {}
-    for order in range(1, _ORDER + 1):
-        context = np.roll(counts[order - 1], 1)
-        probabilities = (counts[order] + _BACKOFF * probabilities + (order == 1) / 2) / (
-            context + _BACKOFF
-        )
-        is_changed = (steps >= 0) & (beyond < order - 1)
-        terms = {
-            f"{order}-gram model": np.log(probabilities),
-            f"unseen {order}-grams": counts[order] == 0,
-        }
-        for name, values in terms.items():
-            sums = np.bincount(each, values * is_changed, len(own.lists))
-            columns[name] = sums - sums[places.offsets[owners(places.offsets)]]
-    return columns
+    return each, _ngram_keys(keys)
 
 
 def _ngram_keys(keys: np.ndarray) -> list[np.ndarray]:

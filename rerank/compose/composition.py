@@ -9,7 +9,8 @@ import numpy as np
 
 from rerank.compose.places import Places, Proposals
 from rerank.compose.ranked import Ranked
-from rerank.data import Lists, Selection, Texts, offsets_of, paste
+from rerank.data import Lists, Selection, Texts, argmax, offsets_of, paste
+from rerank.errors import RerankError
 
 _BLOCK_BYTES = 4 << 20
 
@@ -55,9 +56,12 @@ class Composition:
         whole.rows[:] += firsts[:-1].repeat(counts) * (whole.rows >= 0)
         return whole
 
-    def as_lists(self, lists: Lists) -> Lists:
-        """With just the composed text in each."""
-        return replace(Lists.from_rows(lists.ids, self.texts), inputs=lists.inputs)
+    def statistics(self, lists: Lists) -> np.ndarray:
+        """[lists, statistics] of the texts, given the judged lists that they came from."""
+        if not lists.metric.needs_references:
+            raise RerankError(f"{lists.metric.name} cannot judge a composed text, as no row has it")
+        own = replace(Lists.from_rows(lists.ids, self.texts), inputs=lists.inputs)
+        return lists.metric.statistics(own, lists.inputs.references).astype(np.float64)
 
     def edits(self, lists: Lists) -> list[list[dict[str, Any]]]:
         """Each list's, as records show them. A row is counted from 0 in its list, as given."""
@@ -71,6 +75,14 @@ class Composition:
         edits = [dict(zip(columns, x, strict=True)) for x in zip(*columns.values(), strict=True)]
         offsets = self.lists.searchsorted(np.arange(len(self.texts) + 1)).tolist()
         return [edits[start:stop] for start, stop in pairwise(offsets)]
+
+    def fields(self, lists: Lists, scores: np.ndarray) -> dict[str, np.ndarray]:
+        """For records: the text and the edits on each top row, and None on the others."""
+        fields = {"composed": self.texts.strings(), "edits": self.edits(lists)}
+        columns = {name: np.full(lists.rows, None) for name in fields}
+        for name, values in fields.items():
+            columns[name][argmax(scores, lists.offsets)] = np.fromiter(values, object)
+        return columns
 
 
 def _edited(ranked: Ranked, old: Proposals, new: Proposals) -> Texts:

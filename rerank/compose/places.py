@@ -2,7 +2,7 @@
 
 from dataclasses import dataclass
 from functools import cached_property
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -111,34 +111,36 @@ class Places:
         texts = self.words.joined(starts, stops, is_own, offsets)
         return texts, slots[0][self.offsets[:-1]], slots[1][self.offsets[:-1]]
 
+    def biased(self, scores: np.ndarray, threshold: Any, word_bonus: Any) -> np.ndarray:
+        """With a cost for any edit, and a bonus for each word that it adds."""
+        new, old = self.alternatives, self.kept
+        more_words = new.end - new.start - (old.end - old.start)
+        return scores - threshold * (new.lines != old.lines) + word_bonus * more_words
+
     def winners(self, scores: np.ndarray, *, apart: bool = False) -> np.ndarray:
-        """The alternatives that together gain most over the top row's, without overlapping.
+        """The alternatives that beat the top row's. Of any that overlap, the clearest wins.
 
         If `apart`, an insertion may not touch another edit, which might hold the same words.
         """
         best = argmax(scores, self.offsets)
         margins = scores[best] - scores[self.offsets[:-1]]
-        best, margins = best[margins > 0], margins[margins > 0]
+        best = best[np.argsort(-margins, kind="stable")[: np.count_nonzero(margins)]]
         edits = self.alternatives.take(best)
-        # Slots are numbered through all the lists, with a spare one between any two.
-        base = self.alignment.offsets[self.rows[edits.lists]] + edits.lists
+        # Slots are numbered through all the lists, with a spare one before each.
+        base = self.alignment.offsets[self.rows[edits.lists]] + edits.lists + 1
         first = base + edits.first - (apart & (edits.first % 2 == 0))
         stop = base + edits.stop + (apart & (edits.stop % 2 == 1))
-        order = np.argsort(stop, kind="stable")
-        earlier = stop[order].searchsorted(first[order], "right")
-        return best[order[_heaviest_disjoint(margins[order], earlier)]]
+        is_taken = np.zeros(stop.max(initial=0), bool)
+        return np.sort(best[_first_come(first, stop, is_taken)])
 
 
 @kernel
-def _heaviest_disjoint(weights: np.ndarray, earlier: np.ndarray) -> np.ndarray:
-    """Intervals come in the order of their ends, and `earlier` counts those before each starts."""
-    totals, is_chosen = np.zeros(len(weights) + 1), np.zeros(len(weights), np.bool_)
-    for index in range(len(weights)):
-        is_chosen[index] = totals[earlier[index]] + weights[index] > totals[index]
-        totals[index + 1] = max(totals[index], totals[earlier[index]] + weights[index])
-    free = len(weights)
-    for index in range(len(weights) - 1, -1, -1):
-        is_chosen[index] &= index < free
-        if is_chosen[index]:
-            free = earlier[index]
-    return is_chosen
+def _first_come(first: np.ndarray, stop: np.ndarray, is_taken: np.ndarray) -> np.ndarray:
+    """Whether each range is still free in its turn, and so takes its slots."""
+    is_free = np.ones(len(first), np.bool_)
+    for index in range(len(first)):
+        for slot in range(first[index], stop[index]):
+            is_free[index] &= not is_taken[slot]
+        for slot in range(first[index], stop[index]):
+            is_taken[slot] |= is_free[index]
+    return is_free

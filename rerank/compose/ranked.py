@@ -10,6 +10,7 @@ from rerank.compose.alignment import Alignment
 from rerank.compose.places import Places, Proposals
 from rerank.compose.words import Words
 from rerank.data import Lists, Selection, Texts, descending, owners
+from rerank.formats.word_confidences import unpacked
 from rerank.metrics.normalisation import Normalisation
 from rerank.metrics.words import find_words
 
@@ -66,8 +67,9 @@ class Ranked:
         """For each ballot, its words' mean confidence, or NaN; None if the lists have none."""
         if self.lists.word_confidences is None:
             return None
-        text, given = self.lists.text, self.lists.word_confidences
-        values = np.delete(given.data, given.offsets[1:] - 1).view(np.float32)
+        text, values = self.lists.text, unpacked(self.lists.word_confidences)
+        if np.isnan(values).all():
+            return None
         spaced = find_words(text.data, text.offsets)[1][0]
         starts = self.words.starts[: self.words.offsets[self.lists.rows]]
         own = values[spaced.searchsorted(starts, "right") - 1].astype(float)

@@ -9,7 +9,7 @@ from rerank.compose.places import Proposals
 from rerank.compose.ranked import Ranked
 from rerank.data import Texts, members
 
-_MOST_WORDS = 3  # That a rewrite replaces
+_MOST_WORDS = 8  # That a rewrite replaces
 _FEWEST_LISTS = 2
 _LEAST_RATE = 0.05  # Of the times that its words occur. A rarer one would never win.
 
@@ -55,12 +55,6 @@ class Rewrites:
 def _corrections(ranked: Ranked) -> Proposals:
     """What the references change. An insertion takes in the word before it, or else that after."""
     lines, first, stop = ranked.alignment.runs()
-    words, slots = ranked.alignment.differences
-    lines, first, stop = (
-        np.append(lines, words),
-        np.append(first, slots),
-        np.append(stop, slots + 1),
-    )
     inserts = (stop - first == 1) & (first % 2 == 0)
     last_slots = 2 * ranked.words.lengths[ranked.alignment.tops[lines]]
     stop = stop + (inserts & (first == 0) & (last_slots > 0))

@@ -12,7 +12,7 @@ from rerank.metrics.scripts import UNSPACED
 from rerank.runtime.hashing import number_keys
 
 # Kinds of character. A mark, or a letter of a script without spaces, is a word by itself.
-_SPACE, _LETTER, _MARK, _UNSPACED, _COMBINING = range(5)
+_SPACE, _LETTER, _MARK, _SIGN, _UNSPACED, _COMBINING = range(6)
 _BASE = 0x9E3779B97F4A7C15  # Odd, so that it has an inverse modulo 2⁶⁴
 
 
@@ -110,11 +110,19 @@ class Words:
         """[2, joins]: the bytes to put between two words that may never have been neighbours."""
         after, before = self._gaps_before[:, left + 1], self._gaps_before[:, right]
         breaks = self._breaks_before
-        is_attached = (after[0] == after[1]) & (after[0] > 0) & ~self.needs_space[left]
-        is_attached |= (before[0] == before[1]) & (before[0] > 0) & ~self.needs_space[right]
-        # Where nothing tells, a script without spaces gets none.
-        is_attached |= (after[0] + before[0] == 0) & ~(
-            self.needs_space[left] | self.needs_space[right]
+        spaced = np.append(self.needs_space, True)
+        is_tight = after[0] == after[1], before[0] == before[1]  # As is a line's edge
+        # A mark stays with the word before it. It stays with the next only if that is of the same
+        # kind as before, since in `yes," she` the comma does not cling to words.
+        is_attached = is_tight[1] & (before[0] > 0) & ~spaced[right]
+        is_attached |= (
+            is_tight[0] & (after[0] > 0) & ~spaced[left] & (spaced[left + 1] == spaced[right])
+        )
+        is_attached |= (
+            is_tight[0]
+            & is_tight[1]
+            & ~(spaced[left] & spaced[right])
+            & ((after[0] > 0) & (before[0] > 0) | ~(spaced[left] | spaced[right]))
         )
         merits = (
             (after[1] > after[0]) * (1 + owns_left * (1 + breaks[left + 1])),
@@ -144,7 +152,9 @@ def _split(data: np.ndarray, ignores_marks: bool) -> tuple[np.ndarray, np.ndarra
     before, after = np.roll(kinds, 1), np.roll(kinds, -1)
     # Inside "don't" and "3.5", a mark is a letter.
     is_inner = (before == _LETTER) & (after == _LETTER)
-    kinds[(kinds == _MARK) & (is_inner | ignores_marks)] = _LETTER
+    kinds[(kinds == _MARK) & (is_inner | ignores_marks) | (kinds == _SIGN) & ignores_marks] = (
+        _LETTER
+    )
     continues = (kinds == _LETTER) & (np.roll(kinds, 1) == _LETTER)
     bounds = np.flatnonzero(~continues)
     words = np.flatnonzero(kinds[bounds] != _SPACE)  # Every text ends in a newline.
@@ -176,4 +186,6 @@ def _kind(code: int) -> int:
         return _COMBINING
     if group in ("Po", "Pi", "Pf"):  # Brackets stay, so that a tag such as [noise] is one word.
         return _MARK
+    if group in ("Pd", "Sc"):  # Hyphens and currencies
+        return _SIGN
     return _UNSPACED if any(first <= code <= last for first, last in UNSPACED) else _LETTER

@@ -74,7 +74,7 @@ class Analysis:
         gaps = sentence_gaps(
             lists.metric, lists.list_statistics(self.scores), lists.list_statistics(baseline)
         )
-        order, keys = np.argsort(-gaps, kind="stable"), self.lists.keys()
+        keys = self.lists.keys()
 
         def change(index: int) -> Change:
             old, new = before[index], best[index]
@@ -83,13 +83,11 @@ class Analysis:
             shares = sorted(parts, key=lambda entry: -entry[1])
             reference = next((text[lists.ids[index]] for text in lists.inputs.references), None)
             deciding = [entry for entry in shares[:_DECIDING_FEATURES] if entry[1] > 0]
-            texts = _differences(lists.text[old], lists.text[new])
+            texts = differences(lists.text[old], lists.text[new])
             return Change(keys[index], gaps[index], reference, *texts, deciding)
 
-        better, worse = order[gaps[order] > 0], order[gaps[order] < 0][::-1]
-        return [change(i) for i in better[:_MOST_SENTENCES]], [
-            change(i) for i in worse[:_MOST_SENTENCES]
-        ]
+        better, worse = extremes(gaps)
+        return list(map(change, better)), list(map(change, worse))
 
     def _ablated(self) -> Iterator[tuple[str, Lists]]:
         """The lists without each of the strongest groups: a dense label, or a sparse prefix."""
@@ -113,6 +111,12 @@ class Analysis:
                 str(names[group]),
                 replace(lists, dense=dense, sparse=replace(lists.sparse, values=values)),
             )
+
+
+def extremes(gaps: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """The places of the few highest gains, and of the few worst losses."""
+    order = np.argsort(-gaps, kind="stable")
+    return order[gaps[order] > 0][:_MOST_SENTENCES], order[gaps[order] < 0][::-1][:_MOST_SENTENCES]
 
 
 def _studied(model: Model, lists: Lists) -> tuple[Model, Lists]:
@@ -145,7 +149,7 @@ def _deviations(lists: Lists) -> np.ndarray:
     return np.append(dense, np.sqrt(variances.clip(min=0)))
 
 
-def _differences(before: str, after: str) -> tuple[Words, Words]:
+def differences(before: str, after: str) -> tuple[Words, Words]:
     old, new = before.split(), after.split()
     edits = SequenceMatcher(None, old, new, autojunk=False).get_opcodes()
     return (

@@ -63,6 +63,12 @@ class Comparison:
             self.scores |= dict(zip(self.systems, system_scores(lists).values(), strict=True))
         self.scores |= {name: rank(lists) for name, rank in of_models.items()}
 
+        self.compositions = {
+            name: model.composed(lists, self.scores[name], reading.annotator)
+            for name, model in models.items()
+            if model.composer
+        }
+
         self.baseline = settings.baseline or next(iter(rules if trained else self.scores))
         if self.baseline not in self.scores:
             raise RerankError(f"baseline: choose from {listed(self.scores)}")
@@ -73,10 +79,8 @@ class Comparison:
         for lists in self.reading.judged:
             oracle, unanswered = oracle_scores(lists), lists.metric.unanswered(lists)
             warnings.append(reference_mismatch(lists.take(argmax(oracle, lists.offsets))))
-            list_statistics = {
-                name: np.vstack([statistics_with_gaps(lists, values), unanswered])
-                for name, values in (self.scores | self._as_given(lists) | {ORACLE: oracle}).items()
-            }
+            found = self._statistics(lists, self.scores | self._as_given(lists) | {ORACLE: oracle})
+            list_statistics = {name: np.vstack([own, unanswered]) for name, own in found.items()}
             evaluation = Evaluation.of(
                 lists,
                 list_statistics,
@@ -104,6 +108,16 @@ class Comparison:
     @cached_property
     def _subsets(self) -> Subsets:
         return Subsets.of(self.lists, self.reading.annotator)
+
+    def _statistics(self, lists: Lists, scores: Mapping[str, np.ndarray]) -> dict[str, np.ndarray]:
+        """A model that composes is scored by its texts, and also by its top rows."""
+        found = {}
+        for name, own in scores.items():
+            composition = self.compositions.get(name)
+            found[f"{name}, top row" if composition else name] = statistics_with_gaps(lists, own)
+            if composition:
+                found[name] = composition.statistics(lists)
+        return found
 
     def _by_model(self, model: Model, lists: Lists) -> np.ndarray:
         # To a model without domains, labels only split the results.

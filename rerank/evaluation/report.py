@@ -8,6 +8,7 @@ from jinja2 import Environment, PackageLoader, StrictUndefined
 from rerank.evaluation.analysis import Analysis
 from rerank.evaluation.charts import Chart
 from rerank.evaluation.comparison import Comparison
+from rerank.evaluation.composed import Example, examples
 from rerank.evaluation.figures import FIRST_BEST, ORACLE, Table
 from rerank.evaluation.scores import Evaluation
 
@@ -46,9 +47,15 @@ def render(title: str, comparison: Comparison, history: History) -> str:
         influences=analysis.influences(),
         losses=analysis.losses(),
         changes=analysis.changes(comparison.scores[evaluation.baseline]),
+        compositions=_compositions(comparison, name),
         linear=model.scorer.is_linear,
         is_whole=analysis.is_whole,
     )
+
+
+def _compositions(comparison: Comparison, name: str) -> list[list[Example]]:
+    composition = comparison.compositions.get(name)
+    return examples(comparison.lists, comparison.scores[name], composition) if composition else []
 
 
 def _by_samples(evaluation: Evaluation) -> Iterator[Section]:

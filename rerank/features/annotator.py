@@ -83,7 +83,7 @@ class Annotator:
         by_label = {spec.label: spec for spec in [*specs, *named]}
         return cls(settings, by_label, makers, utilities, agreements, reader=reader)
 
-    def checked(self, has_encoder: bool = False) -> "Annotator":
+    def checked(self, has_encoder: bool = False, votes_on_words: bool = False) -> "Annotator":
         models = {spec.argument for spec in self.specs.values() if spec.kind in PRETRAINED}
         options = "precision revision" + " cache" * bool(self.settings.cache)
         refuse_unused(self.settings, {options: ("pretrained models", has_encoder or models)})
@@ -91,7 +91,8 @@ class Annotator:
             raise RerankError(f"{option('revision')} names {listed(others)}, which no feature uses")
         if not isinstance(self.settings, MetricSettings):  # Otherwise the metric may use them.
             self._require_answer_used()
-            idle = " ".join(set(self.settings.idle_text_options()) - {"answer"})
+            used = {"answer", *(("lowercase", "normalise") if votes_on_words else ())}
+            idle = " ".join(set(self.settings.idle_text_options()) - used)
             purpose = f"a vote or MBR that can use it, named by {option('feature')}"
             refuse_unused(self.settings, {idle: (purpose, False)})
         return self

@@ -11,5 +11,6 @@ class Expected:
     may_lack: frozenset[str] = frozenset()  # Those of them that had empty cells in training
     needs_source: bool = False
     needs_text: bool = False  # As against the names of documents
+    is_whole: bool = False  # Whether one list's result may depend on all the others
     # A request is too small to guess from. Its keys get their roles by their names alone.
     is_request: bool = False

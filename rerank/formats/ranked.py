@@ -1,7 +1,10 @@
 """What `apply` can write."""
 
+import logging
+import re
 from collections.abc import Mapping
 from dataclasses import dataclass, field
+from typing import Any
 
 import numpy as np
 
@@ -20,6 +23,8 @@ from rerank.data import (
 )
 from rerank.errors import RerankError, option
 
+log = logging.getLogger("rerank")
+
 
 @dataclass(frozen=True)
 class Scored:
@@ -29,12 +34,28 @@ class Scored:
     scores: np.ndarray
     top: int | None = None
     abstains: np.ndarray | None = None  # For each list, whether to give nothing
-    # More for each row, by name: numbers, or objects that are strings or None
+    # More for each row, by name: numbers, or objects that JSON can hold
     fields: Mapping[str, np.ndarray] = field(default_factory=dict)
+    composition: Any = None  # If each list's best text is not simply its top row's
+
+    def best_texts(self) -> Texts:
+        if self.composition is None:
+            return self.best(self.lists.text)
+        return self._unless_abstaining(self.composition.texts, np.arange(len(self.lists)))
+
+    def best_lines(self) -> Texts:
+        """The same for a line each. Composing takes a line break for a space like any other."""
+        texts = self.best_texts()
+        if self.composition is None or not texts.has_line_breaks():
+            return texts
+        log.info("composed texts have line breaks, which this output writes as spaces")
+        return Texts.from_lines(re.sub(rb"\r?\xff", b" ", texts.hidden().tobytes()))
 
     def best(self, texts: Texts) -> Texts:
         """From a text for each row, that of each list's best; empty where it abstains."""
-        picks = argmax(self.scores, self.lists.offsets)
+        return self._unless_abstaining(texts, argmax(self.scores, self.lists.offsets))
+
+    def _unless_abstaining(self, texts: Texts, picks: np.ndarray) -> Texts:
         if self.abstains is None:
             return texts.take(picks)
         starts, stops = texts.offsets[picks], texts.offsets[picks + 1] - 1
@@ -80,7 +101,7 @@ def json_lines(scored: Scored) -> Texts:
 
 
 def keyed_lines(scored: Scored) -> Texts:
-    return paste(scored.lists.keys(), " ", _on_one_line(scored.best(scored.lists.text)))
+    return paste(scored.lists.keys(), " ", _on_one_line(scored.best_lines()))
 
 
 def score_lines(scored: Scored) -> Texts:

@@ -20,6 +20,7 @@ REGISTRY: dict[str, dict[str, Any]] = {
         "joshua": "formats.moses.nbest:CDEC",
         "moses": "formats.moses.nbest:MOSES",
         "svmlight": "formats.svmlight:FORMAT",
+        "ctm": "formats.ctm:FORMAT",
         "trec": "formats.trec:RUNS",
         "csv": "formats.tables.formats:CSV",
         "tsv": "formats.tables.formats:CSV",

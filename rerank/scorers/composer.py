@@ -29,6 +29,8 @@ class Composer:
     evidence: Evidence
     normalisation: Normalisation
     context: int  # Words on each side of an alternative, for the added features
+    threshold: float  # How far an edit's score must be above that of the top row's words
+    word_bonus: float
 
     @property
     def added(self) -> list[str]:
@@ -43,13 +45,14 @@ class Composer:
 
         def compose(block: Lists, rows: slice) -> Composition:
             ranked = Ranked.of(block, scores[rows], self.normalisation, (), evidence.rewrites.new)
-            places = places_of(ranked, evidence.rewrites)
+            places = places_of(ranked, evidence.rewrites, evidence.by_word)
             if not len(places):
                 return Composition.of(ranked, places, np.empty(0, np.int64))
             own = scores[rows], None if weights is None else weights[rows]
             small = as_lists(ranked, places, self.context if self.added else 0)
             small = small.with_columns(columns_of(ranked, places, *own, evidence))
             judged = self._scores(annotator.for_weights(self.added)(small))
+            judged = places.biased(judged, self.threshold, self.word_bonus)
             return Composition.of(ranked, places, places.winners(judged, apart=True))
 
         return Composition.in_blocks(lists, compose)
@@ -59,7 +62,7 @@ class Composer:
             cause = f"the model composes by {listed(sorted(missing))}"
             raise RerankError(f"{cause}, which these lists cannot give")
         small = small.without(small.layout.keys() - self.scorer.weights.dense.keys())
-        return self.scorer.scores(self.scorer.prepared(small))
+        return self.scorer.sharpness * self.scorer.scores(self.scorer.prepared(small))
 
     def using(self, settings: Any) -> Self:
         return replace(self, scorer=self.scorer.using(settings))
@@ -70,6 +73,9 @@ class Composer:
             archive.write_part(self.scorer, archive),
             self.normalisation,
             self.context,
+            self.threshold,
+            self.word_bonus,
+            own.by_word,
             list(zip(own.rewrites.old.tolist(), own.rewrites.new.strings(), strict=True)),
             *(_packed(counts) for counts in (own.ngrams, own.outcomes, own.voters)),
             list(own.systems),
@@ -89,15 +95,21 @@ class Composer:
             _unpacked(saved.voters, _VOTER_SUMS) if saved.voters else None,
             saved.systems,
             saved.own_scores,
+            saved.by_word,
         )
         scorer = archive.read_part(saved.scorer, archive)
-        return cls(scorer, evidence, saved.normalisation, saved.context)
+        return cls(
+            scorer, evidence, saved.normalisation, saved.context, saved.threshold, saved.word_bonus
+        )
 
 
 class _Saved(msgspec.Struct):
     scorer: Saved
     normalisation: Normalisation
     context: int
+    threshold: float
+    word_bonus: float
+    by_word: bool
     rewrites: list[tuple[int, str]]
     ngrams: bytes
     outcomes: bytes

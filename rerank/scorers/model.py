@@ -15,6 +15,7 @@ from rerank.features.pretrained.origin import pinned_revisions
 from rerank.features.simple import TOTAL, with_total
 from rerank.features.spec import NGRAM_PREFIX, PRETRAINED, added_labels, refuse_top, spec_of
 from rerank.formats.outputs import FilePath
+from rerank.metrics.tokenize import without_markup
 from rerank.scorers.base import Scorer
 from rerank.scorers.confidence import Confidence
 from rerank.scorers.domains import Domains
@@ -23,6 +24,7 @@ from rerank.scorers.model_file import load_model, save_model
 from rerank.settings import REMEMBERED, Decode, FeatureSettings, Options
 
 if TYPE_CHECKING:
+    from rerank.compose.composition import Composition
     from rerank.scorers.composer import Composer
 
 
@@ -133,6 +135,12 @@ class Model:
             )
             return _log_sums(scores * sharpness, texts) / sharpness
         return scores
+
+    def composed(self, lists: Lists, scores: np.ndarray, annotator: Annotator) -> "Composition":
+        """From the lists and their `row_scores`, if it has a composer."""
+        assert self.composer
+        clean = replace(lists, text=without_markup(lists.text, self.remove))
+        return self.composer(clean, self.scorer.sharpness * scores, annotator)
 
     def _with_additions(self, lists: Lists) -> Lists:
         """Features that were added for other models drop."""

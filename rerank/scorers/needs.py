@@ -13,7 +13,7 @@ from rerank.formats.fusion import RANK
 from rerank.scorers.model import Model
 from rerank.settings import REMEMBERED, ApplySettings
 
-_KEPT_ROLES = "id", "candidates", "text", "document", "source", "system"
+_KEPT_ROLES = "id", "candidates", "text", "document", "source", "system", "voter"
 
 
 def expected_by(models: Collection[Model], annotator: Annotator) -> Expected:

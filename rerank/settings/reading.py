@@ -14,8 +14,8 @@ class ReadSettings(Common, kw_only=True, frozen=True):
     columns: Annotated[
         tuple[Annotated[str, Meta(title="ROLE=KEY")], ...],
         doc(
-            "tables: the keys of id, text, document, candidates, reference, source, gain, system "
-            "or features"
+            "tables: the keys of id, text, document, candidates, reference, source, gain, system, "
+            "voter, word_confidences or features"
         ),
     ] = ()
     candidates: Annotated[Count | None, doc("flat: lines for each input")] = None

@@ -196,7 +196,7 @@ class Loader:
         """
         settings, expected = self.settings, self._expected
         has_joins = settings.scores or settings.gains or settings.corpus or settings.queries
-        if not self.paths or self.store or has_joins or expected.fuses:
+        if not self.paths or self.store or has_joins or expected.fuses or expected.is_whole:
             return False
         files = list(open_files(self.paths, settings, self.verbatim, self._sample(), expected))
         pools, last, can_repeat, check = files[0][1].pools, None, self._can_repeat(), Check()

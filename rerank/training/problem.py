@@ -34,6 +34,7 @@ class Problem:
     annotator: Annotator
     settings: Settings
     log: Log
+    are_places: bool = False  # Whether the rows are alternatives for a part of a text
 
     @property
     def training(self) -> Dataset:

@@ -25,6 +25,8 @@ _MANY_LISTS, _FOLDS_FOR_FEW = 1000, 5  # With few lists, each fold must leave mo
 def search(given: Problem) -> Outcome:
     settings, lists = given.settings, given.training.head
     features = Candidates.of(given.training, given.is_ordered, settings.voices)
+    if given.are_places:  # Their columns were made to need no transform.
+        features = replace(features, logarithms=[], quantiles=[])
     problem = given.with_features(features.dense)
     usual = _FOLDS_FOR_FEW if len(given.training) < _MANY_LISTS else USUAL_FOLDS
     validation = problem.cross_validation(settings.folds or usual)

@@ -10,7 +10,7 @@ from rerank.features.spec import NGRAM_PREFIX, PREFIX
 from rerank.metrics.ranking import Ranked
 from rerank.scorers.trees import Trees
 from rerank.settings.training import AUTO
-from rerank.training.fitters import mlp
+from rerank.training.fitters import least_squares, mlp
 from rerank.training.fitters.domains.fit import cluster_plans
 from rerank.training.fitters.linear import LinearFit
 from rerank.training.fitters.own import fitting_plan
@@ -172,6 +172,8 @@ class SearchSpace:
             # Trees err so unlike the linear plans that the two often gain from each other.
             trees = fitting_plan(Trees, self.scaled, "boosted trees", in_threads=True)
             plans += [trees, even_blend(self.validation, [linear, trees])]
+        if self.problem.are_places:
+            plans.append(least_squares.plan(self.scaled))
         return plans
 
     def _clusters(self) -> list[Plan]:

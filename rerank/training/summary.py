@@ -44,6 +44,7 @@ def result_of(outcome: Outcome, oracles: list[np.ndarray], seen: Any) -> TrainRe
         "columns": [column.removeprefix(REMEMBERED) for column in settings.columns],
         "verdict": {"scores": shown} | comparison.as_dict(),
         "plans": _plans_tried(outcome),
+        "composing": settings.compose,
         "trained_on": seen,
         "revisions": revisions_in_use(model.added, settings.revision),
     }
@@ -175,7 +176,8 @@ def _notes(outcome: Outcome) -> list[str]:
     if problem.log.clipped:
         notes.append(f"Training clipped extreme values of {listed(problem.log.clipped)}.")
     parts = [plan for _, plan in outcome.plan.contents(problem.final) if not plan.parts]
-    if all(plan.is_baseline for plan in parts):
+    composes = outcome.composed and outcome.composed.composer
+    if all(plan.is_baseline for plan in parts) and not composes:
         notes.append(
             "Nothing that was trained did better than the baseline, so the model holds that."
         )

@@ -65,6 +65,7 @@ def roles_of(sample: Sample, columns: Sequence[str], name: str, expected: Expect
     casting.find_text_and_document()
     casting.find_gain()
     casting.find_system()
+    casting.find_voter_and_confidences()
     casting.find_source_and_reference()
     casting.find_features(sum(survey.sizes[: sample.in_first_file]))
     casting.find_order()
@@ -235,6 +236,19 @@ class _Casting:
             pairs = chain.from_iterable(map(self.shape.candidates, self.survey.records))
             roles.are_systems = not (self.shape.preferred or are_places(list(dict(pairs))))
 
+    def find_voter_and_confidences(self) -> None:
+        """A crowd has too many voters for them to be systems. Only composing uses either role."""
+        finder, fields, of_row = self.finder, self.fields, self.roles.of_row
+
+        def fits(key: Key) -> bool:
+            is_free = key not in (*of_row.values(), self.roles.grouping.key)
+            return is_free and fields[key].level != "record"
+
+        for role, test in (("voter", Field.are_scalars), ("word_confidences", _are_number_lists)):
+            keys = chain(*finder.proposed(role, fields, test))
+            if key := self._named(role) or next(filter(fits, keys), None):
+                of_row[role] = key
+
     def find_source_and_reference(self) -> None:
         """An input has one of each."""
         finder, roles, records = self.finder, self.roles, self.survey.records
@@ -303,7 +317,7 @@ class _Casting:
             roles.of_row["cut_off"] = reasons[0][0]
         if ("sparse",) in fields:
             roles.of_row["sparse"] = ("sparse",)
-        used = {*roles.of_row.values()}
+        used = {key for role, key in roles.of_row.items() if role != "word_confidences"}
         for key in fields.keys() & roles.of_record.values():
             if self.shape.kind == "flat" or fields[key].level != "row":
                 used.add(key)
@@ -388,6 +402,10 @@ class _Casting:
 def _is_sentence(text: str) -> bool:
     """Some scripts have no spaces."""
     return " " in text or not text.isascii()
+
+
+def _are_number_lists(own: Field) -> bool:
+    return own.are_lists() and Field.of(list(chain(*own.filled()))).are_numbers()
 
 
 def _has_words(own: Field) -> bool:

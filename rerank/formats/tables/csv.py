@@ -14,7 +14,7 @@ from rerank.errors import RerankError
 from rerank.formats.base import SAMPLE_RECORDS
 from rerank.formats.files import MAX_LINE_BYTES, Chunk, by_file
 from rerank.formats.tables.cells import CsvRecords, Dialect, Split
-from rerank.formats.tables.editing import Edits
+from rerank.formats.tables.editing import Edits, as_cells
 from rerank.formats.tables.list_cells import holds_lists
 from rerank.formats.tables.reading import Table
 from rerank.formats.tables.roles import Roles
@@ -103,7 +103,7 @@ class Csv(Table):
 
     def _spelt(self, values: np.ndarray) -> Texts:
         if values.dtype == object:
-            return Texts.of(self._quoted(text or "") for text in values.tolist())
+            return Texts.of(self._quoted(text or "") for text in as_cells(values))
         text = numerals(values)
         text.data[text.data == ord(".")] = ord("," if self.dialect.has_commas else ".")
         return text

@@ -1,5 +1,6 @@
 """Giving a table's records back, with more fields for each candidate."""
 
+import json
 from collections import defaultdict
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
@@ -131,6 +132,11 @@ class Edits:
                 )
             result[index] = row
         return result
+
+
+def as_cells(objects: np.ndarray) -> list[str | None]:
+    """For a column of text, in which a list stands as JSON."""
+    return [json.dumps(x, ensure_ascii=False) if type(x) is list else x for x in objects.tolist()]
 
 
 def _with(holder: Any, key: Key, value: Any) -> Any:

@@ -11,7 +11,7 @@ from rerank.errors import RerankError
 from rerank.formats.limits import MAX_DEPTH, TOO_DEEP
 from rerank.formats.tables.arrow import ArrowValues
 from rerank.formats.tables.documents import view_of
-from rerank.formats.tables.editing import Edits
+from rerank.formats.tables.editing import Edits, as_cells
 from rerank.formats.tables.reading import Table
 from rerank.formats.tables.roles import Roles
 from rerank.formats.tables.rows import Part
@@ -116,8 +116,9 @@ def edited_arrow(table: Any, roles: Roles, edits: Edits) -> Any:
         fields, kept = edits.take(len(table))
         table = table.drop_columns([name for name in fields if name in table.column_names])
         for name, values in fields.items():
-            kind = pa.string() if values.dtype == object else None
-            table = table.append_column(name, pa.array(values, kind))
+            is_text = values.dtype == object
+            column = pa.array(as_cells(values), pa.string()) if is_text else pa.array(values)
+            table = table.append_column(name, column)
         return _filtered(table, kept)
     touched = edits.touched(roles)
     own = table.select([n for n in table.column_names if touched is None or n in touched])

@@ -7,7 +7,19 @@ from functools import lru_cache
 Key = tuple[str, ...]  # A path through nested objects; a number is a place in a list
 ONLY = "[]"  # In a key: the item of a list that holds just one
 
-ROLES = "id", "candidates", "text", "document", "reference", "source", "gain", "system", "features"
+ROLES = (
+    "id",
+    "candidates",
+    "text",
+    "document",
+    "reference",
+    "source",
+    "gain",
+    "system",
+    "voter",
+    "word_confidences",
+    "features",
+)
 
 # Each role's usual keys, in tiers from the surest down.
 _USUAL = {
@@ -53,6 +65,8 @@ _USUAL = {
         "model sys model_name system_name engine systems models generator model_id system_id "
         "agent agent_name llm retriever",
     ),
+    "voter": ("voter", "worker annotator transcriber rater performer labeler labeller"),
+    "word_confidences": ("word_confidences", "word_confidence word_probabilities word_probs"),
     "cut_off": ("finish_reason finish_reasons done_reason", "stop_reason stop_reasons"),
 }
 _TIERS: dict[str, dict[str, tuple[int, int]]] = {
@@ -121,6 +135,7 @@ def tier_of(role: str, key: Key) -> tuple[int, int] | None:
         "text": is_output and not is_input,
         "source": first in usual and last in ("text", "content", "audio", "sentence"),
         "gain": last == "status",
+        "voter": re.sub("_(id|name)$", "", name).rpartition("_")[2] in usual,
     }
     return (len(_USUAL[role]), 0) if is_like.get(role) else None
 

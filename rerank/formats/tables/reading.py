@@ -138,6 +138,7 @@ class _Numbering:
             inputs=inputs,
             extras=extras,
             names=rows.names,
+            word_confidences=rows.word_confidences,
         )
 
     def confirm(self) -> None:

@@ -26,6 +26,7 @@ from rerank.formats.tables.values import (
     as_verdict,
     child,
 )
+from rerank.formats.word_confidences import as_probabilities, packed
 from rerank.runtime.hashing import number_keys
 
 _LIMITS = {"length", "limit", "max_tokens", "max_output_tokens", "max_new_tokens", "max_length"}
@@ -48,6 +49,7 @@ class Rows:
     sparse: Sparse
     names: Texts | None = None
     systems: Texts | None = None
+    word_confidences: Texts | None = None
     extras: dict[str, np.ndarray] = field(default_factory=dict)
     ids: Texts | np.ndarray | None = None  # [records]
     are_numbers: bool = False  # Whether the ids are
@@ -71,6 +73,11 @@ def rows_of(part: Part, roles: Roles) -> Rows:
         )
     if "cut_off" in keys:
         rows.extras["cut_off"] = reader.of_rows(keys["cut_off"], _cut_off)
+    if "voter" in keys:
+        rows.extras["voter"] = reader.of_rows(keys["voter"], _voters, "voter")
+    if key := keys.get("word_confidences"):
+        read = partial(_confidences, text, "word_confidences" not in roles.reading.guessed)
+        rows.word_confidences = reader.of_rows(key, read, "word_confidences")
     if "system" in keys:
         rows.systems = reader.of_rows(keys["system"], _texts, "system")
     elif roles.are_systems:
@@ -243,6 +250,22 @@ def _cut_off(values: Values) -> np.ndarray:
     reasons = values.or_null().texts()
     numbers, firsts = number_keys(reasons.hashes())
     return np.array([x.lower() in _LIMITS for x in reasons.take(firsts).strings()], float)[numbers]
+
+
+def _voters(values: Values) -> np.ndarray:
+    return values.or_null().texts().hashes()
+
+
+def _confidences(text: Texts, is_named: bool, lists: Values) -> Texts:
+    """NaN for a row that has none. Under a key that was guessed, those that do not fit are none."""
+    values, counts = lists.or_null().items()
+    offsets = offsets_of(list(map(len, map(str.split, text.strings()))))
+    fits, numbers = counts == np.diff(offsets), np.full(offsets[-1], np.nan)
+    numbers[fits.repeat(np.diff(offsets))] = as_probabilities(values.numbers())[fits.repeat(counts)]
+    if is_named:
+        lists.require(fits | (counts == 0), "a confidence for each word")
+        lists.require(np.diff(offsets_of(np.isinf(numbers))[offsets]) == 0, "numbers from 0 to 1")
+    return packed(np.where(np.isinf(numbers), np.nan, numbers), offsets)
 
 
 def _sparse(values: Values) -> Sparse:

@@ -1,0 +1,52 @@
+"""Edits for text that may be said in many ways, such as a translation.
+
+Single words from several such rows raise BLEU, but break sentences. So an edit is a whole stretch
+between words that its row shares with the top one, and it must make sense without the others.
+"""
+
+from unicodedata import category
+
+import numpy as np
+
+from rerank.compose.counts import Counts, mixed
+from rerank.compose.places import Proposals
+from rerank.compose.ranked import Ranked
+from rerank.data import Texts, members
+
+_SHARED_WORDS = 2  # On each side, so that every trigram of the result is some row's
+
+
+def whole_phrases(ranked: Ranked) -> Proposals:
+    new = ranked.proposals(*ranked.alignment.runs(_SHARED_WORDS))
+    new = new.take(np.flatnonzero(new.lines < ranked.lists.rows))
+    old = new.by(ranked.alignment, ranked.lists.offsets[new.lists])
+    is_broken = _are_half_moves(ranked, old, new)
+    is_broken |= new.start == new.end  # What a row merely leaves out is often needed.
+    for side in (old, new):
+        is_broken |= _brackets(ranked.words.phrases(side.start, side.end)) % 2 == 1
+    return new.take(np.flatnonzero(~is_broken))
+
+
+def _are_half_moves(ranked: Ranked, old: Proposals, new: Proposals) -> np.ndarray:
+    """Where a row has a word elsewhere, one edit alone would repeat or lose it. Then the result
+    has it more often than both the row and the top row do, or less often."""
+    words, bounds = ranked.words, np.column_stack([old.start, old.end, new.start, new.end])
+    sizes = np.diff(bounds.reshape(-1, 2))[:, 0]
+    keys = words.keys[members(bounds.ravel(), 2 * np.arange(len(sizes)))]
+    edits, is_new = np.divmod(np.arange(len(sizes)).repeat(sizes), 2)
+    changes = Counts.of(mixed(keys, edits), 2.0 * is_new[:, None] - 1)(mixed(keys, edits))[0]
+    counts = Counts.of(mixed(words.keys, words.lines))
+    in_top, in_row = (counts(mixed(keys, side.lines[edits]))[0] for side in (old, new))
+    is_beyond = changes * (in_top + changes - in_row) > 0
+    return np.bincount(edits, is_beyond, len(new.lines)) > 0
+
+
+def _brackets(texts: Texts) -> np.ndarray:
+    """Each text's count of brackets and quotation marks, which come in pairs."""
+    codes = np.frombuffer(
+        str(texts.hidden().data, "utf-8", "ignore").encode("utf-32-le"), np.uint32
+    )
+    present = map(chr, np.unique(codes).tolist())
+    paired = [ord(c) for c in present if c == '"' or category(c) in ("Ps", "Pe", "Pi", "Pf")]
+    is_paired = np.isin(codes, paired) & (codes != ord("\N{RIGHT SINGLE QUOTATION MARK}"))
+    return np.diff(is_paired.cumsum()[codes == ord("\n")], prepend=0)
