@@ -1,6 +1,7 @@
 """`Ranker`: a model that stays loaded, to rank one request after another."""
 
 import os
+from contextlib import nullcontext
 from dataclasses import replace
 from typing import Any
 
@@ -114,8 +115,8 @@ class Ranker:
     def scored(self, lists: Lists, *, detailed: bool = False) -> Scored:
         """The second half. The lists of several requests may be joined, to share a pretrained
         model's pass. If `detailed`, each row also gets any confidence and answer."""
-        reranking = self._reranking
-        with limited_to(reranking.settings.threads):
+        reranking, threads = self._reranking, self._reranking.settings.threads
+        with limited_to(threads) if threads else nullcontext():  # A server counts microseconds.
             lists = reranking.annotator(lists)
             return reranking.detailed(lists) if detailed else reranking.scored(lists)
 

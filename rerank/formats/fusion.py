@@ -10,7 +10,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from rerank.data import Inputs, Lists, Sparse, Texts, group_ids
+from rerank.data import Inputs, Lists, Sparse, Texts, group_ids, label_spans
 from rerank.errors import RerankError, listed
 from rerank.runtime.hashing import number_keys
 from rerank.runtime.kernels import helper, kernel
@@ -41,11 +41,30 @@ def distinct_rows(ids: np.ndarray, documents: Texts) -> tuple[np.ndarray, np.nda
     return number_keys(documents.hashes() + ids * _ODD)
 
 
+def run_name(given: object) -> str:
+    """Fit to be a feature's."""
+    return "_".join(str(given).split())
+
+
 def with_runs(given: Sequence[str], expected: Sequence[str]) -> list[str]:
     """A model's run that is not given has found nothing."""
     if expected and (unknown := [name for name in given if name not in expected]):
         raise RerankError(f"the model fuses {listed(expected, 30)}; not {listed(unknown)}")
     return [*given, *(name for name in expected if name not in given)]
+
+
+def in_order_of(runs: Sequence[str], lists: Lists) -> Lists:
+    """Ties go to the first run. With a model's `runs`, that is its first, however they came."""
+    given = list(lists.inputs.systems)
+    if given == list(runs) or set(given) != set(runs) or "system" in lists.extras:
+        return lists
+    spans = label_spans(lists.layout)
+    tops = lists.dense[:, [spans[name + RANK].start for name in reversed(runs)]]
+    rows = np.lexsort((*-tops.T, lists.row_ids))
+    extras = {"place": np.arange(lists.rows), **lists.extras}
+    return replace(lists, inputs=replace(lists.inputs, systems=list(runs)), extras=extras).take(
+        rows
+    )
 
 
 class Standings(NamedTuple):

@@ -5,7 +5,6 @@ One query's hits are `{document: score}`, or a list from the best down: of docum
 a table, or a ranx `Run`. Several retrievers come by name in a dictionary, or in order in a list.
 """
 
-import re
 from collections.abc import Iterable, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field, replace
@@ -19,7 +18,7 @@ from rerank.data import MAX_MAGNITUDE, Inputs, Lists, Texts
 from rerank.errors import NoCandidates, RerankError, listed, quoted
 from rerank.formats.corpus import passage_of
 from rerank.formats.expected import Expected
-from rerank.formats.fusion import Hits, distinct_rows, lists_of, with_runs
+from rerank.formats.fusion import Hits, distinct_rows, lists_of, run_name, with_runs
 from rerank.formats.tables.names import is_within, plain
 from rerank.formats.tables.values import as_text
 
@@ -69,7 +68,7 @@ def _retrievers(given: Any, expected: Expected, is_search: bool) -> dict[str, An
         )
     if not are_retrievers:
         return None
-    names = [re.sub(r"\s", "_", str(name)) for name in names or _names_of(members, expected.runs)]
+    names = list(map(run_name, names or _names_of(members, expected.runs)))
     if len(set(names)) < len(names):
         raise RerankError(f"each run needs a name of its own: {listed(names)}")
     return dict(zip(names, members, strict=True))

@@ -8,7 +8,7 @@ import numpy as np
 from rerank.data import Lists, Reading, owners, pool, positions
 from rerank.errors import RerankError, listed, option, quoted
 from rerank.formats.expected import Expected
-from rerank.formats.fusion import RANK, Hits, Standings, distinct_rows, with_runs
+from rerank.formats.fusion import RANK, Hits, Standings, distinct_rows, run_name, with_runs
 
 _COLUMN = re.compile(r"(?i)(.+?)[_.:](score|rank)|(score|rank)s?[_.:](.+)")
 
@@ -86,8 +86,10 @@ def _of_records(lists: Lists, reading: Reading) -> tuple[Lists, Hits, list[str]]
         scores = -columns[cost]
     else:
         scores = -1.0 - positions(lists.offsets)
-    runs, found = [re.sub(r"\s", "_", name) for name in lists.inputs.systems], ~np.isnan(scores)
-    hits = Hits(rows[found], lists.extras["system"][found].astype(np.int64), scores[found])
+    names, found = list(map(run_name, lists.inputs.systems)), ~np.isnan(scores)
+    runs = list(dict.fromkeys(names))
+    numbers = np.array(list(map(runs.index, names)))[lists.extras["system"].astype(np.int64)]
+    hits = Hits(rows[found], numbers[found], scores[found])
     if (repeat := hits.first_repeat()) is not None:
         row = firsts[hits.rows[repeat]]
         query = lists.keys()[owners(lists.offsets)[row]]

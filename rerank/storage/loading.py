@@ -20,6 +20,7 @@ from rerank.formats.blocks import OutOfOrder, merged_blocks
 from rerank.formats.check import Check, require_distinct_documents
 from rerank.formats.expected import Expected
 from rerank.formats.files import opened
+from rerank.formats.fusion import in_order_of
 from rerank.formats.outputs import FilePath
 from rerank.formats.reading import (
     format_name,
@@ -161,6 +162,8 @@ class Loader:
         expected = self._expected
         if holds_runs(lists, expected):
             lists = as_runs(lists, expected)
+        if expected.runs:
+            lists = in_order_of(expected.runs, lists)
         if not (expected.is_request and expected.may_lack):
             return lists
         absent = [x for x in expected.columns if x not in lists.relabelled(expected.columns).layout]

@@ -84,6 +84,8 @@ def records(own, **more):
 SHAPES = {
     "dictionaries": dict,
     "without the empty": lambda hits: {name: own for name, own in hits.items() if own},
+    "in another order": lambda hits: dict(reversed(hits.items())),
+    "long, backwards": lambda hits: long_table(hits)[::-1],
     "unnamed": lambda hits: list(hits.values()),
     "pairs": each(lambda own: list(own.items())),
     "records": each(records),
@@ -121,6 +123,16 @@ def test_any_shape_ranks_as_files_do(shape, model, write):
         [found] = ranker(SHAPES[shape](hits)).documents
         assert list(found) == list(wanted[f"q{number}"])
         assert found == pytest.approx(wanted[f"q{number}"], rel=1e-6)
+
+
+def test_ties_go_to_the_models_first_run(write):
+    model = {"a": 1, "a:rank": 0, "b": 1, "b:rank": 0}
+    runs = {"b": {"q": {"y": 1.0}}, "a": {"q": {"x": 1.0}}}
+    assert (
+        rerank.rank(model, runs).texts
+        == rerank.rank(model, written(runs, write)).texts[:1]
+        == ["x"]
+    )
 
 
 def test_scores_beside_candidates(model):

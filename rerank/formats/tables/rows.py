@@ -224,11 +224,11 @@ def _numbers(values: Values) -> np.ndarray:
 
 
 def _numbers_or_nan(values: Values) -> np.ndarray:
-    """pandas leaves NaN in the records that it makes of empty cells."""
+    """pandas and NumPy leave NaN where a cell was empty."""
     try:
         return values.numbers()
     except Fault:
-        return Values([x if x == x else None for x in values.objects()]).numbers()
+        return Values([None if str(x).lower() == "nan" else x for x in values.objects()]).numbers()
 
 
 def _only_numbers(values: Values) -> np.ndarray:
