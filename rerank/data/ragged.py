@@ -18,12 +18,12 @@ def offsets_of(lengths: np.ndarray | Sequence[int]) -> np.ndarray:
 
 def owners(offsets: np.ndarray) -> np.ndarray:
     """The run that each value belongs to."""
-    return np.repeat(np.arange(len(offsets) - 1), np.diff(offsets))
+    return np.repeat(np.arange(len(offsets) - 1), offsets[1:] - offsets[:-1])
 
 
 def positions(offsets: np.ndarray) -> np.ndarray:
     """Each value's index within its run."""
-    return np.arange(offsets[-1]) - np.repeat(offsets[:-1], np.diff(offsets))
+    return np.arange(offsets[-1]) - np.repeat(offsets[:-1], offsets[1:] - offsets[:-1])
 
 
 def members(offsets: np.ndarray, runs: np.ndarray) -> np.ndarray:

@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 from msgspec import structs
 
-from rerank.data import UNLABELLED, Lists, Weights, first_equal
+from rerank.data import UNLABELLED, Lists, Weights, first_equal, linear_scores
 from rerank.errors import RerankError, listed, option
 from rerank.features.annotator import Annotator
 from rerank.features.pretrained.origin import pinned_revisions
@@ -122,12 +122,17 @@ class Model:
 
         Under max-translation, each row gets the score of all the rows with its text together.
         """
-        lists = self._with_additions(lists)
-        self.weights.require_fit(lists)
         if lists.inputs.labels and not self.domains.by_name:
             self.domains.shares(lists.inputs, lists.ids)  # Refuses any label.
-        lists = lists.matching(self.scorer.weights_for(lists).layout, "the model")
-        scores = self.scorer.scores(self.scorer.prepared(lists))
+        layout, vector = self._as_vector
+        is_dense = layout and not (lists.sparse.names or lists.absent_is_zero)
+        if is_dense and list(lists.layout.items()) == layout:
+            scores = linear_scores(lists.dense, vector, lists.sparse)
+        else:
+            lists = self._with_additions(lists)
+            self.weights.require_fit(lists)
+            lists = lists.matching(self.scorer.weights_for(lists).layout, "the model")
+            scores = self.scorer.scores(self.scorer.prepared(lists))
         if decode == "max-translation":
             texts, sharpness = (
                 first_equal(lists.text.hashes(), lists.offsets),
@@ -141,6 +146,14 @@ class Model:
         assert self.composer
         clean = replace(lists, text=without_markup(lists.text, self.remove))
         return self.composer(clean, self.scorer.sharpness * scores, annotator)
+
+    @cached_property
+    def _as_vector(self) -> tuple[list[tuple[str, int]], np.ndarray]:
+        """The layout and the weights, if dense ones are all that it has. For a small request,
+        matching features by name takes longer than scoring."""
+        if type(self.scorer) is not Linear or self.weights.sparse:
+            return [], np.empty(0)
+        return list(self.weights.layout.items()), np.concatenate([[], *self.weights.dense.values()])
 
     def _with_additions(self, lists: Lists) -> Lists:
         """Features that were added for other models drop."""
