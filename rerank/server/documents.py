@@ -45,7 +45,7 @@ class Query:
     texts: Sequence[str]
     columns: list[Sequence[float | None]]  # In the order of the ranker's
     top: int | None
-    documents: list[dict[str, Any]] | None  # As they came, if they are to go back
+    documents: list[dict[str, Any]]  # As they came, if they are to go back
 
 
 class Documents:
@@ -55,7 +55,7 @@ class Documents:
         keys = {f"column{number}": name for number, name in enumerate(self.names)}
         fields: Any = [("text", str | None, None), *((key, float | None, None) for key in keys)]
         self.document: Any = msgspec.defstruct("Document", fields, rename=keys, gc=False)
-        own: Any = [("documents", list[str | self.document])]
+        own: Any = [("documents", list[str | self.document])]  # type: ignore[name-defined]
         self.decoder = msgspec.json.Decoder(
             msgspec.defstruct("Request", own, bases=(_Request,), kw_only=True)
         )
@@ -66,21 +66,21 @@ class Documents:
         try:
             request: Any = self.decoder.decode(body)
             is_needed = request.return_documents or request.rank_fields
-            given = msgspec.json.decode(body, type=_Request).documents if is_needed else None
+            given = msgspec.json.decode(body, type=_Request).documents if is_needed else []
         except (msgspec.DecodeError, ValueError, RecursionError) as error:
             raise RerankError(f"the request is not valid: {error}") from None
         rows = len(request.documents)
         self.served.require_room(rows, rows * len(request.query))
         texts, *columns = self._fields_of(request.documents)
-        whole = given and [{"text": x} if isinstance(x, str) else x for x in given]
-        if whole and request.rank_fields:
+        whole = [{"text": x} if isinstance(x, str) else x for x in given]
+        if request.rank_fields:
             texts = [_text_of(document, request.rank_fields) for document in whole]
         if None in texts:
             keys = listed(map(quoted, request.rank_fields or ["text"]))
             raise RerankError(f"document {texts.index(None)} has no {keys}")
         if texts and None in [column[0] for column in columns]:
             self._require_scores(columns)
-        returned = whole if request.return_documents else None
+        returned = whole if request.return_documents else []
         return Query(request.query, texts, columns, request.top_n, returned)
 
     def _fields_of(self, documents: list[Any]) -> Iterable[Sequence[Any]]:

@@ -31,7 +31,7 @@ class Records:
 
     def answers(self, requests: Sequence[Lists]) -> list[bytes]:
         """Requests that are alike are scored in one call, to share a pretrained model's pass."""
-        groups, answers = defaultdict[Hashable, list[int]](list), {}
+        groups, answers = defaultdict[Hashable, list[int]](list), dict[int, bytes]()
         # Composing weighs each voter over all the lists that it sees.
         joins = self.served.is_pretrained and not self.served.composes
         for number, lists in enumerate(requests):
