@@ -21,8 +21,3 @@ def copy_bytes(_: Any, source: Any, start: Any, target: Any, place: Any, count: 
         cgutils.raw_memcpy(builder, room, given, values[4], 1)
 
     return types.void(source, types.intp, target, types.intp, types.intp), generate
-
-
-@intrinsic
-def count_bits(_: Any, value: Any) -> Any:
-    return value(value), lambda _, builder, __, arguments: builder.ctpop(arguments[0])
