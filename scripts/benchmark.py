@@ -9,7 +9,7 @@ from pathlib import Path
 from tempfile import TemporaryDirectory
 
 from benchmarks import runner
-from benchmarks.harness import ROOT, Bench
+from benchmarks.harness import RERANK, ROOT, Bench, execute
 
 PARTS = {  # Modules of benchmarks/, in the page's order
     "main": (
@@ -24,6 +24,8 @@ PARTS = {  # Modules of benchmarks/, in the page's order
 
 def main() -> None:
     options = _options()
+    if options.size >= 1 and options.part != "gpu":  # Most times are of a single run.
+        execute(*RERANK, "compile")
     with TemporaryDirectory() as scratch:
         bench = Bench(
             data=options.data or Path(),

@@ -25,7 +25,10 @@ def run(bench: Bench) -> Iterator[str]:
     own, peer = median(run.seconds for run, _ in trained), median(peer_seconds)
     yield f"""
         Both search the five rounds from 20 random points, with each of {len(SEEDS)} seeds.
-        Scores are means ± one standard error, and times are medians over the seeds.
+        Ours also climbs from the optimum of expected gain, a start that was chosen by
+        cross-validation on dev before its test score was seen. Where no restart beats that climb,
+        the seed makes no difference. Scores are means ± one standard error, and times are medians
+        over the seeds.
     """
     if len(peer_seconds) < len(SEEDS):
         yield f"""

@@ -4,6 +4,7 @@ from collections.abc import Iterator
 
 from benchmarks import peers
 from benchmarks.harness import Bench, table
+from rerank import Model
 
 TITLE = "Methods and sparse features"
 _METHODS = (
@@ -23,9 +24,11 @@ def run(bench: Bench) -> Iterator[str]:
     yield """
         Dense training is as above. Sparse training is on one round of 50-best lists with
         thousands of features, from `tuned.ini`. Its time includes choosing a penalty by
-        cross-validation, which `kbmira` does not do. Each time is one run.
+        cross-validation, which `kbmira` does not do. The held-out gain is from those folds of dev.
+        `tuned.ini` was tuned on all of dev, which flatters methods that stay near it. Each time is
+        one run.
     """
-    dense, sparse = ("Dense: seconds", "Dev", "Test"), ("Sparse: seconds", "Test")
+    dense, sparse = ("Dense: seconds", "Dev", "Test"), ("Sparse: seconds", "Held-out gain", "Test")
     yield table(("`--method`", *dense, *sparse), _rows(bench))
 
 
@@ -38,11 +41,13 @@ def _rows(bench: Bench) -> Iterator[tuple]:
 
     def sparse(*flags: str) -> tuple:
         own, model = bench.train(*flags, nbest=lists, init="tuned.ini", timed=False)
-        return f"{own.seconds:.1f}", bench.test(model, _SPARSE_TEST)
+        verdict = Model.load(model).about["verdict"]
+        gain = f"{verdict['gain']:+.2f}" if verdict["held_out"] else ""
+        return f"{own.seconds:.1f}", gain, bench.test(model, _SPARSE_TEST)
 
     peer, weights = peers.kbmira(bench, peers.extract(bench, lists, "tuned.ini"))
     score = bench.test(weights, _SPARSE_TEST)
-    yield "`extractor` + `kbmira`", "", "", "", f"{peer.seconds:.1f}", score
+    yield "`extractor` + `kbmira`", "", "", "", f"{peer.seconds:.1f}", "", score
     yield "The default", "", "", "", *sparse()
     for method in _METHODS:
         yield f"`{method}`", *dense("--method", method), *sparse("--method", method)

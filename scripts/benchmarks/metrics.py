@@ -43,6 +43,7 @@ def _rouge(name: str) -> Peer:
 def _row(name: str, peer: Peer, lists: rerank.Lists, lines: list[str]) -> tuple[str, ...]:
     metric, references = metric_of(MetricSettings(metric=name)), [Texts.of(lines)]
     metric.statistics(lists[0], references)  # Neither side's imports count.
+    peer(lines[0], lines[1])
     own = seconds_of(metric.statistics, lists, references)
     sample = list(zip(lists.texts, lists.row_ids.tolist(), strict=True))[::_EVERY]
     theirs = _EVERY * seconds_of(lambda: [peer(text, lines[i]) for text, i in sample])

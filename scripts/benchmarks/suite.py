@@ -12,6 +12,8 @@ import rerank
 from benchmarks.harness import RERANK, Bench, execute, table
 
 TITLE = "The default on every set"
+_ROUGE = "0.5*rouge1+0.5*rouge2"
+_METRIC_NAMES = {_ROUGE: "ROUGE", "gain": "Share correct"}
 Flags = Sequence[object]
 
 
@@ -63,7 +65,7 @@ def _jobs(bench: Bench) -> dict[str, Job]:
 
     with tarfile.open(data / "espnet/other.tar.xz") as archive:
         archive.extractall(espnet := bench.folder("espnet"), filter="data")
-    rouge = "--metric", "0.5*rouge1+0.5*rouge2", "--stem"
+    rouge = "--metric", _ROUGE, "--stem"
     speech = "librispeech/{}/text.gz", "--ref", "librispeech/{}/ref.gz"
     crowd = "crowdspeech/{}-clean-crowd.tsv.gz", "--ref", "crowdspeech/{}-clean-gt.txt.gz"
     jobs = {
@@ -125,4 +127,5 @@ def _row(bench: Bench, name: str, job: Job) -> tuple[tuple, bool]:
     held_out = f"{verdict['gain']:+.{digits}f} ({low:+.{digits}f} to {high:+.{digits}f})"
     baselines = map(shown, ("first-best", rule, about.get("best_system")))
     gains = held_out, f"{gain:+.{digits}f}"
-    return (name, found["metric"], *baselines, model, *gains, f"{seconds:.1f}"), low <= gain <= high
+    metric = _METRIC_NAMES.get(found["metric"], found["metric"])
+    return (name, metric, *baselines, model, *gains, f"{seconds:.1f}"), low <= gain <= high
