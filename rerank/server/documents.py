@@ -11,9 +11,13 @@ import numpy as np
 from msgspec import Meta, Struct
 from msgspec.structs import astuple
 
-from rerank.data import MAX_MAGNITUDE, Inputs, Lists, Sparse, Texts, descending, offsets_of
+from rerank.api.ranker import Ranker
+from rerank.data import MAX_MAGNITUDE, MISSING, Inputs, Lists, Sparse, Texts, descending, offsets_of
 from rerank.errors import RerankError, listed, quoted
+from rerank.features.spec import PREFIX
 from rerank.server.served import Served
+
+_MOST_SPARSE = 1000
 
 
 class _Request(Struct, kw_only=True):
@@ -23,7 +27,10 @@ class _Request(Struct, kw_only=True):
     documents: list[str | dict[str, Any]]
     top_n: Annotated[int, Meta(ge=1)] | None = None
     return_documents: bool | None = None
-    rank_fields: list[str] | None = None
+    rank_fields: Annotated[list[str], Meta(max_length=100)] | None = None
+
+
+_WHOLE = msgspec.json.Decoder(_Request)
 
 
 class _Result(Struct, omit_defaults=True, gc=False):
@@ -50,7 +57,7 @@ class Query:
 
 class Documents:
     def __init__(self, served: Served) -> None:
-        self.served, self.names = served, served.ranker.columns
+        self.served, self.names = served, _columns_of(served.ranker)
         # A decoder that knows the model's columns makes no object of any other field.
         keys = {f"column{number}": name for number, name in enumerate(self.names)}
         fields: Any = [("text", str | None, None), *((key, float | None, None) for key in keys)]
@@ -63,16 +70,14 @@ class Documents:
         self.ids = map(f"{token_hex(8)}-{{}}".format, count())
 
     def read(self, body: bytes) -> Query:
-        try:
-            request: Any = self.decoder.decode(body)
-            is_needed = request.return_documents or request.rank_fields
-            given = msgspec.json.decode(body, type=_Request).documents if is_needed else []
-        except (msgspec.DecodeError, ValueError, RecursionError) as error:
-            raise RerankError(f"the request is not valid: {error}") from None
+        request = _decoded(self.decoder, body)
         rows = len(request.documents)
         self.served.require_room(rows, rows * len(request.query))
         texts, *columns = self._fields_of(request.documents)
-        whole = [{"text": x} if isinstance(x, str) else x for x in given]
+        whole = []
+        if request.return_documents or request.rank_fields:
+            given = _decoded(_WHOLE, body).documents
+            whole = [{"text": x} if isinstance(x, str) else x for x in given]
         if request.rank_fields:
             texts = [_text_of(document, request.rank_fields) for document in whole]
         if None in texts:
@@ -146,7 +151,22 @@ class Documents:
         return msgspec.json.encode(_Response(next(self.ids), self.served.name, results))
 
 
+def _columns_of(ranker: Ranker) -> tuple[str, ...]:
+    """A weights file makes `bm25_score` sparse by its name alone, and it must not pass for 0.
+    No document has all of a decoder's sparse features, so some are enough to refuse it."""
+    sparse = ranker.model.weights.sparse if ranker.model else ()
+    own = (name for name in sparse if not (name.startswith(PREFIX) or name.endswith(MISSING)))
+    return tuple(dict.fromkeys([*ranker.columns, *islice(own, _MOST_SPARSE)]))
+
+
+def _decoded(decoder: msgspec.json.Decoder, body: bytes) -> Any:
+    try:
+        return decoder.decode(body)
+    except (msgspec.DecodeError, ValueError, RecursionError) as error:
+        raise RerankError(f"the request is not valid: {error}") from None
+
+
 def _text_of(document: dict[str, Any], keys: Sequence[str]) -> str | None:
     """A line for each of the keys that it has."""
-    values = [str(document[key]) for key in keys if document.get(key) is not None]
+    values = [str(document[key]) for key in dict.fromkeys(keys) if document.get(key) is not None]
     return "\n".join(values) if values else None

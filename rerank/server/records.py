@@ -2,7 +2,7 @@
 
 import json
 from collections import defaultdict
-from collections.abc import Hashable, Sequence
+from collections.abc import Hashable, Iterator, Sequence
 from dataclasses import replace
 from itertools import chain, islice
 from typing import Any
@@ -109,21 +109,34 @@ def _response(scored: Scored) -> bytes:
     lists = scored.lists
     # Ids may count lines, and those between them would each get a result.
     ranking = Ranking.of(replace(scored, lists=lists.renumbered()))
+    ids = map(json.loads, lists.json_ids().take(lists.offsets[:-1]).strings())
+    rows, results = _ranked_rows(scored, ranking), []
+    for number, (id_, best) in enumerate(zip(ids, ranking.best, strict=True)):
+        ranked, is_sure = list(islice(rows, len(ranking.order[number]))), best >= 0
+        result = {
+            "id": id_,
+            "best": best if is_sure else None,
+            "text": ranking.texts[number] if is_sure else None,
+            "answer": ranked[0].get("answer") if is_sure else None,
+            "confidence": ranked[0].get("confidence"),
+            "ranking": ranked,
+        }
+        results.append(result | {"edits": ranking.edits[number]} if scored.composition else result)
+    return json.dumps({"results": results}, allow_nan=False).encode()
+
+
+def _ranked_rows(scored: Scored, ranking: Ranking) -> Iterator[dict[str, Any]]:
+    """Each list's in turn, from its best down."""
+    lists = scored.lists
     rows = descending(scored.scores, lists.offsets)
     columns = {
         "index": list(chain.from_iterable(ranking.order)),
         "rank": (positions(lists.offsets) + 1).tolist(),
         "score": scored.scores[rows].tolist(),
     }
-    columns |= {name: values[rows].tolist() for name, values in scored.fields.items()}
+    for name in "answer", "confidence":
+        if name in scored.fields:
+            columns[name] = scored.fields[name][rows].tolist()
     if lists.names is not None or not lists.has_text:
         columns["document"] = lists.documents().take(rows).strings()
-    candidates = (dict(zip(columns, x, strict=True)) for x in zip(*columns.values(), strict=True))
-    ids = map(json.loads, lists.json_ids().take(lists.offsets[:-1]).strings())
-    results = []
-    for id_, best, text, order in zip(ids, ranking.best, ranking.texts, ranking.order, strict=True):
-        ranked = list(islice(candidates, len(order)))
-        pick = {"best": best, "text": text, "answer": ranked[0].get("answer")} if best >= 0 else {}
-        result = {"id": id_, "best": None, "text": None, "answer": None} | pick
-        results.append(result | {"confidence": ranked[0].get("confidence"), "ranking": ranked})
-    return json.dumps({"results": results}, allow_nan=False).encode()
+    return (dict(zip(columns, own, strict=True)) for own in zip(*columns.values(), strict=True))

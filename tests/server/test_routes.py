@@ -67,7 +67,9 @@ def test_coheres_own_clients_work(monkeypatch):
         results = first.rerank(query="q", documents=TEXTS, top_n=2, return_documents=True).results
         assert [(r.index, r.document.text) for r in results] == [(1, TEXTS[1]), (2, TEXTS[2])]
         fielded = [{"title": "a", "body": "b"}, {"title": "a b c"}, {"text": "a b c d", "body": ""}]
-        results = first.rerank(query="q", documents=fielded, rank_fields=["title", "body"]).results
+        results = first.rerank(
+            query="q", documents=fielded, rank_fields=["title", "body", "title"]
+        ).results
         assert [(r.index, r.relevance_score) for r in results] == [
             (1, 7 / 8),
             (0, pytest.approx(5 / 6)),
@@ -227,3 +229,24 @@ def test_runs_are_fused_without_a_model():
         assert client.call("/v1/rerank", {"query": "q", "documents": TEXTS})[0] == 400
     assert field("document", result["ranking"]) == ["y", "x", "z"]
     assert field("index", result["ranking"]) == [1, 0, 3]
+
+
+def test_a_weights_file_may_name_columns_with_underscores(write):
+    documents = [
+        {"text": "a", "dense": 1, "bm25_score": 0},
+        {"text": "b", "dense": 0, "bm25_score": 3},
+    ]
+    with running(str(write("weights", "dense= 1\nbm25_score= 2\n"))) as client:
+        assert scores_in(client.rerank("q", documents)) == pytest.approx([6, 1])
+        body = {"query": "q", "documents": [{"text": "a", "dense": 1}]}
+        assert "the numbers bm25_score" in client.call("/v1/rerank", body)[1]["message"]
+
+
+def test_a_composed_text_is_no_candidates():
+    rows = ["a cat sat down", "the cat sad down", "the cat sat town"]
+    with running(compose=True) as client:
+        [result] = client.results("/v1/records", {"id": "u", "hypotheses": rows})
+        assert len(client.rerank("q", rows)) == 3
+    assert result["text"] == "the cat sat down"
+    assert all(row.keys() == {"index", "rank", "score"} for row in result["ranking"])
+    assert len(result["edits"]) == 1
