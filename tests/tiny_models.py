@@ -44,19 +44,22 @@ SEQ2SEQ = {
     "fsmt": _BART | {"langs": ["de", "en"]},
 }
 CLASSIFIERS = {"bert": _HEADS | {"intermediate_size": 16}, "roberta": _HEADS, "llama": _LLAMA}
+CLASSIFIERS["electra"] = CLASSIFIERS["bert"] | {"embedding_size": 8}
+_OTHERS = dict.fromkeys(("qwen2", "qwen3", "gemma"), _LLAMA)
 
 
-def save_model(folder, family, *, seed=0, classes=None, bare=False, chat=None, **changes):
+def save_model(folder, family, *, seed=0, classes=None, bare=False, chat=None, words=(), **changes):
     folder.mkdir(parents=True, exist_ok=True)
     tokenizer = _tokenizer(family, folder)
     tokenizer.chat_template = chat
+    tokenizer.add_tokens(list(words))
     if bare:  # An encoder without a head
         loader, options = transformers.AutoModel, CLASSIFIERS[family]
     elif classes:
         loader, options = transformers.AutoModelForSequenceClassification, CLASSIFIERS[family]
         changes["id2label"] = dict(enumerate(classes))
     else:
-        loader, options = _loader(family in SEQ2SEQ), (CAUSAL | SEQ2SEQ)[family]
+        loader, options = _loader(family in SEQ2SEQ), (CAUSAL | SEQ2SEQ | _OTHERS)[family]
     size = max(len(tokenizer), *getattr(tokenizer, "lang_code_to_id", {0: 0}).values()) + 1
     sizes = ("src_vocab_size", "tgt_vocab_size") if family == "fsmt" else ("vocab_size",)
     kind = {"mbart50": "mbart", "nllb": "m2m_100"}.get(family, family)

@@ -130,7 +130,7 @@ def test_the_cache_can_be_off_or_unusable(bert, tmp_path, write, caplog):
     assert scores(feature, texts) == pytest.approx(expected, abs=1e-5)
 
 
-def test_small_lists_share_passes_and_a_large_one_is_divided(bert, monkeypatch):
+def test_small_lists_share_passes(bert, monkeypatch):
     feature, passes, score = f"cross-encoder:{bert}", [], CrossEncoder.scores
     apart = scores(feature, words(0))
     monkeypatch.setattr(CrossEncoder, "scores", lambda *both: passes.append(1) or score(*both))

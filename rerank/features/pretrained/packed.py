@@ -5,12 +5,14 @@ from typing import Any
 
 import torch
 from torch import Tensor
-from torch.nn.functional import scaled_dot_product_attention
+from torch.nn.functional import pad, scaled_dot_product_attention
 
 from rerank.data import positions
 from rerank.features.pretrained.pairs import Tokens
 
 FAMILIES = "bert", "roberta", "xlm-roberta", "camembert", "electra"
+
+_MULTIPLE = 16  # Of tokens in a pass, since oneDNN compiles and keeps a kernel for each shape
 
 
 def packed_logits(model: Any, tokens: Tokens) -> Tensor:
@@ -25,6 +27,7 @@ def packed_logits(model: Any, tokens: Tokens) -> Tensor:
     states = body.embeddings(**inputs, position_ids=places)[0]
     if hasattr(body, "embeddings_project"):
         states = body.embeddings_project(states)
+    states = pad(states, (0, 0, 0, -len(states) % _MULTIPLE))
     *layers, last = body.encoder.layer
     for layer in layers:
         states = _layer(layer, states, bounds, states, bounds)
@@ -46,6 +49,7 @@ def _layer(layer: Any, asking: Tensor, own: list, states: Tensor, bounds: list) 
         scaled_dot_product_attention(query[:, :, a:b], key[:, :, c:d], value[:, :, c:d])
         for (a, b), (c, d) in zip(own, bounds, strict=True)
     ]
-    mixed = torch.cat([row[0].transpose(0, 1) for row in rows]).flatten(1)
+    spare = query[:, :, own[-1][1] :]
+    mixed = torch.cat([row[0].transpose(0, 1) for row in (*rows, spare)]).flatten(1)
     attended = layer.attention.output(mixed, asking)
     return layer.output(layer.intermediate(attended), attended)

@@ -1,0 +1,123 @@
+"""A cross-encoder's speed, beside sentence-transformers'."""
+
+import re
+import time
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass
+from functools import partial
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+import rerank
+from benchmarks.harness import Bench, table, with_version
+from rerank.formats.files import read_lines, read_text
+
+TITLE = "A cross-encoder"
+
+_MODEL = "cross-encoder/ms-marco-MiniLM-L6-v2"
+_DEPTH, _CUTOFF = 20, 10
+_EVERY = 5  # Of the queries, this share is also timed one at a time.
+
+Score = Callable[[list[str], list[list[str]]], np.ndarray]
+
+
+@dataclass(frozen=True)
+class Search:
+    queries: list[str]
+    passages: list[list[str]]  # BM25's best
+    gains: np.ndarray  # [queries, depth]
+    ideal: np.ndarray  # The same for the best of all judged documents
+
+    def ndcg(self, scores: np.ndarray) -> float:
+        """With linear gains, as in trec_eval."""
+        order = np.argsort(-scores.reshape(-1, _DEPTH), kind="stable")[:, :_CUTOFF]
+        discounts = 1 / np.log2(2 + np.arange(_CUTOFF))
+        found = np.take_along_axis(self.gains, order, 1) @ discounts
+        return float(np.mean(found / (self.ideal[:, :_CUTOFF] @ discounts)))
+
+
+def run(bench: Bench) -> Iterator[str]:
+    search = cranfield(bench.data / "cranfield", bench.scaled(225, 2))
+    ways = {
+        with_version("sentence-transformers"): _peer,
+        "rerank, `--precision float32`": partial(_ours, "", "float32"),
+        "rerank, `weights=int8`": partial(_ours, ",weights=int8", "auto"),
+        "rerank, by default": partial(_ours, "", "auto"),
+    }
+    results = {name: _timed(make(), search) for name, make in ways.items()}
+    peer_scores, peer_all, peer_each = next(iter(results.values()))
+    yield f"""
+        `{_MODEL}` scores BM25's top {_DEPTH} for {len(search.queries)} `cranfield` queries on the
+        CPU, once loaded and with no cache. sentence-transformers' `CrossEncoder` has its defaults.
+        One call takes all the pairs, which lets it sort them by length; every {_EVERY}th query is
+        also timed alone. rerank's default is bfloat16 where the processor has it. Nothing was
+        chosen by these NDCG figures.
+        """
+    header = "Scorer", "All pairs, s", "Speed-up", "One query, ms", "Speed-up"
+    yield table(
+        (*header, f"NDCG@{_CUTOFF}", "Largest difference"),
+        (
+            (
+                *(name, f"{whole:.1f}", f"{peer_all / whole:.1f}x"),
+                *(f"{each * 1000:.0f}", f"{peer_each / each:.1f}x"),
+                *(f"{search.ndcg(scores):.4f}", f"{np.abs(scores - peer_scores).max():.1g}"),
+            )
+            for name, (scores, whole, each) in results.items()
+        ),
+    )
+
+
+def _peer() -> Score:
+    from sentence_transformers import CrossEncoder
+
+    model = CrossEncoder(_MODEL, device="cpu")
+
+    def score(queries: list[str], passages: list[list[str]]) -> np.ndarray:
+        pairs = [(query, text) for query, own in zip(queries, passages, strict=True) for text in own]
+        return model.predict(pairs, show_progress_bar=False)
+
+    return score
+
+
+def _ours(options: str, precision: str) -> Score:
+    feature = f"cross-encoder:{_MODEL}{options}"
+    ranker = rerank.Ranker(None, feature=feature, precision=precision, device="cpu", cache=False)
+    return lambda queries, passages: ranker(passages, source=queries).scores
+
+
+def _timed(score: Score, search: Search) -> tuple[np.ndarray, float, float]:
+    """The scores, their seconds, and the mean seconds for one query."""
+    score(search.queries[:1], search.passages[:1])
+    start = time.perf_counter()
+    scores = score(search.queries, search.passages)
+    middle = time.perf_counter()
+    sample = list(zip(search.queries, search.passages, strict=True))[::_EVERY]
+    for query, passages in sample:
+        score([query], [passages])
+    return scores, middle - start, (time.perf_counter() - middle) / len(sample)
+
+
+def cranfield(folder: Path, count: int) -> Search:
+    import bm25s
+
+    documents, queries = _records(folder / "cran.all.1400.gz"), _records(folder / "cran.qry")
+    grades = np.zeros((len(queries), len(documents)))
+    for line in filter(str.strip, read_lines(folder / "cranqrel")):
+        query, document, code = map(int, line.split())
+        grades[query - 1, document - 1] = 5 - code if code > 0 else 0  # Code 1 is the best.
+    queries, grades = queries[:count], grades[:count]
+    quietly: Any = {"show_progress": False}
+    index = bm25s.BM25()
+    index.index(bm25s.tokenize(documents, stopwords="en_plus", **quietly), **quietly)
+    terms = bm25s.tokenize(queries, stopwords="en_plus", **quietly)
+    found, _ = index.retrieve(terms, k=_DEPTH, **quietly)
+    passages = np.array(documents, object)[found].tolist()
+    return Search(queries, passages, np.take_along_axis(grades, found, 1), -np.sort(-grades))
+
+
+def _records(path: Path) -> list[str]:
+    """Each .W field. Queries and documents are numbered by position."""
+    records = re.split(r"^\.I ", read_text(path), flags=re.MULTILINE)[1:]
+    return [" ".join(record.partition(".W")[2].split()) for record in records]

@@ -1,0 +1,95 @@
+"""Pretrained features and the encoder, on an imitation of a GPU."""
+
+import numpy as np
+import pytest
+import torch
+
+import rerank
+from second_device import second_device
+from tiny_models import CHAT, save_model
+
+TEXTS = [["a cat", "a car", "the dog ran"], ["no", "the cat sat"], ["b", "c d"]]
+SOURCE = ["ei", "eine Katze", "x"]
+ASKED = "cross-encoder:%s,prompt={query}:{document},yes=y,no=n"
+
+
+def scores(feature, device, precision="float32"):
+    how = {"device": device, "precision": precision, "quiet": True}
+    return rerank.rank(None, TEXTS, source=SOURCE, feature=feature, **how).scores
+
+
+@pytest.mark.parametrize(
+    ("feature", "family", "model"),
+    [
+        ("lm:%s,vocabulary=20,merge=2", "gpt2", {}),
+        ("forward:%s", "llama", {"chat": CHAT}),
+        ("forward:%s", "t5", {}),
+        ("reverse:%s", "bart", {}),
+        ("lm:%s", "bloom", {}),
+        ("cross-encoder:%s", "bert", {"classes": "ab"}),
+        ("cross-encoder:%s", "llama", {"classes": "a", "chat": CHAT, "pad_token_id": None}),
+        (ASKED, "llama", {}),
+        (ASKED, "t5", {}),
+    ],
+)
+def test_a_feature_has_the_scores_of_the_cpu(feature, family, model, tmp_path):
+    feature %= save_model(tmp_path / "model", family, **model)
+    expected = scores(feature, "cpu")
+    with second_device(has_float64=False) as gpu:
+        assert scores(feature, "cuda") == pytest.approx(expected, abs=1e-3)
+        reduced = scores(feature, "auto", "auto")
+    assert reduced == pytest.approx(expected, rel=0.05, abs=0.2)
+    assert (reduced != expected).any()
+    assert gpu.operations
+    assert not gpu.cudnn_attentions
+
+
+def test_a_cross_encoders_lists_share_one_wait(tmp_path):
+    feature = f"cross-encoder:{save_model(tmp_path / 'model', 'bert', classes='a')}"
+    expected = scores(feature, "cpu")
+    with second_device() as gpu:
+        ranker = rerank.Ranker(None, feature=f"{feature},weights=int8", precision="float32")
+        ranker(TEXTS[:1], source=SOURCE[:1])
+        one, gpu.waits = gpu.waits, 0
+        assert ranker(TEXTS, source=SOURCE).scores == pytest.approx(expected, abs=1e-4)
+    assert 0 < gpu.waits <= one
+
+
+def lists_and_encoder(folder):
+    random = np.random.default_rng(0)
+    gains = np.eye(3)[random.integers(3, size=40)]
+    texts = [["ab"[: 1 + row % 2] + "az"[int(g)] for row, g in enumerate(own)] for own in gains]
+    noise = random.normal(size=gains.shape)
+    name = save_model(folder, "bert", bare=True, num_hidden_layers=1, initializer_range=0.05)
+    how = {"metric": "gain", "learning_rate": 0.02, "epochs": 3, "quiet": True}
+    lists = rerank.Lists.from_candidates(texts, noise, ["noise"], gains=gains)
+    return lists, how | {"scorer": f"encoder:{name}"}
+
+
+def test_the_encoder_trains_and_applies_there(tmp_path, write, caplog, monkeypatch):
+    lists, how = lists_and_encoder(tmp_path / "model")
+    monkeypatch.setattr("rerank.training.optimisers.finetune._SAVE_SECONDS", 0)
+    monkeypatch.setattr("rerank.training.optimisers.finetune._STEP_TOKENS", (64, 64))
+    monkeypatch.setattr("rerank.scorers.encoder._KEPT_TOKENS", {"cuda": 50, "cpu": 50})
+    with second_device() as gpu:
+        gpu.seed = "the caller's"
+        model = rerank.train(lists, device="cuda", cache=write("file", ""), **how).model
+        model.save(tmp_path / "run")
+        assert (gpu.seed, gpu.cudnn_attentions) == ("the caller's", 0)
+    assert caplog.text.count("cannot be resumed") == 1
+    with second_device(has_float64=False) as gpu:
+        picks = rerank.apply(tmp_path / "run", lists)
+    assert gpu.operations
+    assert np.mean(["z" in text for text in picks]) > 0.9
+
+
+def test_the_encoder_leaves_a_gpu_that_cannot_start_alone(tmp_path, monkeypatch):
+    def too_old(*_):
+        raise RuntimeError("The NVIDIA driver on your system is too old")
+
+    lists, how = lists_and_encoder(tmp_path / "model")
+    monkeypatch.setattr(torch.cuda, "device_count", lambda: 1)
+    for owner in (torch.cuda, torch.cuda.random):
+        monkeypatch.setattr(owner, "_lazy_init", too_old)
+    result = rerank.train(lists, device="cpu", cache=False, **how)
+    assert result.history[-1]["phase"] == "encoder"
