@@ -13,6 +13,7 @@ from torch.utils.checkpoint import checkpoint
 from rerank.errors import RerankError, quoted
 from rerank.features.pretrained.calling import OPTIONS
 from rerank.features.pretrained.hub import by_length, failing, is_reduced, silently
+from rerank.features.pretrained.loading import release
 from rerank.features.pretrained.origin import Origin
 from rerank.features.pretrained.pair_model import PairModel
 from rerank.features.pretrained.pairs import Tokens
@@ -43,6 +44,7 @@ class Encoder(PairModel):
         spec = _parsed(name)
         with failing(_subject(spec.argument), "cannot load the model"):
             origin = Origin.of(spec.argument, pins)
+        release()  # Training needs the room.
         encoder = cls(origin, spec.options)
         if (encoder.calling.prompt or encoder.calling.answers) and not reads_source:
             raise RerankError(f"{encoder.subject} reads a query, so the lists need a source")

@@ -75,7 +75,9 @@ def _peer() -> Score:
     model = CrossEncoder(_MODEL, device="cpu")
 
     def score(queries: list[str], passages: list[list[str]]) -> np.ndarray:
-        pairs = [(query, text) for query, own in zip(queries, passages, strict=True) for text in own]
+        pairs = [
+            (query, text) for query, own in zip(queries, passages, strict=True) for text in own
+        ]
         return model.predict(pairs, show_progress_bar=False)
 
     return score

@@ -61,7 +61,8 @@ def read_config(origin: Origin) -> Any:
     config = transformers.AutoConfig.from_pretrained(origin.name, **origin.how)
     # A stock class might take such a model's weights, and compute something else with them.
     classes = config.architectures or ()
-    if getattr(config, "auto_map", None) and not all(hasattr(transformers, x) for x in classes):
+    stock = {name.lower() for name in dir(transformers)}
+    if getattr(config, "auto_map", None) and any(name.lower() not in stock for name in classes):
         raise RerankError(f"{classes[0]} needs the model's own code, and rerank runs none")
     return config
 
@@ -80,6 +81,8 @@ def read_model(
 ) -> Any:
     """On the host, in float32. With `new_head`, a last layer that the files lack starts at 0."""
     how |= origin.how | {"ignore_mismatched_sizes": new_head, "output_loading_info": True}
+    # transformers would fetch and run kernels from the hub: for a GPU, or if a config says so.
+    how["use_kernels"], config._attn_implementation = False, None
     model, report = loader.from_pretrained(origin.name, config=config, dtype=torch.float32, **how)
     new = {*report["missing_keys"], *(key for key, *_ in report["mismatched_keys"])}
     body = f"{model.base_model_prefix}." if new_head else ""

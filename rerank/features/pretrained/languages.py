@@ -21,6 +21,10 @@ def set_languages(tokenizer: Any, options: Mapping[str, str], reverse: bool) -> 
     codes = options.get(_KEYS[0], source), options.get(_KEYS[1], rows or "en")
     pair = [_tag(key, code, tags) for key, code in zip(_KEYS, codes, strict=True)]
     tokenizer.src_lang, tokenizer.tgt_lang = pair[::-1] if reverse else pair
+    sides = tokenizer("a").input_ids, tokenizer(text_target="a").input_ids
+    for tag, tokens in zip((tokenizer.src_lang, tokenizer.tgt_lang), sides, strict=True):
+        if not any(token.strip("_") == tag for token in tokenizer.convert_ids_to_tokens(tokens)):
+            raise RerankError(f"its tokeniser leaves out the tag {tag}; upgrade transformers")
 
 
 def _tags(tokenizer: Any) -> list[str]:

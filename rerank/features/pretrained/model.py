@@ -79,7 +79,8 @@ class Pretrained(ABC, Generic[Encoded]):
     def prepare(self, device: torch.device, reduced: bool) -> None:
         """If `reduced`, matrices are multiplied in bfloat16, and the residual stream stays in
         float32. They shrink first, because the device may have room for no more."""
-        with self.running(), called_layers(self.model) as called:
+        # Weights that are made in inference mode could not be used once they have moved.
+        with torch.no_grad(), called_layers(self.model) as called:
             self.check(reduced)
         names = [
             n

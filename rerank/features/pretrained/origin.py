@@ -55,11 +55,13 @@ class Origin:
         return {"trust_remote_code": False, **place}
 
     def file(self, name: str) -> Path | None:
-        from huggingface_hub import hf_hub_download
+        from huggingface_hub import hf_hub_download, try_to_load_from_cache
         from huggingface_hub.errors import EntryNotFoundError
 
         if Path(self.name).is_dir():
             return path if (path := Path(self.name, name)).is_file() else None
+        if cached := try_to_load_from_cache(self.name, name, revision=self.revision):
+            return Path(cached) if isinstance(cached, str) else None  # Or it is known to be absent.
         with suppress(EntryNotFoundError):
             return Path(hf_hub_download(self.name, name, revision=self.revision))
         return None
