@@ -36,6 +36,7 @@ class Encoder(PairModel):
         subject = _subject(origin.name)
         with failing(subject, "cannot load the model"), silently():
             super().__init__(origin, options, tunes=True, **how)
+            self.pads = self.takes_padding()
         self.subject, self.revision, self.reduced = subject, origin.revision, False
 
     @classmethod
@@ -77,7 +78,7 @@ class Encoder(PairModel):
         """[lists, rows]. Rows pass in order of length, so there is little padding."""
         with failing(self.subject, "cannot score the rows", self.reduced):
             tokens, kind = batch.derived(self.tokens), batch.device.type
-            passes = list(by_length(tokens.lengths, _PASS_TOKENS[kind]))
+            passes = list(by_length(tokens.lengths, _PASS_TOKENS[kind] if self.pads else 0))
             # A loss needs a whole list. If that is too large, the gradient repeats each pass.
             repeats = torch.is_grad_enabled() and tokens.offsets[-1] > _KEPT_TOKENS[kind]
             scores = []

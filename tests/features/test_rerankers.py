@@ -254,6 +254,23 @@ def test_a_row_is_scored_as_the_assistants_turn(start, tmp_path):
     ]
     feature = f"forward:{name},text=raw"
     assert column(feature, [["four"]], ["sum"]) == pytest.approx(expected[:1], abs=1e-3)
+    assert column(feature, [list(leads)], ["sum"]) == pytest.approx(expected, abs=1e-3)
+
+
+def test_a_turn_that_starts_with_a_space_keeps_it(tmp_path):
+    chat = "{% for m in messages %}{{ ' ' * loop.index0 }}{{ m.content }}<turn>{% endfor %}"
+    tokenizer, model = loaded(name := save_model(tmp_path, "llama", chat=chat))
+    expected = causal_score(model, letters(tokenizer, "q<turn>"), letters(tokenizer, " ab<turn>"))
+    assert column(f"forward:{name},text=raw", [["ab"]], ["q"]) == close([expected])
+
+
+def test_a_model_that_padding_would_mislead_gets_none(tmp_path):
+    name = save_model(tmp_path, "xlnet", classes="a")
+    model = transformers.AutoModelForSequenceClassification.from_pretrained(name)
+    tokenizer = transformers.AutoTokenizer.from_pretrained(name)
+    expected = [model(**tokenizer([q], [t], return_tensors="pt")).logits.item() for q, t in PAIRS]
+    assert column(f"cross-encoder:{name}") == close(expected)
+    assert encoder_scores(Encoder.named(f"encoder:{name}", True)) == close(expected)
 
 
 def test_repeating_itself_does_not_raise_a_rows_score(tmp_path):

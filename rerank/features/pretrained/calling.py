@@ -9,7 +9,7 @@ import msgspec
 from msgspec.structs import replace
 
 from rerank.errors import RerankError, quoted
-from rerank.features.pretrained.chat import DIALOGUE, SEARCH, Chat, names_search_roles
+from rerank.features.pretrained.chat import DIALOGUE, SEARCH, Chat, may_chat, names_search_roles
 from rerank.features.pretrained.module_list import Layer, ModuleList
 from rerank.features.pretrained.origin import Origin
 from rerank.features.pretrained.published import Published, published
@@ -90,20 +90,18 @@ class Calling(msgspec.Struct, frozen=True, omit_defaults=True):
         known: Published | None,
     ) -> "Calling":
         given, chats = options.get("prompt", ""), options.get("chat")
-        if chats == "yes" and not tokenizer.chat_template:
-            raise RerankError("the model has no chat template")
-        may_chat = bool(tokenizer.chat_template) and chats != "no"
+        has_chat = may_chat(tokenizer, options)
         if any(slot in given for slot in (*SLOTS, "{input}")):
-            return self._with_prompt(given, tokenizer, may_chat and not _has_tags(given, tokenizer))
+            return self._with_prompt(given, tokenizer, has_chat and not _has_tags(given, tokenizer))
         instruction = options.get("prompt", listed.instruction)
-        may_chat &= chats == "yes" or listed.chats is not False
-        is_for_search = may_chat and (listed.chats or names_search_roles(tokenizer))
+        has_chat &= chats == "yes" or listed.chats is not False
+        is_for_search = has_chat and (listed.chats or names_search_roles(tokenizer))
         if known and not is_for_search and chats != "yes":
             if given and "{instruction}" not in known.prompt:
                 raise RerankError(f"it takes no instruction; a whole prompt= has {SLOTS[0]}")
             prompt = known.prompt.replace("{instruction}", instruction or known.instruction)
             return self._with_prompt(prompt, tokenizer, as_turn=False)
-        if not may_chat:
+        if not has_chat:
             return replace(self, prefix=instruction)
         choices = (SEARCH, DIALOGUE) if is_for_search else (DIALOGUE, SEARCH)
         chat = Chat.of(tokenizer, choices, instruction, listed.variables)

@@ -69,6 +69,13 @@ class Chat(msgspec.Struct, frozen=True):
         return start if turn.rstrip() == start.rstrip() and not turn.startswith(start) else turn
 
 
+def may_chat(tokenizer: Any, options: Mapping[str, str]) -> bool:
+    """Whether there is a template that the option `chat` allows."""
+    if options.get("chat") == "yes" and not tokenizer.chat_template:
+        raise RerankError("the model has no chat template")
+    return bool(tokenizer.chat_template) and options.get("chat") != "no"
+
+
 def has_reasoning(text: str) -> bool:
     return "</think>" in text or text.lstrip().startswith("<think>")
 

@@ -72,10 +72,7 @@ class CrossEncoder(Pretrained[Tokens]):
         return self.in_batches(score, rows.lengths)
 
     def check(self, reduced: bool) -> None:
-        rows = self.encode(["a b"], ["c", "b a c d e f", "d e a"])
-        self.pads = False
+        self.pads, rows = self.model.takes_padding(), self.model.probe()
         plain = self.scores(rows)
-        self.pads = True
-        self.pads = agrees(lambda: self.scores(rows), plain)
         self.packs = self.model.calling.head == "classes" and self.config.model_type in FAMILIES
         self.packs = self.packs and agrees(lambda: self.scores(rows), plain)

@@ -9,6 +9,7 @@ from torch import Tensor
 from transformers import AutoModelForCausalLM, DynamicCache
 
 from rerank.errors import RerankError
+from rerank.features.pretrained.chat import Chat, has_reasoning, may_chat
 from rerank.features.pretrained.decoder import Decoder, Rows, prompted
 from rerank.features.pretrained.model import lengths_of
 from rerank.features.pretrained.prefix_tree import Tree
@@ -85,19 +86,27 @@ class PromptedLanguageModel(LanguageModel):
 
     def __init__(self, name: str, options: Mapping[str, str]) -> None:
         super().__init__(name, options)
-        self.chatting = self.chats()
-        if self.chatting and "end" not in options:
+        self.chat = Chat.of(self.tokenizer) if may_chat(self.tokenizer, options) else None
+        if self.chat and "end" not in options:
             # An assistant's turn may close with another token than a document does.
-            closing = self.tokens([self.chat("?", "\0").partition("\0")[2]], special=True)[0]
+            ending = self.chat.render(self.tokenizer, "?", "\0").partition("\0")[2]
+            closing = self.tokens([ending], special=True)[0]
             added = self.tokenizer.added_tokens_decoder
             self.end = [token for token in closing if token in added][:1] or self.end
 
     def encode(self, givens: Sequence[str], texts: Sequence[str]) -> Rows:
         prompts = list(map(self._prompt, givens))
-        starts = [] if self.chatting else [self.start]  # A template has its own.
-        contexts = [starts + own for own in self.tokens(prompts, special=self.chatting)]
+        if self.chat and any(map(has_reasoning, texts)):
+            size = max(len(givens), len(texts))
+            sides = (list(side) * (size // len(side)) for side in (givens, texts))
+            prompts = list(map(self._prompt, *sides))
+            prompts = prompts[:1] if len(givens) == len(set(prompts)) == 1 else prompts
+        # A space belongs to the token after it.
+        gap = " " * (prompts[0].endswith(" ") if self.chat else not prompts[0][-1:].isspace())
+        prompts = [prompt.rstrip(" ") for prompt in prompts]
+        starts = [] if self.chat else [self.start]  # A template has its own.
+        contexts = [starts + own for own in self.tokens(prompts, special=bool(self.chat))]
         last = prompts[0][-1:]
-        gap = "" if self.chatting or last.isspace() else " "
         bodies = self.continuations(last, [gap + text if text else "" for text in texts])
         count = max(len(contexts), len(bodies))
         lasts = [context.pop() for context in contexts] * (count // len(contexts))
@@ -106,14 +115,14 @@ class PromptedLanguageModel(LanguageModel):
         self.require_room(texts, rows.lengths)
         return rows
 
-    def _prompt(self, given: str) -> str:
+    def _prompt(self, given: str, answer: str = "") -> str:
         prompt = self.options.get("prompt", "")
         text = prompted(prompt, given)
-        if self.chatting:
-            return self.chat(text)
+        if self.chat:
+            return self.chat.before(self.tokenizer, text, answer)
         if "{input}" not in prompt or prompt.rstrip(" ").endswith("{input}"):
             return text + "\n"
-        return text.rstrip(" ")  # A space belongs to the token after it.
+        return text.rstrip(" ")
 
     def probe_context(self, tokens: list[int]) -> list[int]:
         return tokens

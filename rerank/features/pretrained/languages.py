@@ -11,11 +11,12 @@ _KEYS = "source-language", "language"
 
 def set_languages(tokenizer: Any, options: Mapping[str, str], reverse: bool) -> None:
     """An option that is absent falls back on a pair that was saved with the tokeniser."""
-    tags = _tags(tokenizer)
-    if not tags:
+    if not hasattr(tokenizer, "set_src_lang_special_tokens"):
         if "source-language" in options:
             raise RerankError("source-language= does not apply, as the model has no language tags")
         return
+    if not (tags := _tags(tokenizer)):
+        raise RerankError("its tokeniser has lost its language tags; upgrade transformers")
     saved = (tokenizer.src_lang, tokenizer.tgt_lang) if tokenizer.tgt_lang else (None, None)
     source, rows = saved[::-1] if reverse else saved
     codes = options.get(_KEYS[0], source), options.get(_KEYS[1], rows or "en")
@@ -28,8 +29,6 @@ def set_languages(tokenizer: Any, options: Mapping[str, str], reverse: bool) -> 
 
 
 def _tags(tokenizer: Any) -> list[str]:
-    if not hasattr(tokenizer, "set_src_lang_special_tokens"):
-        return []
     names = getattr(tokenizer, "lang_code_to_id", None) or tokenizer.get_added_vocab()
     return sorted(name for name in names if re.fullmatch(r"[a-z]{2,3}(_[A-Za-z]+)?", name))
 

@@ -3,7 +3,7 @@
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
-from functools import cached_property, partial
+from functools import partial
 from threading import Lock
 from typing import Any, Generic, TypeVar
 
@@ -15,7 +15,6 @@ from transformers.activations import NewGELUActivation
 from transformers.pytorch_utils import Conv1D
 
 from rerank.errors import RerankError, quoted
-from rerank.features.pretrained.chat import Chat
 from rerank.features.pretrained.hub import (
     Float32Linear,
     by_length,
@@ -137,23 +136,6 @@ class Pretrained(ABC, Generic[Encoded]):
         if 0 < limit < lengths.max():
             text = quoted(texts[int(lengths.argmax()) % len(texts)])
             raise RerankError(f"the model takes {limit} tokens, but {text} needs {lengths.max()}")
-
-    @cached_property
-    def dialogue(self) -> Chat:
-        return Chat.of(self.tokenizer)
-
-    def chat(self, prompt: str, answer: str | None = None) -> str:
-        """The user's turn and the assistant's, or else all that comes before the latter's text."""
-        if answer is None:
-            return self.dialogue.before(self.tokenizer, prompt).rstrip(" ")
-        return self.dialogue.render(self.tokenizer, prompt, answer)
-
-    def chats(self) -> bool:
-        """Whether to use a chat template."""
-        has_template = bool(self.tokenizer.chat_template)
-        if self.options.get("chat") == "yes" and not has_template:
-            raise RerankError("the model has no chat template")
-        return has_template and self.options.get("chat") != "no"
 
     def refuse(self, *keys: str) -> None:
         if given := [key for key in keys if key in self.options]:

@@ -5,6 +5,7 @@ from pathlib import Path
 from typing import Any
 
 import msgspec
+import numpy as np
 import torch
 import transformers
 from safetensors.torch import load_file, save_file
@@ -21,6 +22,7 @@ from rerank.features.pretrained.hub import (
     read_tokenizer,
     token_limit,
 )
+from rerank.features.pretrained.model import agrees
 from rerank.features.pretrained.origin import Origin
 from rerank.features.pretrained.pairs import PairReader, Tokens
 
@@ -87,6 +89,20 @@ class PairModel(nn.Module):
 
     def encode(self, queries: Sequence[str], texts: Sequence[str]) -> Tokens:
         return self.reader(queries if self.reads_source else None, texts)
+
+    def probe(self) -> Tokens:
+        return self.encode(["a b"] * 3, ["c", "b a c d e f", "d e a"])
+
+    @torch.no_grad()
+    def takes_padding(self) -> bool:
+        """Whether rows score in a batch as they do alone. It must still be on the host."""
+        tokens, rows = self.probe(), np.arange(3)
+
+        def scores(some: np.ndarray) -> np.ndarray:
+            padded = tokens.padded(some, self.pad)
+            return self.outputs({key: torch.from_numpy(own) for key, own in padded.items()}).numpy()
+
+        return agrees(lambda: scores(rows), np.concatenate(list(map(scores, rows[:, None]))))
 
     def outputs(self, inputs: Mapping[str, Tensor]) -> Tensor:
         """[rows, outputs], from rows that are padded on the right."""
