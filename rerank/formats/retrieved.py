@@ -23,7 +23,8 @@ from rerank.formats.tables.names import is_within, plain
 from rerank.formats.tables.values import as_text
 
 # The keys of a hit's record, each from the surest down
-_DOCUMENT = "docno", "doc_id", "docid", "document_id", "passage_id", "corpus_id", "pid", "id", "_id"
+_NAMES = ("docno", "doc_id", "docid", "document_id", "passage_id", "corpus_id", "pid")
+_DOCUMENT = *_NAMES, "id", "_id", "doc", "document"
 _QUERY = "qid", "query_id", "q_id", "question_id", "topic_id", "topic"
 _SCORE = "score", "_score", "relevance_score", "similarity"
 _COST = "distance", "_distance", "rank"  # The lower the better
@@ -51,6 +52,8 @@ def _retrievers(given: Any, expected: Expected, is_search: bool) -> dict[str, An
     if _is_ranx(given) or (not expected.fuses and _is_run(given, is_search)):
         name = getattr(given, "name", None) if expected.fuses else None
         return {name or "the run": given}
+    if expected.fuses and _is_by_document(given):
+        given = {name: given[name].astype(float) for name in given.columns}
     if isinstance(given, Mapping):
         names, members = list(given), list(given.values())
         if not set(expected.runs).issuperset(names) and _are_fields(names):
@@ -89,6 +92,13 @@ def _is_ranx(value: Any) -> bool:
 
 def _is_frame(value: Any) -> bool:
     return hasattr(value, "columns")
+
+
+def _is_by_document(value: Any) -> bool:
+    """Whether this is a DataFrame of nothing but scores, whose index names the documents."""
+    if not (_is_frame(value) and hasattr(value, "index")) or _are_fields(value.columns):
+        return False
+    return all(dtype.kind in "fiu" for dtype in value.dtypes)
 
 
 def _is_empty(value: Any) -> bool:
@@ -166,8 +176,11 @@ class _Found:
             return self._add(run, query, [], [])
         if _is_frame(hits):
             return self._add_columns(run, query, _columns_of(hits))
-        if hasattr(hits, "dropna") and hits.dtype.kind == "f":  # A Series, by document
-            return self._add(run, query, hits.dropna().index.tolist(), hits.dropna().tolist())
+        if hasattr(hits, "iloc") and (hits.dtype.kind == "f" or hits.index.dtype.kind == "O"):
+            hits = hits.dropna()  # A Series of scores, by document or by query and document
+            levels = [hits.index.get_level_values(n).tolist() for n in range(hits.index.nlevels)]
+            columns = dict(zip(("id", "qid"), reversed(levels), strict=False))
+            return self._add_columns(run, query, columns | {"score": hits.tolist()})
         if isinstance(hits, Mapping):
             return self._add(run, query, list(hits), list(hits.values()))
         if isinstance(hits, str | set | frozenset) or not isinstance(hits, Iterable):

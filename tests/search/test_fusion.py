@@ -104,6 +104,10 @@ SHAPES = {
         {key: x for key, x in row.items() if x is not None} for row in wide_table(hits)
     ],
     "wide frame": lambda hits: pd.DataFrame(wide_table(hits, qid="q")),
+    "by index": lambda hits: pd.DataFrame(hits, dtype=float),
+    "by two indices": lambda hits: (
+        pd.DataFrame(wide_table(hits, qid="q")).set_index(["qid", "doc_id"]).astype(float)
+    ),
     "wide, with NaN": lambda hits: (
         pd.DataFrame(wide_table(hits), dtype=object).fillna(np.nan).to_dict("records")
     ),

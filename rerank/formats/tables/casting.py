@@ -419,7 +419,7 @@ def _only(groups: list[list[Key]], fits: Callable[[Key], bool]) -> list[list[Key
 def _take_keys_of_runs(survey: Survey, finder: Finder) -> None:
     """Where rows are known to be hits, their `doc_id` or `id` names no query."""
     keys = tuple(survey.of_rows)
-    names = list(chain(*proposals("document", keys)))
+    names = [*chain(*proposals("document", keys)), *(key for key in keys if key == ("doc",))]
     has_query = any(key != ("id",) for key in chain(*proposals("id", keys)))
     if survey.shape.kind != "flat" or has_query or not proposals("text", keys):
         names += [key for key in (("_id",), ("id",)) if key in keys]
