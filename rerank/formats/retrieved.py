@@ -52,6 +52,11 @@ def _retrievers(given: Any, expected: Expected, is_search: bool) -> dict[str, An
     if _is_ranx(given) or (not expected.fuses and _is_run(given, is_search)):
         name = getattr(given, "name", None) if expected.fuses else None
         return {name or "the run": given}
+    if expected.fuses and _is_empty(given):
+        return {}
+    if expected.fuses and (by_query := _by_query(given, expected.runs)):
+        names = dict.fromkeys(chain.from_iterable(by_query.values()))
+        given = {name: {q: own.get(name, ()) for q, own in by_query.items()} for name in names}
     if expected.fuses and _is_by_document(given):
         given = {name: given[name].astype(float) for name in given.columns}
     if isinstance(given, Mapping):
@@ -75,6 +80,21 @@ def _retrievers(given: Any, expected: Expected, is_search: bool) -> dict[str, An
     if len(set(names)) < len(names):
         raise RerankError(f"each run needs a name of its own: {listed(names)}")
     return dict(zip(names, members, strict=True))
+
+
+def _by_query(given: Any, runs: Sequence[str]) -> Mapping[Any, Mapping] | None:
+    """If the queries come first, each with its retrievers' results. A model's `runs` show that."""
+    if isinstance(given, list | tuple):
+        may_be, given = bool(runs) or len(given) == 1, dict(enumerate(given))
+    else:
+        may_be = isinstance(given, Mapping) and bool(runs) and given.keys().isdisjoint(runs)
+    are_requests = may_be and all(
+        isinstance(own, Mapping)
+        and (set(runs).issuperset(own) if runs else not _are_fields(own))
+        and all(_holds_results(hits, is_named=True) for hits in own.values())
+        for own in given.values()
+    )
+    return given if are_requests and any(given.values()) else None
 
 
 def _names_of(members: list[Any], runs: Sequence[str]) -> Sequence[str]:
@@ -183,7 +203,7 @@ class _Found:
             return self._add_columns(run, query, columns | {"score": hits.tolist()})
         if isinstance(hits, Mapping):
             return self._add(run, query, list(hits), list(hits.values()))
-        if isinstance(hits, str | set | frozenset) or not isinstance(hits, Iterable):
+        if isinstance(hits, str | bytes | set | frozenset) or not isinstance(hits, Iterable):
             raise RerankError(f"expected documents with scores, or in order; not {_shown(hits)}")
         hits = hits.tolist() if hasattr(hits, "tolist") else list(hits)
         if not hits or isinstance(hits[0], str | Real):
@@ -200,7 +220,7 @@ class _Found:
 
         documents, scores, costs = column(*_DOCUMENT), column(*_SCORE), column(*_COST)
         if documents is None:
-            raise RerankError(f"a hit needs a key such as id or doc_id; it has {listed(columns)}")
+            raise RerankError(f"a hit needs a key such as id; it has {listed(columns) or 'none'}")
         if scores is None:
             scores = -_numbers(range(1, len(documents) + 1) if costs is None else costs)
         passages, absent = column(*_PASSAGE), [None] * len(documents)

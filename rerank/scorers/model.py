@@ -3,6 +3,7 @@
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from functools import cached_property
+from itertools import chain
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -124,9 +125,8 @@ class Model:
         """
         if lists.inputs.labels and not self.domains.by_name:
             self.domains.shares(lists.inputs, lists.ids)  # Refuses any label.
-        layout, vector = self._as_vector
-        is_dense = layout and not (lists.sparse.names or lists.absent_is_zero)
-        if is_dense and list(lists.layout.items()) == layout:
+        if self._weighs_just(lists):
+            vector = np.fromiter(chain.from_iterable(self.weights.dense.values()), np.float64)
             scores = linear_scores(lists.dense, vector, lists.sparse)
         else:
             lists = self._with_additions(lists)
@@ -147,13 +147,13 @@ class Model:
         clean = replace(lists, text=without_markup(lists.text, self.remove))
         return self.composer(clean, self.scorer.sharpness * scores, annotator)
 
-    @cached_property
-    def _as_vector(self) -> tuple[list[tuple[str, int]], np.ndarray]:
-        """The layout and the weights, if dense ones are all that it has. For a small request,
+    def _weighs_just(self, lists: Lists) -> bool:
+        """Whether it is a weight for each of their columns, in their order. For a small request,
         matching features by name takes longer than scoring."""
-        if type(self.scorer) is not Linear or self.weights.sparse:
-            return [], np.empty(0)
-        return list(self.weights.layout.items()), np.concatenate([[], *self.weights.dense.values()])
+        if type(self.scorer) is not Linear or self.weights.sparse or lists.sparse.names:
+            return False
+        is_same = list(lists.layout.items()) == list(self.weights.layout.items())
+        return is_same and bool(lists.layout) and not lists.absent_is_zero
 
     def _with_additions(self, lists: Lists) -> Lists:
         """Features that were added for other models drop."""

@@ -57,7 +57,13 @@ class Loader:
 
     @cached_property
     def paths(self) -> list[FilePath]:
-        given = self.nbest
+        given, expected = self.nbest, self.expected or Expected()
+        if (
+            isinstance(given, list | tuple)
+            and not given
+            and (expected.fuses or expected.is_request)
+        ):
+            return []  # Nothing was found.
         are_paths = isinstance(given, list | tuple) and all(
             isinstance(x, str | os.PathLike) for x in given
         )
@@ -146,6 +152,8 @@ class Loader:
             require_distinct_documents(lists)
         elif self._retrieved:
             lists = self._retrieved
+        elif not isinstance(lists, Iterable):
+            raise RerankError(f"expected candidates, a table or a file; not {type(lists).__name__}")
         else:
             lists = Lists.from_candidates(lists.to_list() if hasattr(lists, "to_list") else lists)
         if settings.scores or settings.gains:

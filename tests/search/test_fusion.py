@@ -87,6 +87,8 @@ SHAPES = {
     "in another order": lambda hits: dict(reversed(hits.items())),
     "long, backwards": lambda hits: long_table(hits)[::-1],
     "unnamed": lambda hits: list(hits.values()),
+    "a list of requests": lambda hits: [hits],
+    "by query": lambda hits: {"q": hits},
     "pairs": each(lambda own: list(own.items())),
     "records": each(records),
     "objects": each(lambda own: [Hit(*pair) for pair in own.items()]),
@@ -196,6 +198,7 @@ def test_training_in_memory_gives_the_model_of_the_files(shape, tmp_path):
 def test_nothing_is_found(model):
     ranking = Ranker(model)({"bm25": [], "dense": {}, "titles": None})
     assert (ranking.best, ranking.texts, ranking.documents) == ([-1], [""], [{}])
+    assert Ranker(model)([]).best == Ranker(model)(pd.DataFrame()).best == [-1]
     ranking = Ranker(model)({"bm25": {"q": {}, "r": {"a": 1}, "s": []}})
     assert (ranking.ids, ranking.texts) == (["q", "r", "s"], ["", "a", ""])
 

@@ -326,7 +326,8 @@ class _Casting:
         roles.features = with_expected(roles.features, roles.is_declared, fields, rows, self.finder)
         roles.takes_nan = bool(self.finder.expected.fuses or self.finder.expected.may_lack)
         roles.levels = {key: own.level for key, own in fields.items()}
-        for key in () if roles.is_declared else {own.key for own in roles.features.values()}:
+        are_all_needed = roles.is_declared and not self.finder.expected.fuses
+        for key in () if are_all_needed else {own.key for own in roles.features.values()}:
             if None in fields[key].values and (
                 fields[key].level != "row" or ABSENT in Values(rows[:count]).at(key).objects()
             ):
