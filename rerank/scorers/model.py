@@ -192,14 +192,14 @@ def as_trained(settings: Options, models: Iterable[Model | None]) -> Options:
     trained = [model for model in models if model and model.about]
     settings = _with_revisions(settings, trained)
     columns = next((model.about["columns"] for model in trained if "columns" in model.about), ())
-    given = settings.columns  # type: ignore[attr-defined]
+    given = settings.columns
     roles = {column.removeprefix(REMEMBERED).partition("=")[0] for column in given}
     if known := [
         REMEMBERED + column for column in columns if column.partition("=")[0] not in roles
     ]:
         settings = structs.replace(settings, columns=(*given, *known))
     removals = {frozenset(model.remove) for model in trained}
-    if settings.remove or not any(removals):  # type: ignore[attr-defined]
+    if settings.remove or not any(removals):
         return settings
     if len(removals) > 1:
         raise RerankError(f"the models' markup differs, so choose with {option('remove')}")

@@ -40,7 +40,7 @@ class Search:
 
 def run(bench: Bench) -> Iterator[str]:
     search = cranfield(bench.data / "cranfield", bench.scaled(225, 2))
-    ways = {
+    ways: dict[str, Callable[[], Score]] = {
         with_version("sentence-transformers"): _peer,
         "rerank, `--precision float32`": partial(_ours, "", "float32"),
         "rerank, `weights=int8`": partial(_ours, ",weights=int8", "auto"),

@@ -46,7 +46,7 @@ class Cache:
             return
         try:
             self.path.parent.mkdir(parents=True, exist_ok=True)
-            with closing(sqlite3.connect(self.path, _WAIT_SECONDS)) as database, database:
+            with closing(sqlite3.connect(self.path, timeout=_WAIT_SECONDS)) as database, database:
                 database.execute(
                     "CREATE TABLE IF NOT EXISTS scores (hash INTEGER PRIMARY KEY, score REAL)"
                 )

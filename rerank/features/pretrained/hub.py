@@ -60,7 +60,7 @@ def read_config(origin: Origin) -> Any:
 
     config = transformers.AutoConfig.from_pretrained(origin.name, **origin.how)
     # A stock class might take such a model's weights, and compute something else with them.
-    classes = config.architectures or ()
+    classes = config.architectures or []
     stock = {name.lower() for name in dir(transformers)}
     if getattr(config, "auto_map", None) and any(name.lower() not in stock for name in classes):
         raise RerankError(f"{classes[0]} needs the model's own code, and rerank runs none")

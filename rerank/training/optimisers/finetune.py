@@ -75,7 +75,7 @@ class FineTuning:
         name = f"{self._identity(start, digest)}.checkpoint"
         # Only the first process keeps a checkpoint, as the others may be on other machines.
         path = cache_file(trainer.settings.cache, name) if group.rank == 0 else None
-        self.checkpoint, self.saves = path and Checkpoint(path), bool(path)
+        self.checkpoint, self.saves = Checkpoint(path) if path else None, bool(path)
 
     def finish(self) -> State:
         """The best epoch's."""
