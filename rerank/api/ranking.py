@@ -49,7 +49,7 @@ class Ranking:
     def empty(cls, ids: list[str], has_confidence: bool) -> "Ranking":
         """Of inputs that have no candidates."""
         ranking = cls([-1] * len(ids), np.empty(0), [""] * len(ids))
-        details = ids, [[] for _ in ids], [{} for _ in ids], [""] * len(ids), [[] for _ in ids]
+        details: Any = ids, [[] for _ in ids], [{} for _ in ids], [""] * len(ids), [[] for _ in ids]
         confidence = [np.nan] * len(ids) if has_confidence else None
         vars(ranking).update(zip(_DETAILS, (*details, confidence), strict=True))
         return ranking

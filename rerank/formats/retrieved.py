@@ -55,8 +55,8 @@ def _retrievers(given: Any, expected: Expected, is_search: bool) -> dict[str, An
     if expected.fuses and _is_empty(given):
         return {}
     if expected.fuses and (by_query := _by_query(given, expected.runs)):
-        names = dict.fromkeys(chain.from_iterable(by_query.values()))
-        given = {name: {q: own.get(name, ()) for q, own in by_query.items()} for name in names}
+        runs = dict.fromkeys(chain.from_iterable(by_query.values()))
+        given = {run: {q: own.get(run, ()) for q, own in by_query.items()} for run in runs}
     if expected.fuses and _is_by_document(given):
         given = {name: given[name].astype(float) for name in given.columns}
     if isinstance(given, Mapping):

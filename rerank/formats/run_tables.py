@@ -10,6 +10,7 @@ from rerank.errors import RerankError, listed, option, quoted
 from rerank.formats.expected import Expected
 from rerank.formats.fusion import RANK, Hits, Standings, distinct_rows, run_name, with_runs
 
+_ADDED = "rerank:"  # Before the features that `annotate` adds
 _COLUMN = re.compile(r"(?i)(.+?)[_.:](score|rank)|(score|rank)s?[_.:](.+)")
 
 
@@ -30,8 +31,8 @@ def holds_runs(lists: Lists, expected: Expected) -> bool:
         has_repeats = len(distinct_rows(lists.row_ids, lists.documents())[1]) < lists.rows
         return len(lists.inputs.systems) > 1 and is_scored and (has_repeats or not lists.has_text)
     # Each retriever misses some of the documents, and no document is there without one.
-    gaps = np.isnan(lists.dense)
-    return len(lists.layout) > 1 and bool(gaps.any(axis=0).all() and not gaps.all(axis=1).any())
+    gaps = np.isnan(lists.dense)[:, [not label.startswith(_ADDED) for label in lists.layout]]
+    return gaps.shape[1] > 1 and bool(gaps.any(axis=0).all() and not gaps.all(axis=1).any())
 
 
 def as_runs(lists: Lists, expected: Expected) -> Lists:
@@ -141,7 +142,7 @@ def _columns(lists: Lists, expected: Expected) -> dict[str, str]:
     columns: dict[str, str] = {}
     for label in lists.layout:
         run, is_rank = _run_of(label, expected)
-        is_other = label in expected.columns or label.startswith("rerank:") or label == "rank"
+        is_other = label in expected.columns or label.startswith(_ADDED) or label == "rank"
         is_run = run in expected.runs if expected.runs else not is_other
         if is_run and not (is_rank and run in columns):
             columns[run] = label

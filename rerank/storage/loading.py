@@ -152,7 +152,7 @@ class Loader:
             require_distinct_documents(lists)
         elif self._retrieved:
             lists = self._retrieved
-        elif not isinstance(lists, Iterable):
+        elif not hasattr(lists, "__iter__"):
             raise RerankError(f"expected candidates, a table or a file; not {type(lists).__name__}")
         else:
             lists = Lists.from_candidates(lists.to_list() if hasattr(lists, "to_list") else lists)

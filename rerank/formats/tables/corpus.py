@@ -9,11 +9,12 @@ import numpy as np
 
 from rerank.data import Texts
 from rerank.errors import RerankError, listed
+from rerank.formats.base import SAMPLE_RECORDS
 from rerank.formats.corpus import passage_of
 from rerank.formats.reading import opened_as
 from rerank.formats.tables.grouping import Grouping
 from rerank.formats.tables.memory import table_of
-from rerank.formats.tables.names import plain
+from rerank.formats.tables.names import Key, plain
 from rerank.formats.tables.roles import Roles
 from rerank.formats.tables.rows import Part
 from rerank.formats.tables.shapes import Shape
@@ -22,7 +23,6 @@ from rerank.runtime.registry import lookup
 from rerank.runtime.threads import threaded_map
 from rerank.settings import ReadSettings
 
-_SAMPLE = 200
 _KEYS = {
     "corpus": {
         "id": "_id docno doc_id docid document_id passage_id corpus_id pid id",
@@ -47,11 +47,11 @@ def pieces_of(given: Any, what: str, format: str | None = None) -> Iterator[Piec
         table = next(found.tables(content)) if found.tables else None
     else:
         table = table_of(given)
-    records = table.sample(_SAMPLE) if table else []
+    records = table.sample(SAMPLE_RECORDS) if table else []
     if not (table and records and all(isinstance(record, dict) for record in records)):
         raise RerankError(f"{what} must be a file, a table, or {{id: text}}")
     names = {plain(str(name)): name for record in records for name in record}
-    keys = {
+    keys: dict[str, Key] = {
         role: (names[name],)
         for role, usual in _KEYS[what].items()
         for name in [name for name in usual.split() if name in names][:1]
@@ -63,7 +63,7 @@ def pieces_of(given: Any, what: str, format: str | None = None) -> Iterator[Piec
     return threaded_map(partial(_piece, keys), table.parts(roles), table.threads)
 
 
-def _piece(keys: dict[str, tuple[str]], parse: Callable[[], Part]) -> Piece:
+def _piece(keys: dict[str, Key], parse: Callable[[], Part]) -> Piece:
     records, where = parse()
     columns = {}
     for role, key in keys.items():
