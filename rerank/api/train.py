@@ -183,6 +183,7 @@ def _require_used(
         "polish": ("linear scorers", "polish" in fitter.options),
         "seeds": ("the linear scorer and the MLP", "seeds" in fitter.options),
         "cross_validate": ("picking rows; composing is always judged so", not settings.compose),
+        "rewrites": (option("compose"), settings.compose),
         "patience": ("validation lists", can_stop),
         "corpus_weights": (option("counts"), counts),
     }

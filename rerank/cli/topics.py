@@ -29,6 +29,7 @@ TOPICS = {
         "held_out folds cross_validate patience "
         "valid_nbest valid_ref valid_scores valid_gains valid_source valid_domains"
     ),
+    "composing a text from several rows": "compose rewrites",
     "weights by domain": "domains clusters corpora mixture extend counts alignment corpus_weights",
     "resources": "threads device memory quiet",
 }

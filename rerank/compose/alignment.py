@@ -11,7 +11,9 @@ from rerank.runtime.hashing import number_keys
 from rerank.runtime.kernels import helper, kernel
 from rerank.runtime.threads import over_shares
 
-_SUBSTITUTION, _GAP = 4, 3  # As in NIST's sclite and ROVER
+# In the ratio of NIST's sclite and ROVER. A substitution costs 1 less for the same first letter, and
+# for the same last, so that of equally good pairs the likelier wins.
+_SUBSTITUTION, _GAP = 16, 12
 _BAND = 64  # Words on each side of the diagonal. Shorter lines are aligned exactly.
 _ANCHOR = 3  # Longer ones are first cut at phrases of this many words that each has just once.
 _NEVER = 1 << 30
@@ -175,8 +177,9 @@ def _pair(
         for j in range(low, high + 1):
             cost, move = _NEVER if i or j else 0, _INSERTED
             if last_low < j <= last_high + 1:
-                differs = top[start + i - 1] != line[start + j - 1]
-                cost, move = above[j - 1] + _SUBSTITUTION * differs, _PAIRED
+                bits = top[start + i - 1] ^ line[start + j - 1]
+                likeness = (bits & 0xFF == 0) + (bits & 0xFF00 == 0)
+                cost, move = above[j - 1] + (bits != 0) * (_SUBSTITUTION - likeness), _PAIRED
             if j <= last_high and above[j] + _GAP < cost:
                 cost, move = above[j] + _GAP, _DELETED
             if j > low and here[j - 1] + _GAP < cost:

@@ -1,13 +1,13 @@
 """Places as lists of their own, which any scorer can learn from and rank."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 
 from rerank.compose import columns
 from rerank.compose.counts import Counts
-from rerank.compose.phrases import whole_phrases
+from rerank.compose.phrases import SHARED_WORDS, whole_phrases
 from rerank.compose.places import Places, Proposals
 from rerank.compose.ranked import Ranked
 from rerank.compose.rewrites import Rewrites
@@ -32,10 +32,11 @@ def places_of(
 ) -> Places:
     """Each word and each stretch where a row differs, and each rewrite that fits."""
     if not by_word:
-        return ranked.places(whole_phrases(ranked))
+        return replace(ranked.places(whole_phrases(ranked)), shared_words=SHARED_WORDS)
     rows = Proposals.together(ranked.single_words(), ranked.proposals(*ranked.alignment.runs()))
     rows = rows.take(np.flatnonzero(rows.lines < ranked.lists.rows))
-    return ranked.places(rows, rewrites.proposals(ranked, folds))
+    # An insertion beside another edit might hold the same words.
+    return replace(ranked.places(rows, rewrites.proposals(ranked, folds)), isolates_insertions=True)
 
 
 def columns_of(

@@ -13,15 +13,15 @@ from rerank.compose.places import Proposals
 from rerank.compose.ranked import Ranked
 from rerank.data import Texts, members
 
-_SHARED_WORDS = 2  # On each side, so that every trigram of the result is some row's
+SHARED_WORDS = 2  # On each side, so that every trigram of the result is some row's
 
 
 def whole_phrases(ranked: Ranked) -> Proposals:
-    new = ranked.proposals(*ranked.alignment.runs(_SHARED_WORDS))
+    new = ranked.proposals(*ranked.alignment.runs(SHARED_WORDS))
     new = new.take(np.flatnonzero(new.lines < ranked.lists.rows))
     old = new.by(ranked.alignment, ranked.lists.offsets[new.lists])
     is_broken = _are_half_moves(ranked, old, new)
-    is_broken |= new.start == new.end  # What a row merely leaves out is often needed.
+    is_broken |= new.start == new.end  # Leaving words out gains BLEU, but often loses the sense.
     for side in (old, new):
         is_broken |= _brackets(ranked.words.phrases(side.start, side.end)) % 2 == 1
     return new.take(np.flatnonzero(~is_broken))

@@ -49,6 +49,9 @@ class Places:
     rows: np.ndarray  # [lists + 1]: offsets of the lines. A list's best rows come first.
     offsets: np.ndarray  # [places + 1] into the alternatives
     alternatives: Proposals
+    # What keeps two edits apart: the words between them, or no word but no insertion either
+    shared_words: int = 0
+    isolates_insertions: bool = False
 
     @classmethod
     def of(cls, alignment: Alignment, rows: np.ndarray, proposed: Proposals) -> "Places":
@@ -117,19 +120,19 @@ class Places:
         more_words = new.end - new.start - (old.end - old.start)
         return scores - threshold * (new.lines != old.lines) + word_bonus * more_words
 
-    def winners(self, scores: np.ndarray, *, apart: bool = False) -> np.ndarray:
-        """The alternatives that beat the top row's. Of any that overlap, the clearest wins.
-
-        If `apart`, an insertion may not touch another edit, which might hold the same words.
-        """
+    def winners(self, scores: np.ndarray) -> np.ndarray:
+        """The alternatives that beat the top row's. Of any that are too close, the clearest wins."""
         best = argmax(scores, self.offsets)
         margins = scores[best] - scores[self.offsets[:-1]]
         best = best[np.argsort(-margins, kind="stable")[: np.count_nonzero(margins)]]
         edits = self.alternatives.take(best)
-        # Slots are numbered through all the lists, with a spare one before each.
-        base = self.alignment.offsets[self.rows[edits.lists]] + edits.lists + 1
-        first = base + edits.first - (apart & (edits.first % 2 == 0))
-        stop = base + edits.stop + (apart & (edits.stop % 2 == 1))
+        first = edits.first - (self.isolates_insertions & (edits.first % 2 == 0))
+        stop = edits.stop + (self.isolates_insertions & (edits.stop % 2 == 1))
+        stop = np.maximum(stop, 2 * (edits.stop // 2 + self.shared_words))
+        # Slots are numbered through all the lists, with spare ones between them.
+        spare = 2 * self.shared_words + 1
+        base = self.alignment.offsets[self.rows[edits.lists]] + spare * (edits.lists + 1)
+        first, stop = base + first, base + stop
         is_taken = np.zeros(stop.max(initial=0), bool)
         return np.sort(best[_first_come(first, stop, is_taken)])
 

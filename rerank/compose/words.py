@@ -35,7 +35,7 @@ class Words:
         fold = Normalisation(normalisation.lowercase, normalisation.normalise)
         distinct = fold(spellings.take(firsts))
         is_blank = np.array([not word.strip() for word in distinct.strings()], bool)
-        keys, kept = distinct.hashes()[numbers], np.flatnonzero(~is_blank[numbers])
+        keys, kept = _keys(distinct)[numbers], np.flatnonzero(~is_blank[numbers])
         offsets = starts[kept].searchsorted(text.offsets)
         # Punctuation that counts for nothing goes with the word before it.
         line_ends = starts.searchsorted(text.offsets[1:])[owners(offsets)]
@@ -144,6 +144,14 @@ class Words:
     def _breaks_before(self) -> np.ndarray:
         first, last = np.flatnonzero(self.text.data == NEWLINE).searchsorted(self._gaps_before)
         return last > first
+
+
+def _keys(words: Texts) -> np.ndarray:
+    """Hashes whose lowest two bytes are a word's first and last, to tell if two are alike."""
+    first, last = (
+        words.data[at].astype(np.int64) for at in (words.offsets[:-1], words.offsets[1:] - 2)
+    )
+    return words.hashes() << 16 | first << 8 | last
 
 
 def _split(data: np.ndarray, ignores_marks: bool) -> tuple[np.ndarray, np.ndarray, np.ndarray]:

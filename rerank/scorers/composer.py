@@ -53,7 +53,7 @@ class Composer:
             small = small.with_columns(columns_of(ranked, places, *own, evidence))
             judged = self._scores(annotator.for_weights(self.added)(small))
             judged = places.biased(judged, self.threshold, self.word_bonus)
-            return Composition.of(ranked, places, places.winners(judged, apart=True))
+            return Composition.of(ranked, places, places.winners(judged))
 
         return Composition.in_blocks(lists, compose)
 

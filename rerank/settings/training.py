@@ -21,6 +21,9 @@ class Settings(MetricSettings, kw_only=True, frozen=True):
     compose: Annotated[
         bool, doc("also learn to join parts of the rows into a text that none of them has")
     ] = False
+    rewrites: Annotated[
+        bool, doc("compose: also make changes that the references make often, though no row does")
+    ] = True
     method: Annotated[
         Name, doc("how to fit the scorer; auto is expected-gain, or ndcg for documents with qrels")
     ] = AUTO

@@ -106,7 +106,8 @@ def _fitted(problem: Problem, scores: np.ndarray, train: Train) -> tuple[Compose
         folds[fold.held] = number
 
     rewrites = Rewrites(np.empty(0, np.int64), Texts.of([]))
-    if by_word := all(map(_counts_errors, _text_metrics(lists.metric))):
+    by_word = all(map(_counts_errors, _text_metrics(lists.metric)))
+    if by_word and settings.rewrites:
         rewrites = Rewrites.of(Ranked.of(lists, scores, normalisation, references), folds)
     ranked = Ranked.of(lists, scores, normalisation, references, rewrites.new)
     places = places_of(ranked, rewrites, by_word, folds)
@@ -144,7 +145,7 @@ def _fitted(problem: Problem, scores: np.ndarray, train: Train) -> tuple[Compose
     scorer = outcome.plan.fit(outcome.problem.final)
     composer = Composer(scorer, evidence, normalisation, context, *biases[-1].tolist())
     held_out = places.biased(held_out, *biases[folds[places.alternatives.lists]].T)
-    return composer, Composition.of(ranked, places, places.winners(held_out, apart=True))
+    return composer, Composition.of(ranked, places, places.winners(held_out))
 
 
 def _clean(dataset: Dataset, settings: Settings) -> Lists:
@@ -177,7 +178,7 @@ def _biases(
     trials = unit * np.array(list(product(_THRESHOLDS, _WORD_BONUSES)))
     statistics = np.tile(picked, (len(trials), 1, 1))
     for own, trial in zip(statistics, trials, strict=True):
-        chosen = places.winners(places.biased(scores, *trial), apart=True)
+        chosen = places.winners(places.biased(scores, *trial))
         np.add.at(own, places.alternatives.lists[chosen], changes[chosen])
     others = (statistics[:, folds != fold] for fold in range(folds.max() + 2))
     return np.array([in_proportion(support(metric, own)) @ trials for own in others])

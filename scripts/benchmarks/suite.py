@@ -33,7 +33,7 @@ def run(bench: Bench) -> Iterator[str]:
     """
     scores = "First-best", "Rule", "Best system", "Model"
     gains = "Held-out gain (95% interval)", "Test gain"
-    rows = [_row(bench, name, job) for name, job in _jobs(bench).items()]
+    rows = [_row(bench, name, job) for name, job in jobs_of(bench).items()]
     yield table(("Set", "Metric", *scores, *gains, "Seconds"), (cells for cells, _ in rows))
     yield f"""
         The interval holds the test gain in {sum(is_held for _, is_held in rows)} of the
@@ -44,7 +44,7 @@ def run(bench: Bench) -> Iterator[str]:
     """
 
 
-def _jobs(bench: Bench) -> dict[str, Job]:
+def jobs_of(bench: Bench) -> dict[str, Job]:
     data, wer = bench.data, ("--metric", "wer")
 
     def files(pattern: str, *more: str) -> tuple[Flags, Flags]:

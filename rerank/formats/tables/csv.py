@@ -24,6 +24,8 @@ from rerank.formats.tables.values import Cell, looks_numeric
 _DECIMAL_COMMA = re.compile(r"[-+]?\d+,\d+([eE][-+]?\d+)?")
 _TOTAL = re.compile(r"(?i)(grand |sub)?(totals?|sum|average|mean):?")
 _HEADER_BYTES = 1 << 20
+# A spreadsheet would run a cell that starts so, unless it is a number or an apostrophe comes first.
+_FORMULA = re.compile(r"\A(?=\s*[=+@-])(?![+-]?[\d.,/]+\Z)")
 
 
 class Csv(Table):
@@ -103,7 +105,7 @@ class Csv(Table):
 
     def _spelt(self, values: np.ndarray) -> Texts:
         if values.dtype == object:
-            return Texts.of(self._quoted(text or "") for text in as_cells(values))
+            return Texts.of(self._quoted(_FORMULA.sub("'", x or "")) for x in as_cells(values))
         text = numerals(values)
         text.data[text.data == ord(".")] = ord("," if self.dialect.has_commas else ".")
         return text

@@ -1,0 +1,135 @@
+"""Composing: trained on each set, and as a plain vote beside two programs for ROVER."""
+
+import json
+import shutil
+from collections.abc import Iterator, Sequence
+from importlib.util import find_spec
+from itertools import product
+from pathlib import Path
+
+import jiwer
+import numpy as np
+
+import rerank
+from benchmarks.harness import RERANK, Bench, execute, seconds_of, table, with_version
+from benchmarks.suite import jobs_of
+from rerank.data import Lists
+from rerank.formats.files import read_lines
+from rerank.metrics.normalisation import Normalisation
+
+TITLE = "Composing"
+_SETS = "ATIS", "crowdspeech", "tedlium", "librispeech", "espnet"
+_TRANSLATIONS = "wmt/22.de-en", "wmt/22.zh-en", "wmt/24.en-de"
+
+
+def run(bench: Bench) -> Iterator[str]:
+    yield """
+        Each model is trained on dev with `--compose`, and scored on test, by BLEU for `wmt` and
+        otherwise by WER. Its settings were chosen on dev folds.
+    """
+    header = "Set", "Picking a row", "Composed", "Oracle row", "Seconds"
+    names = (*_SETS, *_TRANSLATIONS)[: bench.scaled(len(_SETS) + len(_TRANSLATIONS))]
+    yield table(
+        header, [_trained(bench, "ATIS", "--no-rewrites"), *(_trained(bench, n) for n in names)]
+    )
+    yield """
+        The votes are on `crowdspeech`'s test part, which the peers get without case or punctuation.
+        A command is timed as a whole process, and a library from texts in memory to texts.
+    """
+    lists = rerank.read_lists(bench.data / "crowdspeech/test-clean-crowd.tsv.gz")
+    yield table(("Vote", "WER", "Seconds"), _votes(bench, lists))
+    rows = [own.texts for own in lists[: bench.scaled(len(lists), 20)]]
+    usual, more, longer = (_seconds(bench, own) for own in (rows, rows * 10, _lengthened(rows)))
+    yield f"""
+        In Python, ten times the lists take {more / usual:.1f} times as long, and texts of ten times
+        the length {longer / usual:.1f} times.
+    """
+
+
+def _trained(bench: Bench, name: str, *flags: str) -> list[str]:
+    job, out = jobs_of(bench)[name], bench.folder("model")
+    run = execute(*RERANK, "train", *job.dev, *job.options, "--compose", *flags, "--out", out)
+    evaluate = *RERANK, "evaluate", *job.test, "--model", out, "--samples", 0, "--json"
+    found = json.loads(execute(*evaluate).output)["systems"]
+    scores = {system: f"{own['score']:.2f}" for system, own in found.items()}
+    picked, composed = scores[str(out)], "not kept"
+    if f"{out}, top row" in scores:
+        picked, composed = scores[f"{out}, top row"], picked
+    title = " ".join([name, *(f"`{flag}`" for flag in flags)])
+    return [title, picked, composed, scores["oracle"], f"{run.seconds:.1f}"]
+
+
+def _votes(bench: Bench, lists: Lists) -> Iterator[tuple[str, str, str]]:
+    folder, clean = bench.data / "crowdspeech", Normalisation(normalise=True)
+    truth = dict(line.split("\t") for line in read_lines(folder / "test-clean-gt.txt.gz"))
+    references = list(map(truth.__getitem__, lists.keys().strings()))
+    rows = [[" ".join(text.split()) for text in clean(own.text).strings()] for own in lists]
+
+    def row(name: str, texts: Sequence[str], seconds: float) -> tuple[str, str, str]:
+        given, wanted = (
+            clean(Lists.from_candidates([x]).text).strings() for x in (texts, references)
+        )
+        return name, f"{100 * jiwer.wer(wanted, given):.2f}", f"{seconds:.2f}"
+
+    apply = (
+        *RERANK,
+        "apply",
+        "--nbest",
+        folder / "test-clean-crowd.tsv.gz",
+        "--compose",
+        "--normalise",
+    )
+    for name, flags in (("weighing workers", ()), ("`--no-voices`", ("--no-voices",))):
+        run = bench.timed(*apply, *flags)
+        yield row(f"`rerank apply`, {name}", run.lines, run.seconds)
+    yield row(
+        "`rerank.apply`, unweighted", rerank.apply(None, rows, compose=True), _seconds(bench, rows)
+    )
+    if find_spec("crowdkit"):
+        texts: list[str] = []
+        seconds = seconds_of(lambda: texts.extend(_by_crowd_kit(rows)))
+        yield row(with_version("crowd-kit"), texts, seconds)
+    if shutil.which("sctk"):
+        files, out = _as_ctm(bench.folder("ctm"), rows), bench.folder("rover") / "out.ctm"
+        run = bench.timed(*RERANK, "apply", "--nbest", *files, "--compose", "--no-voices")
+        yield row("`rerank apply`, from CTM files", run.lines, run.seconds)
+        hypotheses = [flag for file in files for flag in ("-h", file, "ctm")]
+        run = bench.timed("sctk", "rover", *hypotheses, "-m", "meth1", "-f", 0, "-o", out)
+        words: list[list[str]] = [[] for _ in rows]
+        for key, _, _, _, word, *_ in map(str.split, read_lines(out)):
+            words[int(key)] += [word] * (word != "@")
+        yield row("NIST's `rover`, from the same", list(map(" ".join, words)), run.seconds)
+
+
+def _seconds(bench: Bench, rows: list[list[str]]) -> float:
+    times = (
+        seconds_of(lambda: rerank.apply(None, rows, compose=True)) for _ in range(bench.repeats)
+    )
+    return float(np.median(list(times)))
+
+
+def _lengthened(rows: list[list[str]]) -> list[list[str]]:
+    """As many lists, each of which joins the texts of ten."""
+    groups = ([rows[(first + n) % len(rows)] for n in range(10)] for first in range(len(rows)))
+    return [list(map(" ".join, zip(*group, strict=False))) for group in groups]
+
+
+def _by_crowd_kit(rows: list[list[str]]) -> list[str]:
+    import pandas as pd
+    from crowdkit.aggregation import ROVER
+
+    records = [(task, n, text) for task, own in enumerate(rows) for n, text in enumerate(own)]
+    frame = pd.DataFrame(records, columns=["task", "worker", "text"])
+    return ROVER(str.split, " ".join).fit_predict(frame).tolist()
+
+
+def _as_ctm(folder: Path, rows: list[list[str]]) -> list[Path]:
+    """A file for each place in the lists."""
+    lines: list[list[str]] = [[] for _ in range(max(map(len, rows)))]
+    for (key, own), place in product(enumerate(rows), range(len(lines))):
+        words = own[place].split() if place < len(own) else []
+        lines[place] += [f"{key:06} 1 {n:.2f} 0.90 {word}\n" for n, word in enumerate(words)]
+    files = [folder / f"{place}.ctm" for place in range(len(lines))]
+    for file, own in zip(files, lines, strict=True):
+        file.write_text("".join(own))
+    return files
