@@ -20,7 +20,9 @@ MAIN = {
 }
 
 TOPICS = {
-    "reading lists": "nbest source corpus queries format columns scores gains candidates groups remove",
+    "reading lists": (
+        "nbest source corpus queries format columns scores gains candidates groups remove"
+    ),
     "the metric": "metric ref qrels run ndcg_gain relevance_level check_references",
     "comparing texts": "answer normalise lowercase tokenize stem",
     "features and pretrained models": "feature cache revision precision",

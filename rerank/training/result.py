@@ -79,7 +79,10 @@ class TrainResult:
     def _plans_table(self) -> str:
         plans = [plan for plan in self.model.about.get("plans", ()) if not plan["baseline"]]
         used = sorted((plan for plan in plans if plan["share"]), key=lambda plan: -plan["share"])
-        rows = [[plan["name"], f"{plan['share']:.0%}"] for plan in used]
+        rows = [
+            [plan["name"], f"{plan['share']:.0%}" if plan["share"] >= 0.01 else "<1%"]
+            for plan in used
+        ]
         count = f"The search tried {len(plans)} plans"
         return f"{count}, and kept these:\n{table([['', 'share'], *rows])}" if used else f"{count}."
 
