@@ -28,19 +28,15 @@ def run(bench: Bench) -> Iterator[str]:
     ]
     yield table(("", "Seconds to train", "Dev BLEU, held out", "Test BLEU"), rows)
     if bench.earlier:
-        seconds = _earlier_seconds(bench, bench.earlier)
+        kept = bench.kept / "best-lm-earlier-seconds"  # It takes long, so later runs use it again.
+        when = " That is from a separate run on this machine." if kept.exists() else ""
+        if not kept.exists():
+            kept.write_text(str(_train(bench, bench.rerank_earlier(), bench.earlier)[0].seconds))
+        seconds = float(kept.read_text())
         yield f"""
             With its own config, {bench.earlier_name} takes {seconds:.0f} s, which is
-            {seconds / trained.seconds:.1f} times as long.
+            {seconds / trained.seconds:.1f} times as long.{when}
         """
-
-
-def _earlier_seconds(bench: Bench, checkout: Path) -> float:
-    """That takes long, so it is kept for later runs."""
-    kept = bench.kept / "best-lm-earlier-seconds"
-    if not kept.exists():
-        kept.write_text(str(_train(bench, bench.rerank_earlier(), checkout)[0].seconds))
-    return float(kept.read_text())
 
 
 def _train(bench: Bench, rerank: Sequence[object], checkout: Path) -> tuple[Run, Path]:

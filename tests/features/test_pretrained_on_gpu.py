@@ -35,7 +35,7 @@ def scores(feature, device, precision="float32"):
 def test_a_feature_has_the_scores_of_the_cpu(feature, family, model, tmp_path):
     feature %= save_model(tmp_path / "model", family, **model)
     expected = scores(feature, "cpu")
-    with second_device() as gpu:
+    with second_device(has_float64=False) as gpu:
         assert scores(feature, "cuda") == pytest.approx(expected, abs=1e-3)
         reduced = scores(feature, "auto", "auto")
     assert reduced == pytest.approx(expected, rel=0.05, abs=0.2)

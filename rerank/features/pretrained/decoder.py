@@ -103,7 +103,7 @@ class Decoder(Pretrained[Rows]):
             with shortlisted(shortlist if self.takes_shortlists else None):
                 logits = self.batch_logits(some)
             places = torch.arange(len(logits), device=self.device)
-            steps = _steps(logits, places, targets[real], shortlist).double()
+            steps = _steps(logits, places, targets[real], shortlist)
             return steps.new_zeros(real.shape).masked_scatter(real, steps).sum(1)
 
         return self.in_batches(score, rows.lengths)
