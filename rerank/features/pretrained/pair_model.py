@@ -113,7 +113,7 @@ class PairModel(nn.Module):
         if head == "pooled":
             return self.layers(_pooled(model(**inputs)[0].float(), real, self.calling.pooling))
         is_decoder = head == "classes" and isinstance(getattr(model, "score", None), nn.Linear)
-        if is_decoder and self.config.get_text_config().pad_token_id is None:
+        if is_decoder and len(real) > 1 and self.config.get_text_config().pad_token_id is None:
             # transformers finds a decoder's last token by the padding token alone.
             return model.score(_pooled(model.base_model(**inputs)[0], real, "lasttoken"))
         logits = model(**inputs).logits
