@@ -132,9 +132,9 @@ def test_the_cache_can_be_off_or_unusable(bert, tmp_path, write, caplog):
 
 def test_small_lists_share_passes(bert, monkeypatch):
     feature, passes, score = f"cross-encoder:{bert}", [], CrossEncoder.scores
-    apart = scores(feature, words(0))
+    apart = scores(feature, words(0, 8))
     monkeypatch.setattr(CrossEncoder, "scores", lambda *both: passes.append(1) or score(*both))
-    assert scores(feature, words(0), cache=False) == pytest.approx(apart, abs=1e-5)
+    assert scores(feature, words(0, 8), cache=False) == pytest.approx(apart, abs=1e-5)
     assert len(passes) == 1
 
 
