@@ -27,7 +27,6 @@ _SCORERS = {"BLEU": "bleu", "TER": "ter", "WER": "wer"}  # Moses's CHRF is not s
 _SCORER_CONFIGS = {"case:true": {}, "case:false": {"lowercase": True}, "reflen:closest": {}}
 _FILES, _SEED_AND_OUTPUT = ("-S --scfile", "-F --ffile"), ("-r --random-seed", "-o --output-file")
 _SWITCHES = "-b --binary", "--no-check-references"
-_OF_MERT = "restarts", "random_directions"
 _AS_MOSES = {"tokenize": "none", "lowercase": False}
 
 
@@ -75,9 +74,8 @@ def mert(arguments: Sequence[str]) -> None:
         raise _refusal("mert", "the bounds of --range")
     chosen = {"restarts": options.ntry, "random_directions": options.nrandom}
     chosen |= {"seed": options.rseed, "threads": options.threads}
-    # Line searches from the optimum of expected gain find weights that hold up better on new text.
     weights = parse_weights(start, options.ifile)
-    lists, result = _train(options.ffile.split(","), weights, ["expected-gain", "mert"], chosen)
+    lists, result = _train(options.ffile.split(","), weights, "mert", chosen)
     dense = result.model.weights.dense
     vector = format_vector(
         rerank.Weights({label: dense[label] for label in lists.layout}).normalised()
@@ -104,7 +102,7 @@ def kbmira(arguments: Sequence[str]) -> None:
     penalty = 1 / _number(options.cparam or "0.01", "--cparam")
     chosen = {"seed": options.random_seed, "epochs": options.iters, "penalty": penalty}
     lists, result = _train(
-        options.ffile, rerank.Weights(dense, sparse) if dense else None, ["mira"], chosen
+        options.ffile, rerank.Weights(dense, sparse) if dense else None, "mira", chosen
     )
     _write_numbered(result, dense or lists.layout, options.output_file)
     print(f"Best BLEU = {_best(result)}", file=sys.stderr)
@@ -119,7 +117,7 @@ def pro(arguments: Sequence[str]) -> None:
         note_input(name)
     require_not_input(options.output_file)
     Path(options.output_file).unlink(missing_ok=True)  # The script ignores our exit status.
-    lists, result = _train(options.ffile, None, ["pro"], {"seed": options.random_seed})
+    lists, result = _train(options.ffile, None, "pro", {"seed": options.random_seed})
     _write_numbered(result, lists.layout, options.output_file)
 
 
@@ -213,7 +211,7 @@ def _described(name: str, folder: Path) -> tuple[str, int]:
 
 
 def _train(
-    files: Sequence[str], start: Any, methods: Sequence[str], chosen: dict[str, Any]
+    files: Sequence[str], start: Any, method: str, chosen: dict[str, Any]
 ) -> tuple["rerank.Lists", "TrainResult"]:
     paths, note = [], {}
     for file in map(Path, files):
@@ -229,15 +227,12 @@ def _train(
             if paths[-1].stat().st_size != size:
                 raise RerankError(f"{paths[-1]} has changed since it was extracted")
     lists = rerank.read_lists(paths)
-    if "mert" in methods:  # Like Moses's, it writes dense weights only.
+    if method == "mert":  # Like Moses's, it writes dense weights only.
         lists = replace(lists, sparse=lists.sparse.empty(lists.rows))
     given = {key: value for key, value in chosen.items() if value is not None}
     references, scoring = list(map(Path, note["references"])), _AS_MOSES | note["scoring"]
     how = {"quiet": True, "shrink": False, "check_references": note["check"], **scoring}
-    for method in methods:
-        taken = {key: given[key] for key in given if method == "mert" or key not in _OF_MERT}
-        result = rerank.train(lists, references, init=start, method=method, **how, **taken)
-        start = result.model
+    result = rerank.train(lists, references, init=start, method=method, **how, **given)
     # mert-moses.pl gives the decoder six decimals of each normalised weight.
     weights = result.model.weights.normalised()
     if any(0 < abs(value) < 1e-4 for values in weights.dense.values() for value in values):

@@ -25,7 +25,11 @@ class Settings(MetricSettings, kw_only=True, frozen=True):
         bool, doc("compose: also make changes that the references make often, though no row does")
     ] = True
     method: Annotated[
-        Name, doc("how to fit the scorer; auto is expected-gain, or ndcg for documents with qrels")
+        Name,
+        doc(
+            "how to fit the scorer; auto is expected-gain, relative-margin for a decoder with many "
+            "sparse features, or ndcg for documents with qrels"
+        ),
     ] = AUTO
     # Given flat, like the others; each method declares its own.
     method_options: dict[str, Any] = field(default_factory=dict)

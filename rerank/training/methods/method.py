@@ -24,6 +24,7 @@ from rerank.settings.training import AUTO
 from rerank.training.optimisers.state import State, work_of
 
 FOR_PICKS, FOR_RANKINGS = "expected-gain", "ndcg"  # What `auto` stands for
+_FOR_SPARSE = "relative-margin"
 
 Epochs = Annotated[Count, doc("passes over the lists, or stages of the search")]
 Penalty = Annotated[NonNegative, doc("regularisation strength; cross-validated unless given")]
@@ -143,6 +144,23 @@ def method_name(settings: Settings) -> str:
     if settings.method != AUTO:
         return settings.method
     return FOR_RANKINGS if settings.qrels is not None and not settings.run else FOR_PICKS
+
+
+def for_lists(settings: Settings, dataset: Dataset) -> Settings:
+    """A decoder with more sparse features than lists takes the method that overfits them least,
+    unless something was asked for that only the usual one can do."""
+    lists, options = dataset.head, settings.method_options.values()
+    is_open = (
+        method_name(settings) == FOR_PICKS
+        and settings.method == AUTO
+        and settings.scorer in (AUTO, "linear")
+        and not (settings.loss or settings.feature or settings.search or settings.device == "cuda")
+        and all(value is None for value in options)
+    )
+    is_sparse = "total" in lists.extras and len(lists.sparse.names) > len(dataset)
+    if is_open and is_sparse and dataset.is_whole:
+        return structs.replace(settings, method=_FOR_SPARSE)
+    return settings
 
 
 def method_of(settings: Settings) -> tuple[Method, Any]:
