@@ -1,16 +1,20 @@
+import ast
+import json
 import os
 import subprocess
 import sys
+from importlib import import_module
 
 import numba
 import numpy as np
 import pytest
 
+from helpers import ROOT
 from rerank.data import copy_runs, rising_order
 from rerank.formats.files import count_byte
 from rerank.runtime import precompile
 from rerank.runtime.kernel_cache import on_miss
-from rerank.runtime.kernels import callback, helper, kernel
+from rerank.runtime.kernels import Kernel, callback, helper, kernel
 from rerank.runtime.signatures import line_of, parsed
 
 COUNT_BYTE = '["rerank.formats.files:count_byte", "uint8 1C", "int64"]'
@@ -26,6 +30,20 @@ on_miss.set(lambda: sys.exit("had to compile"))
 callback(bleu)
 print(count_byte(np.array([1, 2, 1], np.uint8), 1))
 """
+WITH_EXAMPLES = """
+import json, sys
+from rerank.cli.main import main
+from rerank.runtime.kernel_cache import asked_for
+
+for dev, test in (
+    ("dev.nbest.gz --ref dev.en --init moses.ini", "test.nbest.gz"),
+    ("reasoning.dev.jsonl", "reasoning.test.jsonl"),
+):
+    assert not main(["train", "--nbest", *dev.split(), "--out", sys.argv[1], "--overwrite"])
+    assert not main(["apply", "--nbest", test, "--model", sys.argv[1]])
+print(json.dumps(list(asked_for)))
+"""
+ADVICE = "run the tests that use these, and then scripts/kernel_lists.py"
 
 
 @pytest.fixture
@@ -137,3 +155,37 @@ def test_runs_are_copied_between_arrays_of_any_type_and_stride():
 
 def test_bytes_are_counted_past_the_range_of_a_narrow_counter():
     assert count_byte(np.full(200_001, 7, np.uint8), 7) == 200_001
+
+
+def kernels_that_python_calls():
+    """Those that are named outside any kernel."""
+    kernels, used = set(), set()
+    for path in (ROOT / "rerank").rglob("*.py"):
+        module = ".".join(path.relative_to(ROOT).with_suffix("").parts)
+        for node in ast.parse(path.read_text()).body:
+            kinds = set(map(ast.unparse, getattr(node, "decorator_list", ())))
+            if kinds & {"kernel", "vector_kernel"}:
+                kernels.add(node.name)
+            elif "helper" not in kinds:
+                names = (name.id for name in ast.walk(node) if isinstance(name, ast.Name))
+                used |= {(module, name) for name in names}
+    return {
+        f"{function.__module__}:{name}"
+        for module, name in used
+        if name in kernels and isinstance(function := vars(import_module(module)).get(name), Kernel)
+    }
+
+
+def test_compile_misses_no_kernel():
+    listed = {json.loads(line)[0] for line in precompile.ALL_KERNELS.read_text().splitlines()}
+    called = kernels_that_python_calls()
+    assert "rerank.formats.moses.scan:scan_rows" in called
+    assert not called - listed, ADVICE
+
+
+def test_compile_misses_no_signature_of_the_readmes_commands(tmp_path):
+    command = sys.executable, "-c", WITH_EXAMPLES, tmp_path
+    output = subprocess.check_output(command, cwd=ROOT / "configs/example", text=True)
+    needed = json.loads(output.splitlines()[-1])
+    assert COUNT_BYTE in needed
+    assert not set(needed) - set(precompile.ALL_KERNELS.read_text().splitlines()), ADVICE

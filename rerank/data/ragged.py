@@ -150,7 +150,12 @@ class Selection:
 
         def copy(part: int) -> None:
             rows, places = self.moves[part]
-            result[places] = parts[part].take(rows, axis=0)
+            if result.ndim == 1 or not result.size:
+                result[places] = parts[part].take(rows, axis=0)
+                return
+            width = result[0].size
+            lengths = np.full(len(rows), width)
+            copy_runs(parts[part].ravel(), width * rows, lengths, result.ravel(), width * places)
 
         list(threaded_map(copy, range(len(parts))))
         return result

@@ -10,7 +10,7 @@ import numpy as np
 
 from rerank.data.ragged import Selection, copy_runs, offsets_of
 from rerank.errors import RerankError
-from rerank.runtime.hashing import hash_span
+from rerank.runtime.hashing import EMPTY_HASH, byte_at, hash_byte, hash_rest
 from rerank.runtime.kernels import kernel
 from rerank.runtime.threads import over_ranges
 
@@ -141,5 +141,17 @@ def joined(pieces: Texts, offsets: np.ndarray) -> Texts:
 
 @kernel
 def _hash_lines(data: np.ndarray, offsets: np.ndarray, hashes: np.ndarray) -> None:
-    for line in range(len(hashes)):
-        hashes[line] = hash_span(data, offsets[line], offsets[line + 1])
+    """Three at a time as far as the shortest goes, since each byte must wait for the one before."""
+    last = len(hashes) - 1
+    for line in range(0, len(hashes), 3):
+        second, third = min(line + 1, last), min(line + 2, last)
+        i, j, k = offsets[line], offsets[second], offsets[third]
+        shared = min(offsets[line + 1] - i, min(offsets[second + 1] - j, offsets[third + 1] - k))
+        a = b = c = EMPTY_HASH
+        for step in range(shared):
+            a = hash_byte(a, byte_at(data, i + step))
+            b = hash_byte(b, byte_at(data, j + step))
+            c = hash_byte(c, byte_at(data, k + step))
+        for own in range(line, third + 1):
+            hashes[own] = hash_rest(a, data, offsets[own] + shared, offsets[own + 1])
+            a, b = b, c

@@ -122,7 +122,7 @@ def _shares(lists: Lists, options: Mapping[str, str]) -> np.ndarray:
 
 def _fused(lists: Lists, suffix: str) -> np.ndarray:
     if not are_runs(lists):
-        raise RerankError("fusion and rrf need two or more TREC runs")
+        raise RerankError("fusion and rrf need the results of two or more retrievers")
     return np.mean([column_of(lists, run + suffix) for run in lists.inputs.systems], axis=0)
 
 

@@ -15,7 +15,7 @@ from rerank.metrics.pairs import Pairs
 from rerank.metrics.scripts import script_tokenizer
 from rerank.metrics.tokenize import without_markup
 from rerank.runtime.kernels import callback, helper, kernel
-from rerank.runtime.threads import over_ranges
+from rerank.runtime.threads import over_shares
 from rerank.settings import MetricSettings
 
 # One `Texts` for each reference file, with a line for each input.
@@ -150,7 +150,7 @@ class BaseMetric(ABC):
                 compiled, statistics, offsets[start : stop + 1], backgrounds[start:], scores
             )
 
-        over_ranges(score, len(offsets) - 1, grain=500)
+        over_shares(score, offsets, grain=8000)
         return scores
 
 

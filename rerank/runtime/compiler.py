@@ -9,6 +9,7 @@ import platform
 from collections.abc import Iterator
 from contextlib import contextmanager
 from functools import cache
+from importlib import import_module
 from inspect import iscode
 from typing import Any
 
@@ -76,9 +77,8 @@ class _KernelCode(JITCodeLibrary):
 
     def _optimize_final_module(self) -> None:
         options = llvm.create_pipeline_tuning_options(speed_level=2)
-        # Most loops are over a row's few columns, where more copies of their body gain nothing.
         options.loop_vectorization, options.slp_vectorization = True, False
-        options.loop_unrolling = options.loop_interleaving = False
+        options.loop_interleaving = False  # Most loops are over a row's few columns.
         # Counts of references must go first, since a loop that has any cannot be vectorised.
         first = llvm.create_new_module_pass_manager()
         first.add_sroa_pass()
@@ -120,11 +120,27 @@ class PartCompiler(Compiler):
 
 
 class KernelCompiler(PartCompiler):
+    def __init__(self, *arguments: Any) -> None:
+        _import_array_functions()
+        super().__init__(*arguments)
+
     def compile_extra(self, function: Any) -> Any:
         self.state.library = _KernelCode(_portable(), function.__qualname__)
         self.state.library.enable_object_caching()
         with _without_collecting():
             return super().compile_extra(function)
+
+
+@cache
+def _import_array_functions() -> None:
+    """Numba would import SciPy's linear algebra too, only to see that it is installed."""
+    from numba.np import linalg
+
+    check, linalg.ensure_blas = linalg.ensure_blas, lambda: None
+    try:
+        import_module("numba.np.arraymath")
+    finally:
+        linalg.ensure_blas = check
 
 
 @contextmanager

@@ -26,7 +26,11 @@ def combine(state: int, value: int) -> int:
 
 @helper
 def hash_span(data: np.ndarray, start: int, stop: int) -> int:
-    state = EMPTY_HASH
+    return hash_rest(EMPTY_HASH, data, start, stop)
+
+
+@helper
+def hash_rest(state: int, data: np.ndarray, start: int, stop: int) -> int:
     for position in range(start, stop):
         state = hash_byte(state, byte_at(data, position))
     return combine(state, 0)

@@ -53,7 +53,7 @@ def threaded_map(
 
 def over_ranges(work: Callable[[int, int], object], count: int, grain: int) -> None:
     """Call `work(start, stop)` on ranges that cover `count` items, none much under `grain`."""
-    parts = min(count // grain, 2 * thread_count())
+    parts = count // grain and min(count // grain, 2 * thread_count())
     if parts < 2:
         work(0, count)
         return

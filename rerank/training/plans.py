@@ -97,7 +97,9 @@ class CrossValidation:
             return scores[self._rows(fold)]
         return _all_scores(plan.fit(fold), fold.held_of(self.judging))
 
-    def _rows(self, fold: Fold) -> np.ndarray:
+    def _rows(self, fold: Fold) -> np.ndarray | slice:
+        if len(fold.held) == len(self.judging):
+            return slice(None)
         return fold.once((self, fold), lambda: members(self.judging.offsets, fold.held))
 
     def fold_scores(self, plan: Plan, fold: Fold) -> np.ndarray:

@@ -14,6 +14,7 @@ import numpy as np
 from rerank.data import Lists, linear_scores, rising_order
 from rerank.metrics import BaseMetric
 from rerank.runtime.kernels import helper, kernel
+from rerank.runtime.threads import over_shares
 
 _NARROWEST = 1e-5  # A narrower interval would not survive rounding the weights.
 _FARTHEST = 1e3  # Farther corners come from slopes that differ only by rounding.
@@ -30,7 +31,9 @@ class Direction:
     @classmethod
     def of(cls, lists: Lists, vector: np.ndarray) -> "Direction":
         slopes = linear_scores(lists.dense, vector).astype(np.float32)
-        return cls(vector, slopes, _sort_lists(slopes, lists.offsets))
+        order, offsets = np.empty(lists.rows, np.uint32), lists.offsets
+        over_shares(lambda i, j: _sort_lists(slopes, offsets[i : j + 1], order), offsets, 50_000)
+        return cls(vector, slopes, order)
 
 
 class Corners(NamedTuple):
@@ -73,14 +76,12 @@ def best_point(metric: BaseMetric, parts: Sequence[Corners]) -> tuple[float, flo
 
 
 @kernel
-def _sort_lists(slopes: np.ndarray, offsets: np.ndarray) -> np.ndarray:
-    order = np.empty(len(slopes), np.uint32)
+def _sort_lists(slopes: np.ndarray, offsets: np.ndarray, order: np.ndarray) -> None:
     for index in range(len(offsets) - 1):
         start = offsets[index]
         rising = rising_order(slopes[start : offsets[index + 1]])
         for position in range(len(rising)):
             order[start + position] = rising[position]
-    return order
 
 
 @kernel
