@@ -40,7 +40,7 @@ for dev, test in (
     ("reasoning.dev.jsonl", "reasoning.test.jsonl"),
 ):
     assert not main(["train", "--nbest", *dev.split(), "--out", sys.argv[1], "--overwrite"])
-    assert not main(["apply", "--nbest", test, "--model", sys.argv[1]])
+    assert not main(["apply", "--nbest", test, "--model", sys.argv[1], "--output", "jsonl"])
 print(json.dumps(list(asked_for)))
 """
 ADVICE = "run the tests that use these, and then scripts/kernel_lists.py"
