@@ -77,9 +77,9 @@ class PretrainedColumn:
         before = self.scored
         self.scored = total = before + len(places)
         counts = {"initial": before, "total": total, "unit": " rows"}
-        self.estimate.start(len(places))
         unsaved, share, all_letters = np.empty(0, np.int64), 0.0, letters[places].sum()
         tasks = self._tasks(self._model, rows, missing)
+        self.estimate.start(len(places))  # Now that the model is loaded
         on_gpu = self.device.type == "cuda"
         results: Any = (task() for task in tasks) if on_gpu else on_workers(tasks, thread_count())
         with (
