@@ -221,15 +221,18 @@ class Lists:
 
     def in_input_order(self, values: np.ndarray) -> np.ndarray:
         """A value for each row, in the order in which the rows were read."""
-        return values[np.argsort(self.extras["place"])] if "place" in self.extras else values
+        return values[self.extras["place"].argsort()] if "place" in self.extras else values
 
     def given_indices(self) -> np.ndarray:
         """For each row, how many of its list were read before it."""
         if "index" in self.extras:  # Of the first of the records that a row stands for
             return self.extras["index"]
+        places = self.extras.get("place")
+        if places is not None and len(self) == 1 and places.max() < self.rows:  # As in a request
+            return places
         indices = positions(self.offsets)
-        if "place" in self.extras:
-            indices[descending(-self.extras["place"], self.offsets)] = indices.copy()
+        if places is not None:
+            indices[descending(-places, self.offsets)] = indices.copy()
         return indices
 
     def as_given(self, values: np.ndarray) -> np.ndarray:

@@ -18,12 +18,12 @@ def offsets_of(lengths: np.ndarray | Sequence[int]) -> np.ndarray:
 
 def owners(offsets: np.ndarray) -> np.ndarray:
     """The run that each value belongs to."""
-    return np.repeat(np.arange(len(offsets) - 1), offsets[1:] - offsets[:-1])
+    return np.arange(len(offsets) - 1).repeat(offsets[1:] - offsets[:-1])
 
 
 def positions(offsets: np.ndarray) -> np.ndarray:
     """Each value's index within its run."""
-    return np.arange(offsets[-1]) - np.repeat(offsets[:-1], offsets[1:] - offsets[:-1])
+    return np.arange(offsets[-1]) - offsets[:-1].repeat(offsets[1:] - offsets[:-1])
 
 
 def members(offsets: np.ndarray, runs: np.ndarray) -> np.ndarray:
@@ -43,6 +43,8 @@ def spaced_sample(offsets: np.ndarray, count: int) -> tuple[np.ndarray, np.ndarr
 
 def descending(values: np.ndarray, offsets: np.ndarray) -> np.ndarray:
     """The indices that sort each run from the highest value down. Ties keep their order."""
+    if len(offsets) == 2:  # As in a request
+        return (-values).argsort(kind="stable")
     return np.lexsort((-values, owners(offsets)))
 
 

@@ -63,7 +63,9 @@ class Texts:
         )
 
     def take(self, lines: np.ndarray) -> "Texts":
-        return Texts.gather([self], Selection([len(self)], lines))
+        return Texts(
+            *_spans(self.data, self.offsets[:-1].take(lines), self.offsets[1:].take(lines))
+        )
 
     def strings(self) -> list[str]:
         lines = self.data.tobytes().decode(errors=_ERRORS).split("\n")[:-1]
@@ -137,6 +139,21 @@ def joined(pieces: Texts, offsets: np.ndarray) -> Texts:
     """One line for each run of pieces."""
     bounds = pieces.offsets[offsets] - offsets  # Once the pieces' newlines are gone
     return Texts.from_spans(np.delete(pieces.data, pieces.offsets[1:] - 1), bounds[:-1], bounds[1:])
+
+
+@kernel
+def _spans(
+    data: np.ndarray, starts: np.ndarray, stops: np.ndarray
+) -> tuple[np.ndarray, np.ndarray]:
+    offsets = np.zeros(len(starts) + 1, np.int64)
+    for line in range(len(starts)):
+        offsets[line + 1] = offsets[line] + stops[line] - starts[line]
+    taken = np.empty(offsets[-1], np.uint8)
+    for line in range(len(starts)):
+        text, room = data[starts[line] :], taken[offsets[line] :]
+        for index in range(stops[line] - starts[line]):
+            room[index] = text[index]
+    return offsets, taken
 
 
 @kernel

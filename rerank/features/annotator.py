@@ -3,7 +3,7 @@
 from collections.abc import Callable, Iterable
 from contextlib import AbstractContextManager, nullcontext
 from dataclasses import dataclass, field, replace
-from functools import partial
+from functools import lru_cache, partial
 from pathlib import Path
 
 import numpy as np
@@ -11,9 +11,10 @@ import numpy as np
 from rerank.answers import AUTO, EXACT, WHOLE, Convention
 from rerank.data import Lists, Sparse, Texts, label_spans
 from rerank.errors import RerankError, listed, option
-from rerank.features.agreement import as_compared, voter_columns
+from rerank.features.agreement import are_runs, as_compared, voter_columns
 from rerank.features.answers import AnswerReader, answer_columns, answers_for
 from rerank.features.checks import Turnout, require_positive_weights
+from rerank.features.column_plan import ColumnPlan
 from rerank.features.custom import custom_column
 from rerank.features.ngrams import punctuation, target_ngrams
 from rerank.features.pretrained.origin import pinned_revisions
@@ -37,7 +38,7 @@ from rerank.metrics.tokenize import without_markup
 from rerank.runtime.registry import load_python, python_name
 from rerank.settings import FeatureSettings, MetricSettings, refuse_unused
 
-_CHECKED_LISTS = 20
+_CHECKED_LISTS, _MOST_LAYOUTS = 20, 16
 _WITH_ANSWERS = "answer", "records", "jsonl"  # Outputs
 
 
@@ -58,6 +59,8 @@ class Annotator:
     turnout: Turnout = field(default_factory=Turnout)
     reader: AnswerReader = field(default_factory=lambda: AnswerReader(Convention(AUTO)))
     lock: AbstractContextManager = field(default_factory=nullcontext)  # Around the user's code
+    # By a request's labels and runs. An annotator that is made from this one has none.
+    plans: Callable[..., ColumnPlan | None] | None = field(default=None, init=False)
 
     @classmethod
     def of(cls, settings: FeatureSettings) -> "Annotator":
@@ -163,6 +166,7 @@ class Annotator:
         reader = AnswerReader(convention, has_reported=True)
         fixed = replace(self, reader=reader, turnout=Turnout(is_sound=True), lock=lock)
         fixed._rename(AUTO)
+        fixed.plans = lru_cache(_MOST_LAYOUTS)(partial(ColumnPlan.of, fixed.specs))
         return fixed
 
     def load(self) -> None:
@@ -229,6 +233,10 @@ class Annotator:
         """The lists with all the features."""
         if not self.specs:
             return lists
+        if self.plans and lists.dense.shape[1] == len(lists.layout):
+            runs = tuple(lists.inputs.systems) if are_runs(lists) else ()
+            if plan := self.plans(tuple(lists.layout), runs):
+                return plan(lists)
         with self.lock:
             added = self.missing(lists)
         if not (added.layout or added.sparse.names):

@@ -14,8 +14,7 @@ from rerank.runtime.threads import over_shares
 def transformed_columns(lists: Lists, specs: Mapping[str, FeatureSpec]) -> dict[str, np.ndarray]:
     """By label. All the columns of one kind are computed together."""
     columns: dict[str, np.ndarray] = {}
-    transforms = {"column": _as_they_are, "log": _signed_logarithms, "quantile": _quantiles}
-    for kind, transform in transforms.items():
+    for kind, transform in TRANSFORMED.items():
         if names := {label: s.argument for label, s in specs.items() if s.kind == kind}:
             values = transform(own_columns(lists, list(names.values())), lists.offsets)
             columns |= dict(zip(names, values.T, strict=True))
@@ -46,22 +45,33 @@ def _signed_logarithms(values: np.ndarray, offsets: np.ndarray) -> np.ndarray:
 
 def _quantiles(values: np.ndarray, offsets: np.ndarray) -> np.ndarray:
     """From 0 for a list's lowest value to 1 for its highest. Ties share their mean rank."""
-    result = np.full(values.shape, 0.5)
+    result = np.empty(values.shape)
     over_shares(lambda i, j: _rank_lists(values, offsets[i : j + 1], result), offsets, grain=2000)
     return result
+
+
+TRANSFORMED = {"column": _as_they_are, "log": _signed_logarithms, "quantile": _quantiles}
 
 
 @kernel
 def _rank_lists(values: np.ndarray, offsets: np.ndarray, result: np.ndarray) -> None:
     for index in range(len(offsets) - 1):
         first, rows = offsets[index], offsets[index + 1] - offsets[index]
-        if rows == 1:
-            continue
+        own, places = np.empty(rows), np.empty(rows, np.int64)
         for column in range(values.shape[1]):
-            own = values[first : first + rows, column].copy()
-            order, start = rising_order(own), 0
-            for stop in range(1, rows + 1):
-                if stop == rows or own[order[stop]] != own[order[start]]:
+            # Often most rows share the lowest value, a zero, and only the others need sorting.
+            lowest, count = values[first, column], 0
+            for row in range(first, first + rows):
+                lowest = min(lowest, values[row, column])
+            for row in range(first, first + rows):
+                own[count], places[count] = values[row, column], row
+                count += values[row, column] > lowest
+            for row in range(first, first + rows):
+                result[row, column] = (rows - count - 1) / (2 * rows - 2) if rows > 1 else 0.5
+            order, start = rising_order(own[:count]), 0
+            for stop in range(1, count + 1):
+                if stop == count or own[order[stop]] != own[order[start]]:
+                    quantile = (2 * (rows - count) + start + stop - 1) / (2 * rows - 2)
                     for place in range(start, stop):
-                        result[first + order[place], column] = (start + stop - 1) / (2 * rows - 2)
+                        result[places[order[place]], column] = quantile
                     start = stop

@@ -6,19 +6,18 @@ Each run gives `NAME`, its score from 0 to 1 within the query, and `NAME:rank`, 
 
 from collections.abc import Sequence
 from dataclasses import replace
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
-from rerank.data import Inputs, Lists, Sparse, Texts, group_ids, label_spans
+from rerank.data import Inputs, Lists, Sparse, Texts, label_spans, offsets_of, rising_order
 from rerank.errors import RerankError, listed
-from rerank.runtime.hashing import number_keys
+from rerank.runtime.hashing import combine, find_slot, hash_span, table_size
 from rerank.runtime.kernels import helper, kernel
 
 RANK = ":rank"
 _RRF_K = 60  # Cormack, Clarke and Büttcher 2009
 _SENTINEL, _APART = 999, 100  # A sentinel is this large, and that many times any real score.
-_ODD = 0x2545F4914F6CDD1D
 
 
 class Hits(NamedTuple):
@@ -28,17 +27,16 @@ class Hits(NamedTuple):
     runs: np.ndarray
     scores: np.ndarray
 
-    def first_repeat(self) -> int | None:
-        """A hit whose run has found its row before."""
-        numbers, firsts = number_keys(self.runs.astype(np.int64) << 32 | self.rows)
-        if len(firsts) == len(numbers):
-            return None
-        return int(np.flatnonzero(firsts[numbers] != np.arange(len(numbers)))[0])
+
+class Repeat(RerankError):
+    def __init__(self, row: int, run: int) -> None:
+        super().__init__("a run finds a document twice for one query")
+        self.row, self.run = row, run
 
 
 def distinct_rows(ids: np.ndarray, documents: Texts) -> tuple[np.ndarray, np.ndarray]:
     """A number for each pair of a query and a document, and where each pair first comes."""
-    return number_keys(documents.hashes() + ids * _ODD)
+    return _distinct_rows(ids, documents.data, documents.offsets)
 
 
 def run_name(given: object) -> str:
@@ -79,82 +77,136 @@ class Standings(NamedTuple):
         layout = {name + part: 1 for name in runs for part in ("", RANK)}
         if len(layout) < 2 * len(runs):
             raise RerankError(f"each run needs a name of its own: {listed(runs)}")
-        groups = hits.runs * (ids.max() + 1) + ids[hits.rows]
-        single = hits.scores.clip(-1e38, 1e38).astype(np.float32)
-        order = np.lexsort((-single, groups))
-        is_tie = (groups[order[1:]] == groups[order[:-1]]) & (
-            single[order[1:]] == single[order[:-1]]
-        )
-        if is_tie.any():
-            tied = np.flatnonzero(np.append(is_tie, False) | np.append(False, is_tie))
-            own = order[tied]
-            names = np.array(documents.take(hits.rows[own]).strings())
-            order[tied] = own[np.lexsort((names, single[own], -groups[own]))[::-1]]
-        dense = np.zeros((len(ids), len(layout)))
-        places = np.full(len(ids), len(runs) * len(order))
-        rows, numbers = (x[order].astype(np.int64) for x in (hits.rows, hits.runs))
-        _fill(rows, numbers, hits.scores[order], group_ids(groups[order])[1], dense, places)
+        dense, places = np.zeros((len(ids), len(layout))), np.empty(len(ids), np.int64)
+        repeat = _fill(ids, documents.data, documents.offsets, *hits, dense, places)
+        if repeat >= 0:
+            raise Repeat(hits.rows[repeat], hits.runs[repeat])
         return cls(layout, dense, places)
 
 
 def lists_of(
-    ids: np.ndarray, documents: Texts, hits: Hits, runs: Sequence[str], inputs: Inputs
+    ids: np.ndarray, documents: Texts, hits: Hits, runs: Sequence[str], **known: Any
 ) -> Lists:
     """From rows in the order given, to lists in the first run's order. Without the names of `runs`
-    there is just one, whose scores stay as they are."""
+    there is just one, whose scores stay as they are. `known` are fields of `Inputs`."""
     layout, dense, ranks = Standings.of(ids, documents, hits, runs or ["score"])
     if not runs:
         layout, dense = {"score": 1}, hits.scores[:, None]
-    rows = np.lexsort((ranks, ids))
+    rows, sizes = np.lexsort((ranks, ids)), np.bincount(ids)
+    [listed_ids] = sizes.nonzero()
     return Lists(
-        *group_ids(ids[rows]),
+        listed_ids,
+        offsets_of(sizes[listed_ids]),
         documents.take(rows),
         layout,
-        dense[rows],
+        dense.take(rows, axis=0),
         Sparse.empty(len(rows)),
-        inputs=replace(inputs, systems=list(runs), has_text=False),
+        inputs=Inputs(**known, systems=list(runs), has_text=False),
         extras={"rank": ranks[rows], "place": rows},
     )
 
 
 @kernel
+def _distinct_rows(
+    ids: np.ndarray, data: np.ndarray, offsets: np.ndarray
+) -> tuple[np.ndarray, np.ndarray]:
+    keys = np.zeros(table_size(len(ids)), np.int64)
+    row_at, count = np.empty(len(keys), np.int64), 0
+    rows, firsts = np.empty(len(ids), np.int64), np.empty(len(ids), np.int64)
+    for hit in range(len(ids)):
+        key = combine(hash_span(data, offsets[hit], offsets[hit + 1]), ids[hit]) | 1
+        slot = find_slot(keys, key)
+        if keys[slot] == 0:
+            keys[slot], row_at[slot], firsts[count] = key, count, hit
+            count += 1
+        rows[hit] = row_at[slot]
+    return rows, firsts[:count]
+
+
+@kernel
 def _fill(
+    ids: np.ndarray,
+    data: np.ndarray,
+    offsets: np.ndarray,
     rows: np.ndarray,
     runs: np.ndarray,
     scores: np.ndarray,
-    offsets: np.ndarray,
     dense: np.ndarray,
     places: np.ndarray,
-) -> None:
-    """Between `offsets` are one run's hits for one query, from the top down."""
-    for group in range(len(offsets) - 1):
-        start, stop = offsets[group], offsets[group + 1]
-        low, high = _real_range(scores, start, stop)
-        for hit in range(start, stop):
-            row, run, rank = rows[hit], runs[hit], hit - start + 1
-            score = min(max(scores[hit], low), high)
+) -> int:
+    """Returns a hit that repeats another of its run, or −1."""
+    count, width = len(rows), dense.shape[1] // 2
+    groups, singles = np.empty(count), np.empty(count, np.float32)
+    for hit in range(count):
+        groups[hit] = ids[rows[hit]] * width + runs[hit]
+        singles[hit] = min(max(scores[hit], -1e38), 1e38)
+    for row in range(len(places)):
+        places[row] = width * count + 1
+    order, start = rising_order(groups), 0
+    for stop in range(1, count + 1):
+        if stop < count and groups[order[stop]] == groups[order[start]]:
+            continue
+        hits, start = order[start:stop], stop  # One run's, for one query
+        _sort(hits, singles, rows, data, offsets)
+        low, high = _real_range(scores, hits)
+        for rank in range(1, len(hits) + 1):
+            hit = hits[rank - 1]
+            row, run, score = rows[hit], runs[hit], min(max(scores[hit], low), high)
+            if dense[row, 2 * run + 1]:
+                return hit
             dense[row, 2 * run] = (score - low) / (high - low) if high > low else 1.0
             dense[row, 2 * run + 1] = (_RRF_K + 1) / (_RRF_K + rank)
-            places[row] = min(places[row], run * len(rows) + rank)
+            places[row] = min(places[row], run * count + rank)
+    return -1
 
 
 @helper
-def _real_range(scores: np.ndarray, start: int, stop: int) -> tuple[float, float]:
+def _sort(
+    hits: np.ndarray, scores: np.ndarray, rows: np.ndarray, data: np.ndarray, offsets: np.ndarray
+) -> None:
+    """By falling scores and names. Shell's sort is quick on hits that are nearly in order."""
+    gap = len(hits)
+    while gap > 1:
+        gap = gap // 3 + 1 if gap > 3 else 1
+        for index in range(gap, len(hits)):
+            hit, place = hits[index], index
+            while place >= gap:
+                other = hits[place - gap]
+                is_above = scores[hit] > scores[other]
+                if scores[hit] == scores[other]:
+                    is_above = _is_later(data, offsets, rows[hit], rows[other])
+                if not is_above:
+                    break
+                hits[place], place = other, place - gap
+            hits[place] = hit
+
+
+@helper
+def _is_later(data: np.ndarray, offsets: np.ndarray, first: int, second: int) -> bool:
+    ours, theirs = offsets[first + 1] - offsets[first], offsets[second + 1] - offsets[second]
+    for index in range(min(ours, theirs) - 1):
+        if data[offsets[first] + index] != data[offsets[second] + index]:
+            return data[offsets[first] + index] > data[offsets[second] + index]
+    return ours > theirs
+
+
+@helper
+def _real_range(scores: np.ndarray, hits: np.ndarray) -> tuple[float, float]:
     """The lowest and the highest. A sentinel such as −1e10 is neither."""
     largest = others = 0.0
-    for hit in range(start, stop):
+    for hit in hits:
         size = abs(scores[hit])
         if size != largest:
             largest, others = max(largest, size), max(others, min(largest, size))
     has_sentinel = largest >= _SENTINEL and largest > _APART * others and others > 0
-    low, high = _range_below(scores, start, stop, largest if has_sentinel else np.inf)
-    return (low, high) if low < high else _range_below(scores, start, stop, np.inf)
+    low, high = _range_below(scores, hits, largest if has_sentinel else np.inf)
+    return (low, high) if low < high else _range_below(scores, hits, np.inf)
 
 
 @helper
-def _range_below(scores: np.ndarray, start: int, stop: int, size: float) -> tuple[float, float]:
+def _range_below(scores: np.ndarray, hits: np.ndarray, size: float) -> tuple[float, float]:
     low, high = np.inf, -np.inf
-    for hit in range(start, stop):
+    for hit in hits:
         if abs(scores[hit]) < size:
             low, high = min(low, scores[hit]), max(high, scores[hit])
     return low, high

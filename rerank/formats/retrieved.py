@@ -5,7 +5,7 @@ One query's hits are `{document: score}`, or a list from the best down: of docum
 a table, or a ranx `Run`. Several retrievers come by name in a dictionary, or in order in a list.
 """
 
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Collection, Iterable, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field, replace
 from itertools import chain
@@ -14,11 +14,11 @@ from typing import Any
 
 import numpy as np
 
-from rerank.data import MAX_MAGNITUDE, Inputs, Lists, Texts
+from rerank.data import MAX_MAGNITUDE, Lists, Texts
 from rerank.errors import NoCandidates, RerankError, listed, quoted
 from rerank.formats.corpus import passage_of
 from rerank.formats.expected import Expected
-from rerank.formats.fusion import Hits, distinct_rows, lists_of, run_name, with_runs
+from rerank.formats.fusion import Hits, Repeat, distinct_rows, lists_of, run_name, with_runs
 from rerank.formats.tables.names import is_within, plain
 from rerank.formats.tables.values import as_text
 
@@ -202,7 +202,7 @@ class _Found:
             columns = dict(zip(("id", "qid"), reversed(levels), strict=False))
             return self._add_columns(run, query, columns | {"score": hits.tolist()})
         if isinstance(hits, Mapping):
-            return self._add(run, query, list(hits), list(hits.values()))
+            return self._add(run, query, hits.keys(), hits.values())
         if isinstance(hits, str | bytes | set | frozenset) or not isinstance(hits, Iterable):
             raise RerankError(f"expected documents with scores, or in order; not {_shown(hits)}")
         hits = hits.tolist() if hasattr(hits, "tolist") else list(hits)
@@ -239,9 +239,14 @@ class _Found:
                 self.sources.setdefault(self.queries[own], source)
 
     def _add(
-        self, run: int, query: str | None, documents: Sequence, scores: Any, passages: Sequence = ()
+        self,
+        run: int,
+        query: str | None,
+        documents: Collection,
+        scores: Any,
+        passages: Sequence = (),
     ) -> None:
-        if set(map(type, documents)) - {str}:
+        if not {str}.issuperset(map(type, documents)):
             documents = list(map(_name_of, documents))
         self.batches.append((run, self.queries.setdefault(query, len(self.queries)), len(scores)))
         self.documents += documents
@@ -263,14 +268,16 @@ class _Found:
         ids, documents = queries.repeat(sizes), Texts.of(self.documents)
         rows, firsts = distinct_rows(ids, documents)
         hits = Hits(rows, numbers.repeat(sizes), np.concatenate(self.scores))
-        if (repeat := hits.first_repeat()) is not None:
-            of_query = f" for the query {quoted(keys[ids[repeat]])}" if keys else ""
-            cause = f"the document {quoted(documents[repeat])} comes twice{of_query}"
-            raise RerankError(f"{names[hits.runs[repeat]]}: {cause}")
         count = len(self.queries)
         source = [self.sources.get(id_, "") for id_ in range(count)] if self.sources else None
-        inputs = Inputs(source, keys=keys or None, size=count)
-        lists = lists_of(ids[firsts], documents.take(firsts), hits, runs, inputs)
+        known = {"source": source, "keys": keys or None, "size": count}
+        try:
+            lists = lists_of(ids[firsts], documents.take(firsts), hits, runs, **known)
+        except Repeat as repeat:
+            first = firsts[repeat.row]
+            of_query = f" for the query {quoted(keys[ids[first]])}" if keys else ""
+            cause = f"the document {quoted(documents[first])} comes twice{of_query}"
+            raise RerankError(f"{names[repeat.run]}: {cause}") from None
         return self._with_passages(lists, needs_text) if self.passages else lists
 
     def _with_passages(self, lists: Lists, needs_text: bool) -> Lists:
@@ -313,7 +320,7 @@ def _name_of(document: Any) -> str:
 def _numbers(scores: Any) -> np.ndarray:
     with suppress(TypeError, ValueError, OverflowError):
         numbers = np.fromiter(scores, np.float64, len(scores))
-        if np.abs(numbers).max(initial=0) <= MAX_MAGNITUDE:
+        if np.maximum.reduce(np.abs(numbers), initial=0) <= MAX_MAGNITUDE:
             return numbers
     bad = (x for x in scores if not (isinstance(x, Real) and abs(x) <= MAX_MAGNITUDE))  # type: ignore[operator]
     raise RerankError(f"every score must be a finite number, but found {_shown(next(bad))}")

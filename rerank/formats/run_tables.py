@@ -8,7 +8,7 @@ import numpy as np
 from rerank.data import Lists, Reading, owners, pool, positions
 from rerank.errors import RerankError, listed, option, quoted
 from rerank.formats.expected import Expected
-from rerank.formats.fusion import RANK, Hits, Standings, distinct_rows, run_name, with_runs
+from rerank.formats.fusion import RANK, Hits, Repeat, Standings, distinct_rows, run_name, with_runs
 
 _ADDED = "rerank:"  # Before the features that `annotate` adds
 _COLUMN = re.compile(r"(?i)(.+?)[_.:](score|rank)|(score|rank)s?[_.:](.+)")
@@ -46,7 +46,12 @@ def as_runs(lists: Lists, expected: Expected) -> Lists:
     else:
         lists, hits, runs = _of_columns(lists, expected)
     runs = with_runs(runs, expected.runs)
-    layout, dense, ranks = Standings.of(lists.row_ids, lists.documents(), hits, runs)
+    try:
+        layout, dense, ranks = Standings.of(lists.row_ids, lists.documents(), hits, runs)
+    except Repeat as repeat:
+        document, query = lists.documents()[repeat.row], owners(lists.offsets)[repeat.row]
+        cause = f"finds the document {quoted(document)} twice for {quoted(lists.keys()[query])}"
+        raise RerankError(f"{reading and reading.name}: {runs[repeat.run]} {cause}") from None
     if reading:
         reading.notes.append(f"the runs are {listed(runs, 30)}")
     extras = {name: own for name, own in lists.extras.items() if name != "system"}
@@ -91,11 +96,6 @@ def _of_records(lists: Lists, reading: Reading) -> tuple[Lists, Hits, list[str]]
     runs = list(dict.fromkeys(names))
     numbers = np.array(list(map(runs.index, names)))[lists.extras["system"].astype(np.int64)]
     hits = Hits(rows[found], numbers[found], scores[found])
-    if (repeat := hits.first_repeat()) is not None:
-        row = firsts[hits.rows[repeat]]
-        query = lists.keys()[owners(lists.offsets)[row]]
-        cause = f"finds the document {quoted(lists.documents()[row])} twice for {quoted(query)}"
-        raise RerankError(f"{reading.name}: {runs[hits.runs[repeat]]} {cause}")
     if "score" not in labels and not cost:  # Each run's own records are in its order.
         hits = hits._replace(scores=-1.0 - _counts_before(lists.row_ids * len(runs) + hits.runs))
     of_hits = [
@@ -131,7 +131,7 @@ def _of_columns(lists: Lists, expected: Expected) -> tuple[Lists, Hits, list[str
             raise RerankError(f"{cause}; {advice}")
     signs = [-1 if _run_of(label, expected)[1] else 1 for label in columns.values()]
     scores = lists.dense[:, list(map(labels.index, columns.values()))] * signs
-    rows, runs = np.nonzero(~np.isnan(scores))
+    rows, runs = np.ascontiguousarray(np.nonzero(~np.isnan(scores)))
     return lists.without(taken), Hits(rows, runs, scores[rows, runs]), list(columns)
 
 

@@ -19,7 +19,6 @@ import numpy as np
 from rerank.data import (
     MAX_ID,
     MAX_MAGNITUDE,
-    Inputs,
     Lists,
     Texts,
     offsets_of,
@@ -216,7 +215,7 @@ def _lists_of(runs: Sequence[Entries]) -> Lists:
     numbers = np.arange(len(runs)).repeat([len(run.values) for run in runs])
     hits = Hits(rows, numbers, np.concatenate([run.values for run in runs]))
     names = system_names([run.queries.file for run in runs]) if len(runs) > 1 else []
-    return lists_of(ids[firsts], documents.take(firsts), hits, names, Inputs(keys=keys))
+    return lists_of(ids[firsts], documents.take(firsts), hits, names, keys=keys)
 
 
 def _read_lines(files: Iterator[Chunk]) -> Lists:

@@ -126,7 +126,8 @@ class Model:
         if lists.inputs.labels and not self.domains.by_name:
             self.domains.shares(lists.inputs, lists.ids)  # Refuses any label.
         if self._weighs_just(lists):
-            vector = np.fromiter(chain.from_iterable(self.weights.dense.values()), np.float64)
+            weights = chain.from_iterable(map(self.weights.dense.__getitem__, lists.layout))
+            vector = np.fromiter(weights, np.float64)
             scores = linear_scores(lists.dense, vector, lists.sparse)
         else:
             lists = self._with_additions(lists)
@@ -148,12 +149,13 @@ class Model:
         return self.composer(clean, self.scorer.sharpness * scores, annotator)
 
     def _weighs_just(self, lists: Lists) -> bool:
-        """Whether it is a weight for each of their columns, in their order. For a small request,
-        matching features by name takes longer than scoring."""
+        """Whether it is a weight for each of their columns. For a small request, the steps that
+        match other lists take longer than scoring."""
         if type(self.scorer) is not Linear or self.weights.sparse or lists.sparse.names:
             return False
-        is_same = list(lists.layout.items()) == list(self.weights.layout.items())
-        return is_same and bool(lists.layout) and not lists.absent_is_zero
+        return (
+            bool(lists.layout) and lists.layout == self.weights.layout and not lists.absent_is_zero
+        )
 
     def _with_additions(self, lists: Lists) -> Lists:
         """Features that were added for other models drop."""

@@ -133,6 +133,8 @@ class Loader:
 
         if not self.paths:
             lists = self._in_memory(sample)
+            if lists is self._retrieved:  # Joining the runs has checked them.
+                return self._extended(in_order_of(self._expected.runs, lists))
             return self._extended(lists) if isinstance(self.nbest, Lists) else checked(lists)
         extend = checked if self.annotator else None
         how: Any = {"distinct": distinct, "verbatim": self.verbatim, "sample": sample}
