@@ -9,7 +9,7 @@ from msgspec import structs
 
 from rerank.api.ranking import Ranking
 from rerank.api.reranking import Reranking
-from rerank.data import Lists
+from rerank.data import Inputs, Lists
 from rerank.errors import RerankError, option
 from rerank.features.annotator import Annotator
 from rerank.formats.corpus import resident
@@ -24,6 +24,7 @@ from rerank.storage.loading import ListsLike, Loader
 # The options that may differ from one request to the next
 _OF_REQUEST = {"scores", "columns", "format", "candidates", "groups", "corpus", "queries"}
 _OF_REQUEST |= {"output", "top", "min_confidence", "decode", "threads", "quiet"}
+_NO_INPUTS = Inputs()
 _NO_FILES = "this ranker opens no files; give the data themselves"
 
 
@@ -145,7 +146,8 @@ class Ranker:
         if not self._files:
             nbest = _as_data(nbest)
             source, domains = _as_lines(source), _as_lines(domains)
-        return reranking.loader(nbest, as_inputs(source, domains))
+        inputs = _NO_INPUTS if source is None and domains is None else as_inputs(source, domains)
+        return reranking.loader(nbest, inputs)
 
 
 def _is_path(value: object) -> bool:

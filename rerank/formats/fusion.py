@@ -165,7 +165,10 @@ def _sort(
     hits: np.ndarray, scores: np.ndarray, rows: np.ndarray, data: np.ndarray, offsets: np.ndarray
 ) -> None:
     """By falling scores and names. Shell's sort is quick on hits that are nearly in order."""
-    gap = len(hits)
+    rises = 0
+    for index in range(1, len(hits)):
+        rises += scores[hits[index]] >= scores[hits[index - 1]]
+    gap = len(hits) if rises else 0
     while gap > 1:
         gap = gap // 3 + 1 if gap > 3 else 1
         for index in range(gap, len(hits)):

@@ -31,13 +31,13 @@ def run(bench: Bench) -> Iterator[str]:
         pairs = zip(inputs, files.documents, strict=True)
         same = sum(list(ranker(own).documents[0]) == list(wanted) for own, wanted in pairs)
         taken = milliseconds(lambda own: ranker(own).documents, inputs)
-        return [f"`Ranker`, {name}", f"{taken:.2f}", f"{same}/{len(inputs)}"]
+        return [f"`Ranker`, {name}", f"{taken:.3f}", f"{same}/{len(inputs)}"]
 
     rows = [row("dictionaries", requests), row("a table with gaps", list(map(as_table, requests)))]
     if find_spec("ranx"):
         for method in "wsum", "rrf":
             taken = milliseconds(lambda own, method=method: by_ranx(own, method), requests)  # type: ignore[misc]
-            rows.append([f"{with_version('ranx')}, `{method}`", f"{taken:.2f}", ""])
+            rows.append([f"{with_version('ranx')}, `{method}`", f"{taken:.3f}", ""])
     yield f"""
         Default training on the top 100 of {", ".join(RUNS)} in TREC DL 2019, applied to each query
         of 2020. Times are medians, from Python's objects to the ranked documents with their scores.

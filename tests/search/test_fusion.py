@@ -161,6 +161,22 @@ def test_a_worked_example():
     assert found == {"b": (0.75 + 1) / 2, "a": 0.5, "c": 0, "d": 0}
 
 
+def test_ties_go_by_falling_names_as_in_trec_eval():
+    random = np.random.default_rng(0)
+    names = ["é", "d", *(f"d{n}" for n in random.permutation(300))]
+    scores = random.integers(4, size=len(names)) + random.choice([0, 1e-12], len(names)) + 1
+    hits = dict(zip(names, scores.tolist(), strict=True))
+    wanted = sorted(hits, key=lambda name: (np.float32(hits[name]), name), reverse=True)
+    assert list(Ranker(feature="rrf")({"a": hits, "b": {}}).documents[0]) == wanted
+
+
+def test_planned_columns_are_those_of_files(write):
+    runs = {name: {"q": run[next(iter(run))]} for name, run in read_runs("test").items()}
+    features = ["rrf", "quantile:dense", "log:bm25:rank", "fusion", "column:titles"]
+    files = rerank.rank(None, written(runs, write), feature=features)
+    assert Ranker(feature=features)(runs).documents == files.documents[:1]
+
+
 def test_ranks_in_columns_are_no_scores():
     rows = [{"doc_id": d, "bm25_rank": n, "dense_rank": n} for n, d in enumerate("bac", 1)]
     assert list(Ranker(feature="rrf")(rows).documents[0]) == ["b", "a", "c"]
