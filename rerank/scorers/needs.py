@@ -7,7 +7,7 @@ from msgspec import structs
 
 from rerank.data import MISSING, Lists
 from rerank.features.annotator import Annotator
-from rerank.features.spec import BY_ANSWER, PREFIX, TRANSFORMS, FeatureSpec
+from rerank.features.spec import BY_ANSWER, PREFIX, TRANSFORMS, FeatureSpec, spec_of
 from rerank.formats.expected import Expected
 from rerank.formats.fusion import RANK
 from rerank.scorers.model import Model
@@ -22,7 +22,8 @@ def expected_by(models: Collection[Model], annotator: Annotator) -> Expected:
     dense = [name for model in models for name in model.weights.dense]
     read = [*dense, *_columns_of(annotator.specs.values())]
     own = list(dict.fromkeys(name for name in read if name and not name.startswith(PREFIX)))
-    ranks = (name for name in (*own, *names) if name.endswith(RANK))
+    weighed = [spec_of(label) for model in models for label in model.added]
+    ranks = (name for name in (*dense, *_columns_of(weighed), *names) if name.endswith(RANK))
     runs = dict.fromkeys(x.removesuffix(RANK) for x in ranks if not x.startswith(PREFIX))
     fuses = bool(runs) or annotator.expected.fuses
     needs_source = any(model.has_encoder or model.domains.router for model in models)
