@@ -80,16 +80,9 @@ def with_version(package: str) -> str:
     return f"{package} {version(package)}"
 
 
-def print_table(title: str, header: Sequence[str], rows: Iterable[Sequence[object]]) -> None:
-    print(f"\n### {title}\n\n| {' | '.join(header)} |\n|{'---|' * len(header)}", flush=True)
-    for row in rows:
-        print(f"| {' | '.join(map(str, row))} |", flush=True)
-
-
 @dataclass(frozen=True)
 class Quality:
     bleu: float
-    ratio: float
 
     def __str__(self) -> str:
         return f"{self.bleu:.2f}"
@@ -99,7 +92,7 @@ def quality(lines: Sequence[str], references: Sequence[str]) -> Quality:
     if len(lines) != len(references):
         sys.exit(f"{len(lines)} lines of output for {len(references)} references")
     score = BLEU(tokenize="none", force=True).corpus_score(lines, [references])
-    return Quality(score.score, score.ratio)
+    return Quality(score.score)
 
 
 @dataclass
