@@ -11,8 +11,8 @@ from rerank.runtime.hashing import number_keys
 from rerank.runtime.kernels import helper, kernel
 from rerank.runtime.threads import over_shares
 
-# In the ratio of NIST's sclite and ROVER. A substitution costs 1 less for the same first letter, and
-# for the same last, so that of equally good pairs the likelier wins.
+# In the ratio of NIST's sclite and ROVER. A substitution costs 1 less for the same first letter,
+# and for the same last, so that of equally good pairs the likelier wins.
 _SUBSTITUTION, _GAP = 16, 12
 _BAND = 64  # Words on each side of the diagonal. Shorter lines are aligned exactly.
 _ANCHOR = 3  # Longer ones are first cut at phrases of this many words that each has just once.

@@ -5,10 +5,10 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
-from rerank.compose import columns
 from rerank.compose.counts import Counts
+from rerank.compose.features import edits, ngrams, votes
 from rerank.compose.phrases import SHARED_WORDS, whole_phrases
-from rerank.compose.places import Places, Proposals
+from rerank.compose.places import Columns, Places
 from rerank.compose.ranked import Ranked
 from rerank.compose.rewrites import Rewrites
 from rerank.data import Inputs, Lists, Sparse
@@ -20,7 +20,7 @@ class Evidence:
 
     rewrites: Rewrites
     ngrams: Counts  # Of the training references
-    outcomes: Counts | None  # Of the edits that training tried
+    outcomes: Counts  # Of the edits that training tried
     voters: Counts | None  # How noisy each was
     systems: Sequence[str]  # Those that have a column each
     own_scores: Sequence[str]
@@ -33,30 +33,31 @@ def places_of(
     """Each word and each stretch where a row differs, and each rewrite that fits."""
     if not by_word:
         return replace(ranked.places(whole_phrases(ranked)), shared_words=SHARED_WORDS)
-    rows = Proposals.together(ranked.single_words(), ranked.proposals(*ranked.alignment.runs()))
-    rows = rows.take(np.flatnonzero(rows.lines < ranked.lists.rows))
-    # An insertion beside another edit might hold the same words.
-    return replace(ranked.places(rows, rewrites.proposals(ranked, folds)), isolates_insertions=True)
+    places = ranked.places(
+        ranked.single_words(), ranked.stretches(), rewrites.proposals(ranked, folds)
+    )
+    return replace(
+        places, isolates_insertions=True
+    )  # One beside an edit might hold the same words.
 
 
 def columns_of(
     ranked: Ranked,
     places: Places,
-    scores: np.ndarray,
-    weights: np.ndarray | None,
+    weights: np.ndarray,
     evidence: Evidence,
     folds: np.ndarray | None = None,
-) -> columns.Columns:
-    """With a fold for each list, it gets only what the other folds' lists tell."""
-    assert evidence.outcomes
-    around = columns.Surroundings.of(places)
-    ordered = scores[ranked.order], None if weights is None else weights[ranked.order]
+) -> Columns:
+    """`weights` are the trust in each row as given. With a fold for each list, that gets only what
+    the other folds' lists tell."""
+    around = ngrams.Surroundings.of(places)
     return (
-        columns.vote_columns(ranked, places, *ordered, evidence.systems, evidence.own_scores)
-        | columns.shape_columns(places)
-        | columns.outcome_columns(places, evidence.outcomes, folds)
-        | columns.reference_columns(around, evidence.ngrams, folds)
-        | ({} if evidence.by_word else columns.agreement_columns(around, ranked, ordered[0]))
+        votes.vote_columns(ranked, places, evidence.systems, evidence.own_scores)
+        | votes.trust_columns(ranked, places, weights[ranked.order])
+        | edits.shape_columns(places)
+        | edits.outcome_columns(places, evidence.outcomes, folds)
+        | ngrams.reference_columns(around, evidence.ngrams, folds)
+        | ({} if evidence.by_word else ngrams.agreement_columns(around, ranked))
     )
 
 

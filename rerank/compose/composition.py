@@ -1,15 +1,16 @@
 """Composed texts, and the edits that made them."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 from dataclasses import dataclass, replace
 from itertools import pairwise
 from typing import Any
 
 import numpy as np
 
+from rerank.compose.joining import joined_phrases
 from rerank.compose.places import Places, Proposals
 from rerank.compose.ranked import Ranked
-from rerank.data import Lists, Selection, Texts, argmax, offsets_of, paste
+from rerank.data import Lists, Texts, argmax, end_to_end, offsets_of, paste
 from rerank.errors import RerankError
 
 _BLOCK_BYTES = 4 << 20
@@ -51,7 +52,7 @@ class Composition:
         blocks = zip(pairwise(bounds), pairwise(firsts), strict=True)
         parts = [compose(lists[i:j], slice(*rows)) for (i, j), rows in blocks]
         counts = [len(part.lists) for part in parts]
-        whole = cls(*map(_joined, zip(*(vars(part).values() for part in parts), strict=True)))
+        whole = cls(*map(end_to_end, zip(*(vars(part).values() for part in parts), strict=True)))
         whole.lists[:] += bounds[:-1].repeat(counts)
         whole.rows[:] += firsts[:-1].repeat(counts) * (whole.rows >= 0)
         return whole
@@ -78,7 +79,7 @@ class Composition:
 
     def fields(self, lists: Lists, scores: np.ndarray) -> dict[str, np.ndarray]:
         """For records: the text and the edits on each top row, and None on the others."""
-        fields = {"composed": self.texts.strings(), "edits": self.edits(lists)}
+        fields: dict[str, list] = {"composed": self.texts.strings(), "edits": self.edits(lists)}
         columns = {name: np.full(lists.rows, None) for name in fields}
         for name, values in fields.items():
             columns[name][argmax(scores, lists.offsets)] = np.fromiter(values, object)
@@ -97,11 +98,4 @@ def _edited(ranked: Ranked, old: Proposals, new: Proposals) -> Texts:
     is_own = np.ones(len(starts), bool)
     is_own[middles] = False
     before, after = words.margins(tops)
-    return paste(before, words.joined(starts, stops, is_own, offsets), after)
-
-
-def _joined(parts: Sequence[Any]) -> Any:
-    if not isinstance(parts[0], Texts):
-        return np.concatenate(parts)
-    sizes = list(map(len, parts))
-    return Texts.gather(parts, Selection(sizes, np.arange(sum(sizes))))
+    return paste(before, joined_phrases(words, starts, stops, is_own, offsets), after)

@@ -17,8 +17,7 @@ SHARED_WORDS = 2  # On each side, so that every trigram of the result is some ro
 
 
 def whole_phrases(ranked: Ranked) -> Proposals:
-    new = ranked.proposals(*ranked.alignment.runs(SHARED_WORDS))
-    new = new.take(np.flatnonzero(new.lines < ranked.lists.rows))
+    new = ranked.stretches(SHARED_WORDS)
     old = new.by(ranked.alignment, ranked.lists.offsets[new.lists])
     is_broken = _are_half_moves(ranked, old, new)
     is_broken |= new.start == new.end  # Leaving words out gains BLEU, but often loses the sense.

@@ -8,10 +8,13 @@ import numpy as np
 
 from rerank.compose.alignment import Alignment
 from rerank.compose.counts import mixed
+from rerank.compose.joining import joined_phrases
 from rerank.compose.words import Words
 from rerank.data import Texts, argmax, group_ids, members, owners
 from rerank.runtime.hashing import number_keys
 from rerank.runtime.kernels import kernel
+
+Columns = dict[str, np.ndarray]  # A value for each alternative, by name
 
 
 class Proposals(NamedTuple):
@@ -79,6 +82,14 @@ class Places:
         return self.alternatives.take(self.offsets[owners(self.offsets)])
 
     @cached_property
+    def are_edits(self) -> np.ndarray:
+        return self.alternatives.lines != self.kept.lines
+
+    def margins(self, values: np.ndarray) -> np.ndarray:
+        """From those of each alternative, how far they are above the top row's."""
+        return values - values[self.offsets[owners(self.offsets)]]
+
+    @cached_property
     def ballots(self) -> tuple[np.ndarray, Proposals]:
         """Each time that a row has an alternative: which one, and the row's own words for it."""
         places = self.alternatives.take(self.offsets[:-1])
@@ -95,11 +106,11 @@ class Places:
         votes = np.bincount(chosen, weights[cast.lines], len(totals))
         return votes / np.where(totals > 0, totals, 1)
 
-    def highest(self, values: np.ndarray, absent: float) -> np.ndarray:
-        """From a value for each ballot, the highest of each alternative's."""
+    def highest(self, values: np.ndarray) -> np.ndarray:
+        """From a value for each ballot, the highest of each alternative's; 0 without any."""
         highest = np.full(self.offsets[-1], -np.inf)
         np.maximum.at(highest, self.ballots[0], values)
-        return np.where(np.isinf(highest), absent, highest)
+        return np.where(np.isinf(highest), 0, highest)
 
     def in_context(self, context: int) -> tuple[Texts, np.ndarray, np.ndarray]:
         """Each alternative with up to `context` of the top row's words on each side; and the slots
@@ -111,19 +122,19 @@ class Places:
         stops = np.column_stack([kept.start, own.end, end]).ravel()
         is_own, offsets = np.arange(len(starts)) % 3 != 1, np.arange(0, len(starts) + 1, 3)
         slots = 2 * (start - tops), 2 * (end - tops) + 1
-        texts = self.words.joined(starts, stops, is_own, offsets)
+        texts = joined_phrases(self.words, starts, stops, is_own, offsets)
         return texts, slots[0][self.offsets[:-1]], slots[1][self.offsets[:-1]]
 
     def biased(self, scores: np.ndarray, threshold: Any, word_bonus: Any) -> np.ndarray:
         """With a cost for any edit, and a bonus for each word that it adds."""
         new, old = self.alternatives, self.kept
         more_words = new.end - new.start - (old.end - old.start)
-        return scores - threshold * (new.lines != old.lines) + word_bonus * more_words
+        return scores - threshold * self.are_edits + word_bonus * more_words
 
     def winners(self, scores: np.ndarray) -> np.ndarray:
-        """The alternatives that beat the top row's. Of any that are too close, the clearest wins."""
+        """The alternatives that beat the top row's. Of any too close, the clearest wins."""
         best = argmax(scores, self.offsets)
-        margins = scores[best] - scores[self.offsets[:-1]]
+        margins = self.margins(scores)[best]
         best = best[np.argsort(-margins, kind="stable")[: np.count_nonzero(margins)]]
         edits = self.alternatives.take(best)
         first = edits.first - (self.isolates_insertions & (edits.first % 2 == 0))

@@ -9,7 +9,7 @@ import numpy as np
 from rerank.compose.alignment import Alignment
 from rerank.compose.places import Places, Proposals
 from rerank.compose.words import Words
-from rerank.data import Lists, Selection, Texts, descending, owners
+from rerank.data import Lists, Texts, descending, end_to_end, owners
 from rerank.formats.word_confidences import unpacked
 from rerank.metrics.normalisation import Normalisation
 from rerank.metrics.words import find_words
@@ -19,6 +19,7 @@ from rerank.metrics.words import find_words
 class Ranked:
     lists: Lists
     order: np.ndarray  # [rows]: where each was before
+    odds: np.ndarray  # [rows]: exp(score − the top row's)
     alignment: Alignment
 
     @classmethod
@@ -34,13 +35,11 @@ class Ranked:
         then some `phrases` to put in."""
         order = descending(scores, lists.offsets)
         lists, tops = lists.take(order), lists.offsets[:-1]
-        parts = [lists.text, *references, *([phrases] if phrases else [])]
-        sizes = list(map(len, parts))
-        words = Words.of(
-            Texts.gather(parts, Selection(sizes, np.arange(sum(sizes)))), normalisation
-        )
+        odds = np.exp(scores[order] - scores[order[tops]].repeat(lists.sizes))
+        lines = end_to_end([lists.text, *references, *([phrases] if phrases else [])])
+        words = Words.of(lines, normalisation)
         tops = np.concatenate([tops.repeat(lists.sizes), *[tops] * len(references)])
-        return cls(lists, order, Alignment.of(words, tops))
+        return cls(lists, order, odds, Alignment.of(words, tops))
 
     @property
     def words(self) -> Words:
@@ -58,7 +57,17 @@ class Ranked:
 
     def single_words(self) -> Proposals:
         lines, slots = self.alignment.differences
-        return self.proposals(lines, slots, slots + 1)
+        return self._of_rows(self.proposals(lines, slots, slots + 1))
+
+    def stretches(self, shared_words: int = 1) -> Proposals:
+        return self._of_rows(self.proposals(*self.alignment.runs(shared_words)))
+
+    def _of_rows(self, proposals: Proposals) -> Proposals:
+        return proposals.take(np.flatnonzero(proposals.lines < self.lists.rows))
+
+    def shares(self, weights: np.ndarray) -> np.ndarray:
+        """Each row's, of its list's total."""
+        return weights / np.add.reduceat(weights, self.lists.offsets[:-1]).repeat(self.lists.sizes)
 
     def places(self, *parts: Proposals) -> Places:
         return Places.of(self.alignment, self.lists.offsets, Proposals.together(*parts))

@@ -7,6 +7,7 @@ import numpy as np
 from rerank.compose.counts import Counts, mixed
 from rerank.compose.words import Words
 from rerank.data import Lists, Texts, owners
+from rerank.metrics.normalisation import Normalisation
 from rerank.runtime.hashing import number_keys
 
 _ROUNDS = 3
@@ -34,9 +35,9 @@ class Bags:
     counts: np.ndarray  # [entries]
 
     @classmethod
-    def of(cls, words: Words, offsets: np.ndarray) -> "Bags":
-        lists, count = owners(offsets), words.offsets[offsets[-1]]
-        keys, lines = words.keys[:count], words.lines[:count]
+    def of(cls, given: Lists, normalisation: Normalisation) -> "Bags":
+        words, lists = Words.of(given.text, normalisation), owners(given.offsets)
+        keys, lines = words.keys, words.lines
         entries, firsts = number_keys(mixed(keys, lines))
         numbers, _ = number_keys(mixed(keys[firsts], lists[lines[firsts]]))
         return cls(lists, lines[firsts], numbers, np.bincount(entries).astype(float))
@@ -54,7 +55,7 @@ class Bags:
 
 
 def row_weights(
-    lists: Lists, bags: Bags, known: Counts | None = None
+    lists: Lists, normalisation: Normalisation, known: Counts | None = None
 ) -> tuple[np.ndarray, Counts | None]:
     """Each row's weight, and what these lists tell of the voters. `known` is that from training.
 
@@ -63,6 +64,7 @@ def row_weights(
     """
     if (voters := voters_of(lists)) is None:
         return np.ones(lists.rows), None
+    bags = Bags.of(lists, normalisation)
     sizes = np.bincount(bags.lists)[bags.lists]
     has_others, weights = sizes > 1, np.ones(len(voters))
     earlier_sum, earlier_rows = known(voters) if known else np.zeros((2, 1))

@@ -5,7 +5,6 @@ import numpy as np
 from rerank.compose.composition import Composition
 from rerank.compose.ranked import Ranked
 from rerank.compose.trust import Bags, row_weights
-from rerank.compose.words import Words
 from rerank.data import Lists
 from rerank.metrics.normalisation import Normalisation
 
@@ -19,16 +18,17 @@ def word_vote(
     lists: Lists, scores: np.ndarray | None, normalisation: Normalisation, weighs_voters: bool
 ) -> tuple[np.ndarray, Composition]:
     """The rows' scores, and the texts. Without `scores`, the most typical row is the top one."""
-    bags = Bags.of(Words.of(lists.text, normalisation), lists.offsets)
-    weights = row_weights(lists, bags)[0] if weighs_voters else np.ones(lists.rows)
-    ranking = -bags.distances(weights).round(9) if scores is None else scores
+    weights = row_weights(lists, normalisation)[0] if weighs_voters else np.ones(lists.rows)
+    ranking = (
+        -Bags.of(lists, normalisation).distances(weights).round(9) if scores is None else scores
+    )
 
     def vote(block: Lists, rows: slice) -> Composition:
         ranked = Ranked.of(block, ranking[rows], normalisation)
         places = ranked.places(ranked.single_words())
         votes = places.votes(weights[rows][ranked.order])
         if (confidences := ranked.confidences(places)) is not None:
-            highest = places.highest(np.nan_to_num(confidences, nan=_NULL_CONFIDENCE), 0)
+            highest = places.highest(np.nan_to_num(confidences, nan=_NULL_CONFIDENCE))
             votes = _VOTES_SHARE * votes + (1 - _VOTES_SHARE) * highest
         votes[places.offsets[:-1]] += _TIE
         return Composition.of(ranked, places, places.winners(votes))

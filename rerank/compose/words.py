@@ -1,4 +1,4 @@
-"""Texts as words that can be compared, and joined again with their own spelling and spacing."""
+"""Texts as words that can be compared, and that remember how they were written."""
 
 from dataclasses import dataclass
 from functools import cached_property
@@ -6,13 +6,14 @@ from unicodedata import category
 
 import numpy as np
 
-from rerank.data import NEWLINE, Texts, joined, offsets_of, owners
+from rerank.data import Texts, offsets_of, owners
 from rerank.metrics.normalisation import Normalisation
 from rerank.metrics.scripts import UNSPACED
 from rerank.runtime.hashing import number_keys
 
 # Kinds of character. A mark, or a letter of a script without spaces, is a word by itself.
 _SPACE, _LETTER, _MARK, _SIGN, _UNSPACED, _COMBINING = range(6)
+_BEYOND = 1  # The key of what is not in a line
 _BASE = 0x9E3779B97F4A7C15  # Odd, so that it has an inverse modulo 2⁶⁴
 
 
@@ -54,17 +55,18 @@ class Words:
     def phrase_keys(self, starts: np.ndarray, stops: np.ndarray) -> np.ndarray:
         """Σ keyᵢ · baseⁱ over each phrase's words, so 0 for an empty one."""
         sums, inverses = self._prefix_sums
-        return ((sums[stops] - sums[starts]) * inverses[starts]).view(np.int64)
+        return (sums[stops] - sums[starts]) * inverses[starts]
 
     @cached_property
     def _prefix_sums(self) -> tuple[np.ndarray, np.ndarray]:
-        powers, inverses = (
-            np.full(len(self.keys) + 1, base, np.uint64).cumprod()
-            for base in (_BASE, pow(_BASE, -1, 2**64))
-        )
-        return offsets_of((self.keys.view(np.uint64) * powers[:-1]).view(np.int64)).view(
-            np.uint64
-        ), inverses
+        bases = np.array([[_BASE], [pow(_BASE, -1, 2**64)]], np.uint64).view(np.int64)
+        powers, inverses = bases.repeat(len(self.keys) + 1, axis=1).cumprod(axis=1)
+        return offsets_of(self.keys * powers[:-1]), inverses
+
+    def keys_at(self, lines: np.ndarray, indices: np.ndarray) -> np.ndarray:
+        """Those of some words, which may lie beyond the ends of their `lines`."""
+        is_inside = (indices >= self.offsets[lines]) & (indices < self.offsets[lines + 1])
+        return np.append(self.keys, _BEYOND)[np.where(is_inside, indices, -1)]
 
     def phrases(self, starts: np.ndarray, stops: np.ndarray) -> Texts:
         """As they were written."""
@@ -91,60 +93,6 @@ class Words:
         )
         return last - first
 
-    def joined(
-        self, starts: np.ndarray, stops: np.ndarray, is_own: np.ndarray, offsets: np.ndarray
-    ) -> Texts:
-        """A text for each run of phrases. Those that are `is_own` come from the line that is
-        being changed, whose spacing then counts first."""
-        filled = stops > starts
-        firsts, lasts, offsets = starts[filled], stops[filled] - 1, offsets_of(filled)[offsets]
-        gaps = self._gaps(np.roll(lasts, 1), firsts, np.roll(is_own[filled], 1), is_own[filled])
-        gaps[:, offsets[offsets < len(firsts)]] = 0
-        spans = np.stack([gaps, [self.starts[firsts], self.ends[lasts]]], axis=-1).reshape(2, -1)
-        data = np.append(self.text.data, np.uint8(ord(" ")))
-        return joined(Texts.from_spans(data, spans[0], spans[1]), 2 * offsets)
-
-    def _gaps(
-        self, left: np.ndarray, right: np.ndarray, owns_left: np.ndarray, owns_right: np.ndarray
-    ) -> np.ndarray:
-        """[2, joins]: the bytes to put between two words that may never have been neighbours."""
-        after, before = self._gaps_before[:, left + 1], self._gaps_before[:, right]
-        breaks = self._breaks_before
-        spaced = np.append(self.needs_space, True)
-        is_tight = after[0] == after[1], before[0] == before[1]  # As is a line's edge
-        # A mark stays with the word before it. It stays with the next only if that is of the same
-        # kind as before, since in `yes," she` the comma does not cling to words.
-        is_attached = is_tight[1] & (before[0] > 0) & ~spaced[right]
-        is_attached |= (
-            is_tight[0] & (after[0] > 0) & ~spaced[left] & (spaced[left + 1] == spaced[right])
-        )
-        is_attached |= (
-            is_tight[0]
-            & is_tight[1]
-            & ~(spaced[left] & spaced[right])
-            & ((after[0] > 0) & (before[0] > 0) | ~(spaced[left] | spaced[right]))
-        )
-        merits = (
-            (after[1] > after[0]) * (1 + owns_left * (1 + breaks[left + 1])),
-            (before[1] > before[0]) * (1 + owns_right * (1 + breaks[right])),
-        )
-        space = len(self.text.data) + np.array([[0], [1]])
-        gaps = np.where(merits[0] > merits[1], after, np.where(merits[1] > 0, before, space))
-        return gaps * ~is_attached
-
-    @cached_property
-    def _gaps_before(self) -> np.ndarray:
-        """[2, words + 1]: the bytes between each word and the one before; 0 at a line's start."""
-        gaps = np.zeros((2, len(self.keys) + 1), np.int64)
-        gaps[0, 1:], gaps[1, :-1] = self.ends, self.starts
-        gaps[:, self.offsets] = 0
-        return gaps
-
-    @cached_property
-    def _breaks_before(self) -> np.ndarray:
-        first, last = np.flatnonzero(self.text.data == NEWLINE).searchsorted(self._gaps_before)
-        return last > first
-
 
 def _keys(words: Texts) -> np.ndarray:
     """Hashes whose lowest two bytes are a word's first and last, to tell if two are alike."""
@@ -160,9 +108,9 @@ def _split(data: np.ndarray, ignores_marks: bool) -> tuple[np.ndarray, np.ndarra
     before, after = np.roll(kinds, 1), np.roll(kinds, -1)
     # Inside "don't" and "3.5", a mark is a letter.
     is_inner = (before == _LETTER) & (after == _LETTER)
-    kinds[(kinds == _MARK) & (is_inner | ignores_marks) | (kinds == _SIGN) & ignores_marks] = (
-        _LETTER
-    )
+    kinds[(kinds == _MARK) & is_inner] = _LETTER
+    if ignores_marks:
+        kinds[(kinds == _MARK) | (kinds == _SIGN)] = _LETTER
     continues = (kinds == _LETTER) & (np.roll(kinds, 1) == _LETTER)
     bounds = np.flatnonzero(~continues)
     words = np.flatnonzero(kinds[bounds] != _SPACE)  # Every text ends in a newline.

@@ -32,5 +32,14 @@ from rerank.data.ragged import (
 )
 from rerank.data.rows import add_row, clear_row, dot_row, linear_scores, list_moments
 from rerank.data.sparse import Sparse
-from rerank.data.texts import NEWLINE, Texts, joined, json_objects, json_values, numerals, paste
+from rerank.data.texts import (
+    NEWLINE,
+    Texts,
+    end_to_end,
+    joined,
+    json_objects,
+    json_values,
+    numerals,
+    paste,
+)
 from rerank.data.weights import Weights

@@ -442,7 +442,7 @@ def _gather(
     lists = Lists(ids, offsets, text, first.layout, joined("dense"), sparse, lines, first.inputs)
     judged = {"metric": first.metric, "statistics": joined("statistics")} if first.metric else {}
     extras = dict(zip(shared, map(joined, shared), strict=True))
-    texts = {name: Texts.gather(taken(name), selection) for name in optional}
+    texts: Any = {name: Texts.gather(taken(name), selection) for name in optional}
     return replace(lists, extras=extras, absent_is_zero=first.absent_is_zero, **texts, **judged)
 
 

@@ -98,6 +98,14 @@ class Texts:
         return result
 
 
+def end_to_end(parts: Sequence[Any]) -> Any:
+    """Several `Texts`, or several arrays, as one."""
+    if not isinstance(parts[0], Texts):
+        return np.concatenate(parts)
+    lengths = np.concatenate([np.diff(part.offsets) for part in parts])
+    return Texts(offsets_of(lengths), np.concatenate([part.data for part in parts]))
+
+
 def json_values(values: list) -> Texts:
     try:
         return Texts.from_lines(msgspec.json.Encoder().encode_lines(values))

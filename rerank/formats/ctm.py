@@ -7,7 +7,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from rerank.data import Inputs, Lists, Selection, Texts, joined, offsets_of, paste
+from rerank.data import Inputs, Lists, Texts, end_to_end, joined, offsets_of, paste
 from rerank.errors import RerankError
 from rerank.formats.base import Format, Piece
 from rerank.formats.columns import Column
@@ -32,11 +32,7 @@ def read_ctm(files: list[Column]) -> Lists:
     """Each system has a row for every recording; an empty one, if it heard nothing there."""
     parts = list(map(_words, files))
     sizes = [len(part.starts) for part in parts]
-    everything = Selection(sizes, np.arange(sum(sizes)))
-    recordings, channels, starts, words, confidences = (
-        Texts.gather(own, everything) if isinstance(own[0], Texts) else np.concatenate(own)
-        for own in zip(*parts, strict=True)
-    )
+    recordings, channels, starts, words, confidences = map(end_to_end, zip(*parts, strict=True))
     ids, keys = _inputs(recordings, channels)
     rows = ids * len(files) + np.arange(len(files)).repeat(sizes)
     order = np.lexsort((starts, rows))

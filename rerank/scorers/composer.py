@@ -11,8 +11,7 @@ from rerank.compose.composition import Composition
 from rerank.compose.counts import Counts
 from rerank.compose.ranked import Ranked
 from rerank.compose.rewrites import Rewrites
-from rerank.compose.trust import Bags, row_weights
-from rerank.compose.words import Words
+from rerank.compose.trust import row_weights
 from rerank.data import Lists, Texts
 from rerank.errors import RerankError, listed
 from rerank.features.annotator import Annotator
@@ -38,19 +37,17 @@ class Composer:
 
     def __call__(self, lists: Lists, scores: np.ndarray, annotator: Annotator) -> Composition:
         """`scores` are the rows' log-probabilities, up to a constant for each list."""
-        evidence, weights = self.evidence, None
+        evidence, weights = self.evidence, np.ones(lists.rows)
         if evidence.voters:
-            bags = Bags.of(Words.of(lists.text, self.normalisation), lists.offsets)
-            weights, _ = row_weights(lists, bags, evidence.voters)
+            weights, _ = row_weights(lists, self.normalisation, evidence.voters)
 
         def compose(block: Lists, rows: slice) -> Composition:
             ranked = Ranked.of(block, scores[rows], self.normalisation, (), evidence.rewrites.new)
             places = places_of(ranked, evidence.rewrites, evidence.by_word)
             if not len(places):
                 return Composition.of(ranked, places, np.empty(0, np.int64))
-            own = scores[rows], None if weights is None else weights[rows]
             small = as_lists(ranked, places, self.context if self.added else 0)
-            small = small.with_columns(columns_of(ranked, places, *own, evidence))
+            small = small.with_columns(columns_of(ranked, places, weights[rows], evidence))
             judged = self._scores(annotator.for_weights(self.added)(small))
             judged = places.biased(judged, self.threshold, self.word_bonus)
             return Composition.of(ranked, places, places.winners(judged))
@@ -77,7 +74,9 @@ class Composer:
             self.word_bonus,
             own.by_word,
             list(zip(own.rewrites.old.tolist(), own.rewrites.new.strings(), strict=True)),
-            *(_packed(counts) for counts in (own.ngrams, own.outcomes, own.voters)),
+            _packed(own.ngrams),
+            _packed(own.outcomes),
+            _packed(own.voters),
             list(own.systems),
             list(own.own_scores),
         )

@@ -1,0 +1,171 @@
+"""Learning to compose. The places are lists like any others, so the usual training fits them."""
+
+from collections.abc import Callable
+from dataclasses import replace
+from itertools import product
+
+import numpy as np
+from msgspec import structs
+
+from rerank.compose.alternatives import Evidence, as_lists, columns_of, places_of
+from rerank.compose.composition import Composition
+from rerank.compose.features.edits import count_outcomes
+from rerank.compose.features.ngrams import count_ngrams
+from rerank.compose.places import Places
+from rerank.compose.ranked import Ranked
+from rerank.compose.rewrites import Rewrites
+from rerank.compose.trust import row_weights
+from rerank.data import Dataset, Inputs, Lists, Texts, Weights
+from rerank.errors import NoSignal
+from rerank.features.annotator import Annotator
+from rerank.features.rules import own_scores
+from rerank.features.spec import NEED_SOURCE, PRETRAINED
+from rerank.metrics import BaseMetric, judged
+from rerank.metrics.accuracy import Accuracy
+from rerank.metrics.base import TextMetric
+from rerank.metrics.edits import Ter, Wer
+from rerank.metrics.graded import Gain
+from rerank.metrics.normalisation import Normalisation
+from rerank.metrics.tokenize import without_markup
+from rerank.runtime.job import Job
+from rerank.scorers.composer import Composer
+from rerank.settings import Settings
+from rerank.settings.training import AUTO
+from rerank.training.fitters.choice import fitter_of
+from rerank.training.folds import FEWEST_HELD, k_folds, whole_fold
+from rerank.training.prepare.voters import regular_systems
+from rerank.training.problem import Outcome, Problem
+from rerank.training.selection import in_proportion, support
+from rerank.training.trainer import Log
+
+_CONTEXT = 16  # Words on each side of a place, so that judging it does not grow with the text
+_WHOLE_TEXT = 1 << 30
+_COUNTING_FOLDS = 10
+_SOFTNESS = 0.05  # BLEU's corner at the references' length would make any other word free.
+# In units of the median margin of the edits that seem to gain
+_THRESHOLDS, _WORD_BONUSES = (0, 0.25, 0.5, 1, 2), (-0.4, -0.2, 0, 0.2, 0.4, 0.8)
+_JUDGES = (*PRETRAINED, "python", "ngrams", "repeats", "copied")  # Features that need just one text
+
+Train = Callable[[Problem], Outcome]
+
+
+def fitted_composer(
+    problem: Problem, scores: np.ndarray, train: Train
+) -> tuple[Composer, Composition]:
+    """Also the texts that it gives each training list without having seen that."""
+    lists, settings = clean_lists(problem.training, problem.settings), problem.settings
+    metrics, folds = text_metrics(lists.metric), _fold_numbers(problem)
+    normalisation = Normalisation(metrics[0].lowercase, metrics[0].normalise)
+    by_word, annotator = all(map(_counts_errors, metrics)), _judges(problem)
+    references = [
+        without_markup(x.take(lists.ids), settings.remove) for x in lists.inputs.references
+    ]
+
+    rewrites = Rewrites(np.empty(0, np.int64), Texts.of([]))
+    if by_word and settings.rewrites:
+        rewrites = Rewrites.of(Ranked.of(lists, scores, normalisation, references), folds)
+    ranked = Ranked.of(lists, scores, normalisation, references, rewrites.new)
+    places = places_of(ranked, rewrites, by_word, folds)
+    if len(places) < FEWEST_HELD:
+        raise NoSignal("the rows hardly differ")
+
+    needs_source = any(spec.kind in NEED_SOURCE for spec in annotator.specs.values())
+    context = _WHOLE_TEXT if needs_source else _CONTEXT
+    small, picked = as_lists(ranked, places, context), lists.list_statistics(scores)
+    changes = places.margins(lists.metric.statistics(small, small.inputs.references).astype(float))
+    gains = _gains(lists.metric, picked.sum(axis=0), changes)
+
+    weights, voters, systems = np.ones(lists.rows), None, []
+    if settings.voices:
+        (weights, voters), systems = (
+            row_weights(lists, normalisation),
+            regular_systems(problem.training),
+        )
+    counts = count_ngrams(ranked, folds), count_outcomes(places, gains, folds)
+    evidence = Evidence(rewrites, *counts, voters, systems, own_scores(lists), by_word)
+    small = annotator(small.with_columns(columns_of(ranked, places, weights, evidence, folds)))
+
+    outcome = train(_as_problem(small, gains, problem, annotator))
+    held_out = outcome.validation.scores(outcome.plan)[0]
+    biases = _biases(lists.metric, places, held_out, picked, changes, folds)
+    scorer = outcome.plan.fit(outcome.problem.final)
+    composer = Composer(scorer, evidence, normalisation, context, *biases[-1].tolist())
+    held_out = places.biased(held_out, *biases[folds[places.alternatives.lists]].T)
+    return composer, Composition.of(ranked, places, places.winners(held_out))
+
+
+def _fold_numbers(problem: Problem) -> np.ndarray:
+    """For each list. Its features count only what the other folds hold."""
+    numbers = np.empty(len(problem.training), np.int64)
+    for number, fold in enumerate(
+        k_folds(problem.training, _COUNTING_FOLDS, 1, problem.settings.seed)
+    ):
+        numbers[fold.held] = number
+    return numbers
+
+
+def clean_lists(dataset: Dataset, settings: Settings) -> Lists:
+    lists = dataset.whole.load()
+    return replace(lists, text=without_markup(lists.text, settings.remove))
+
+
+class _Saving(Gain):
+    is_unbounded = False  # A long edit that loses much is no outlier.
+
+
+def _gains(metric: BaseMetric, totals: np.ndarray, changes: np.ndarray) -> np.ndarray:
+    """What each edit alone does to the corpus score, times the corpus's size."""
+    before, after = (metric.smooth_score(own.T, _SOFTNESS) for own in (totals, totals + changes))
+    return (after - before) * totals[metric.size_column]
+
+
+def _biases(
+    metric: BaseMetric,
+    places: Places,
+    scores: np.ndarray,
+    picked: np.ndarray,
+    changes: np.ndarray,
+    folds: np.ndarray,
+) -> np.ndarray:
+    """[folds + 1, 2]: the threshold and the bonus for words that the other folds support, and
+    last those that all do. Edits are scored one by one, but together they set the text's length."""
+    margins = places.margins(scores)
+    unit = np.median(margins[margins > 0]) if (margins > 0).any() else 1.0
+    trials = unit * np.array(list(product(_THRESHOLDS, _WORD_BONUSES)))
+    statistics = np.tile(picked, (len(trials), 1, 1))
+    for own, trial in zip(statistics, trials, strict=True):
+        chosen = places.winners(places.biased(scores, *trial))
+        np.add.at(own, places.alternatives.lists[chosen], changes[chosen])
+    others = (statistics[:, folds != fold] for fold in range(folds.max() + 2))
+    return np.array([in_proportion(support(metric, own)) @ trials for own in others])
+
+
+def _counts_errors(metric: TextMetric) -> bool:
+    """Whether there is one right wording, as for a transcript."""
+    return isinstance(metric, Wer | Accuracy) and not isinstance(metric, Ter)
+
+
+def _as_problem(small: Lists, gains: np.ndarray, whole: Problem, annotator: Annotator) -> Problem:
+    """The user's method and scorer serve, unless that was made for the rows themselves."""
+    # Without text or a source, a search leaves out what suits only whole rows, such as MBR.
+    small = replace(small, inputs=Inputs(has_text=False), extras={"gain": gains})
+    settings, dataset = whole.settings, Dataset.of(judged(small, (), _Saving()))
+    scorer = settings.scorer if settings.scorer in ("linear", "mlp", "trees") else AUTO
+    settings = structs.replace(settings, scorer=scorer, search=True)
+    fitter, start = fitter_of(settings, Job()), Weights.zeros(small.layout)
+    final = whole_fold(dataset)
+    return Problem(
+        [dataset], start, None, True, final, fitter, annotator, settings, Log(), are_places=True
+    )
+
+
+def _judges(problem: Problem) -> Annotator:
+    """Those of the user's features that can judge a text by itself."""
+    specs = [spec.for_every_row() for spec in problem.annotator.specs.values()]
+    return problem.annotator.for_weights(spec.label for spec in specs if spec.kind in _JUDGES)
+
+
+def text_metrics(metric: BaseMetric) -> list[TextMetric]:
+    parts = [part for _, part, _ in metric.terms()]
+    texts = [part for part in parts if isinstance(part, TextMetric)]
+    return texts if len(texts) == len(parts) else []
