@@ -7,13 +7,12 @@ from typing import Any
 
 import numpy as np
 
+from rerank.compose.blocks import blocks_of
 from rerank.compose.joining import joined_phrases
 from rerank.compose.places import Places, Proposals
 from rerank.compose.ranked import Ranked
 from rerank.data import Lists, Texts, argmax, end_to_end, offsets_of, paste
 from rerank.errors import RerankError
-
-_BLOCK_BYTES = 4 << 20
 
 
 @dataclass(frozen=True)
@@ -42,20 +41,12 @@ class Composition:
         cls, lists: Lists, compose: Callable[[Lists, slice], "Composition"]
     ) -> "Composition":
         """`compose` takes some of the lists, and which of the rows are theirs."""
-        sizes = lists.text.offsets[lists.offsets]
-        bounds = np.unique(
-            [*sizes[:-1].searchsorted(range(0, sizes[-1], _BLOCK_BYTES)), len(lists)]
-        )
-        if len(bounds) == 2:
-            return compose(lists, slice(None))
-        firsts = lists.offsets[bounds]
-        blocks = zip(pairwise(bounds), pairwise(firsts), strict=True)
-        parts = [compose(lists[i:j], slice(*rows)) for (i, j), rows in blocks]
-        counts = [len(part.lists) for part in parts]
-        whole = cls(*map(end_to_end, zip(*(vars(part).values() for part in parts), strict=True)))
-        whole.lists[:] += bounds[:-1].repeat(counts)
-        whole.rows[:] += firsts[:-1].repeat(counts) * (whole.rows >= 0)
-        return whole
+        parts = []
+        for block, first, rows in blocks_of(lists):
+            part = compose(block, rows)
+            own = np.where(part.rows < 0, -1, part.rows + rows.start)
+            parts.append(vars(replace(part, lists=part.lists + first, rows=own)).values())
+        return cls(*map(end_to_end, zip(*parts, strict=True)))
 
     def statistics(self, lists: Lists) -> np.ndarray:
         """[lists, statistics] of the texts, given the judged lists that they came from."""

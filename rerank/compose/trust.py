@@ -4,6 +4,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from rerank.compose.blocks import blocks_of
 from rerank.compose.counts import Counts, mixed
 from rerank.compose.words import Words
 from rerank.data import Lists, Texts, owners
@@ -36,11 +37,17 @@ class Bags:
 
     @classmethod
     def of(cls, given: Lists, normalisation: Normalisation) -> "Bags":
-        words, lists = Words.of(given.text, normalisation), owners(given.offsets)
-        keys, lines = words.keys, words.lines
-        entries, firsts = number_keys(mixed(keys, lines))
-        numbers, _ = number_keys(mixed(keys[firsts], lists[lines[firsts]]))
-        return cls(lists, lines[firsts], numbers, np.bincount(entries).astype(float))
+        parts, numbered = [], 0
+        for block, _, rows in blocks_of(given):
+            words = Words.of(block.text, normalisation)
+            entries, firsts = number_keys(mixed(words.keys, words.lines))
+            keys, lines = words.keys[firsts], words.lines[firsts]
+            numbers, distinct = number_keys(mixed(keys, owners(block.offsets)[lines]))
+            parts.append(
+                (rows.start + lines, numbered + numbers.astype(np.int64), np.bincount(entries))
+            )
+            numbered += len(distinct)
+        return cls(owners(given.offsets), *map(np.concatenate, zip(*parts, strict=True)))
 
     def distances(self, weights: np.ndarray) -> np.ndarray:
         """‖counts − mean‖² for each row, where the mean of its list is by `weights`."""
@@ -55,7 +62,7 @@ class Bags:
 
 
 def row_weights(
-    lists: Lists, normalisation: Normalisation, known: Counts | None = None
+    lists: Lists, bags: Bags, known: Counts | None = None
 ) -> tuple[np.ndarray, Counts | None]:
     """Each row's weight, and what these lists tell of the voters. `known` is that from training.
 
@@ -64,7 +71,6 @@ def row_weights(
     """
     if (voters := voters_of(lists)) is None:
         return np.ones(lists.rows), None
-    bags = Bags.of(lists, normalisation)
     sizes = np.bincount(bags.lists)[bags.lists]
     has_others, weights = sizes > 1, np.ones(len(voters))
     earlier_sum, earlier_rows = known(voters) if known else np.zeros((2, 1))

@@ -18,10 +18,9 @@ def word_vote(
     lists: Lists, scores: np.ndarray | None, normalisation: Normalisation, weighs_voters: bool
 ) -> tuple[np.ndarray, Composition]:
     """The rows' scores, and the texts. Without `scores`, the most typical row is the top one."""
-    weights = row_weights(lists, normalisation)[0] if weighs_voters else np.ones(lists.rows)
-    ranking = (
-        -Bags.of(lists, normalisation).distances(weights).round(9) if scores is None else scores
-    )
+    bags = Bags.of(lists, normalisation)
+    weights = row_weights(lists, bags)[0] if weighs_voters else np.ones(lists.rows)
+    ranking = -bags.distances(weights).round(9) if scores is None else scores
 
     def vote(block: Lists, rows: slice) -> Composition:
         ranked = Ranked.of(block, ranking[rows], normalisation)

@@ -9,6 +9,7 @@ import numpy as np
 from rerank.data import Texts, offsets_of, owners
 from rerank.metrics.normalisation import Normalisation
 from rerank.metrics.scripts import UNSPACED
+from rerank.metrics.words import hash_sentences
 from rerank.runtime.hashing import number_keys
 
 # Kinds of character. A mark, or a letter of a script without spaces, is a word by itself.
@@ -35,7 +36,7 @@ class Words:
         numbers, firsts = number_keys(spellings.hashes())
         fold = Normalisation(normalisation.lowercase, normalisation.normalise)
         distinct = fold(spellings.take(firsts))
-        is_blank = np.array([not word.strip() for word in distinct.strings()], bool)
+        is_blank = hash_sentences(distinct.data, distinct.offsets) == 0
         keys, kept = _keys(distinct)[numbers], np.flatnonzero(~is_blank[numbers])
         offsets = starts[kept].searchsorted(text.offsets)
         # Punctuation that counts for nothing goes with the word before it.

@@ -11,7 +11,7 @@ from rerank.compose.composition import Composition
 from rerank.compose.counts import Counts
 from rerank.compose.ranked import Ranked
 from rerank.compose.rewrites import Rewrites
-from rerank.compose.trust import row_weights
+from rerank.compose.trust import Bags, row_weights
 from rerank.data import Lists, Texts
 from rerank.errors import RerankError, listed
 from rerank.features.annotator import Annotator
@@ -39,7 +39,7 @@ class Composer:
         """`scores` are the rows' log-probabilities, up to a constant for each list."""
         evidence, weights = self.evidence, np.ones(lists.rows)
         if evidence.voters:
-            weights, _ = row_weights(lists, self.normalisation, evidence.voters)
+            weights, _ = row_weights(lists, Bags.of(lists, self.normalisation), evidence.voters)
 
         def compose(block: Lists, rows: slice) -> Composition:
             ranked = Ranked.of(block, scores[rows], self.normalisation, (), evidence.rewrites.new)

@@ -11,7 +11,7 @@ import numpy as np
 import pytest
 
 import rerank
-from rerank.compose import composition
+from rerank.compose import blocks
 
 
 def voted(*rows, **options):
@@ -89,7 +89,7 @@ def test_edits_lead_from_the_top_row_to_the_text_however_it_is_divided(monkeypat
             assert edit["new"] in rows[edit["row"]]
             top = top[:start] + edit["new"] + top[stop:]
         assert "".join(top.split()) == "".join(text.split())
-    monkeypatch.setattr(composition, "_BLOCK_BYTES", 500)
+    monkeypatch.setattr(blocks, "_BLOCK_BYTES", 500)
     in_blocks = rerank.rank(None, lists, compose=True)
     assert (in_blocks.texts, in_blocks.edits) == (whole.texts, whole.edits)
 

@@ -14,7 +14,7 @@ from rerank.compose.features.ngrams import count_ngrams
 from rerank.compose.places import Places
 from rerank.compose.ranked import Ranked
 from rerank.compose.rewrites import Rewrites
-from rerank.compose.trust import row_weights
+from rerank.compose.trust import Bags, row_weights
 from rerank.data import Dataset, Inputs, Lists, Texts, Weights
 from rerank.errors import NoSignal
 from rerank.features.annotator import Annotator
@@ -77,10 +77,8 @@ def fitted_composer(
 
     weights, voters, systems = np.ones(lists.rows), None, []
     if settings.voices:
-        (weights, voters), systems = (
-            row_weights(lists, normalisation),
-            regular_systems(problem.training),
-        )
+        weights, voters = row_weights(lists, Bags.of(lists, normalisation))
+        systems = regular_systems(problem.training)
     counts = count_ngrams(ranked, folds), count_outcomes(places, gains, folds)
     evidence = Evidence(rewrites, *counts, voters, systems, own_scores(lists), by_word)
     small = annotator(small.with_columns(columns_of(ranked, places, weights, evidence, folds)))
