@@ -111,12 +111,13 @@ class PartCompiler(Compiler):
     def compile_extra(self, function: Any) -> Any:
         # Numba's lock is held, so nobody else's function is compiled meanwhile.
         shared = self.state.targetctx.codegen()
-        usual = shared._library_class, errors._termcolor_inst
-        shared._library_class, errors._termcolor_inst = _PartCode, _Uncoloured()
+        colours: Any = errors
+        usual = shared._library_class, colours._termcolor_inst
+        shared._library_class, colours._termcolor_inst = _PartCode, _Uncoloured()
         try:
             return super().compile_extra(function)
         finally:
-            shared._library_class, errors._termcolor_inst = usual
+            shared._library_class, colours._termcolor_inst = usual
 
 
 class KernelCompiler(PartCompiler):

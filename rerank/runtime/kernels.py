@@ -6,7 +6,7 @@ from typing import Any, TypeVar, cast
 
 from numba.core.ccallback import CFunc
 from numba.core.registry import CPUDispatcher
-from numba.core.types import unliteral
+from numba.core.types.misc import unliteral
 
 from rerank.runtime.compiler import KernelCompiler, PartCompiler
 from rerank.runtime.kernel_cache import cache_of
@@ -66,7 +66,8 @@ def helper(function: Function) -> Function:
 def callback(formula: Callable[..., Any]) -> Any:
     """Compile a metric's formula, so that a kernel can take it as an argument."""
     options = {"fastmath": True, "error_model": "numpy"}
-    compiled = CFunc(formula, (FORMULA.args, FORMULA.return_type), {}, options, KernelCompiler)
+    signature = FORMULA.args, FORMULA.return_type
+    compiled: Any = CFunc(formula, signature, {}, options, KernelCompiler)
     compiled._cache = cache_of(formula)
     compiled.compile()
     return compiled.ctypes
