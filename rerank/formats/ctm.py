@@ -17,6 +17,7 @@ from rerank.formats.word_confidences import as_probabilities, packed
 from rerank.runtime.hashing import number_keys
 from rerank.settings import ReadSettings
 
+_NULL_WORD = Texts.of(["@"])
 _SHAPE = "expected `recording channel start duration word`, and perhaps a confidence"
 
 
@@ -36,7 +37,8 @@ def read_ctm(files: list[Column]) -> Lists:
     ids, keys = _inputs(recordings, channels)
     rows = ids * len(files) + np.arange(len(files)).repeat(sizes)
     order = np.lexsort((starts, rows))
-    offsets = offsets_of(np.bincount(rows, minlength=len(keys) * len(files)))
+    order = order[(words.hashes() != _NULL_WORD.hashes())[order]]
+    offsets = offsets_of(np.bincount(rows[order], minlength=len(keys) * len(files)))
     spaced = joined(paste(" ", words.take(order)), offsets)
     first, last = spaced.offsets[:-1], spaced.offsets[1:] - 1
     text = Texts.from_spans(spaced.data, np.minimum(first + 1, last), last)

@@ -127,7 +127,7 @@ def _as_ctm(folder: Path, rows: list[list[str]]) -> list[Path]:
     """A file for each place in the lists."""
     lines: list[list[str]] = [[] for _ in range(max(map(len, rows)))]
     for (key, own), place in product(enumerate(rows), range(len(lines))):
-        words = own[place].split() if place < len(own) else []
+        words = " ".join(own[place : place + 1]).split() or ["@"]  # NIST's null word
         lines[place] += [f"{key:06} 1 {n:.2f} 0.90 {word}\n" for n, word in enumerate(words)]
     files = [folder / f"{place}.ctm" for place in range(len(lines))]
     for file, own in zip(files, lines, strict=True):

@@ -136,7 +136,9 @@ def test_a_sure_word_beats_two_doubtful_ones(cli, write):
 def test_ctm_words_go_by_time_and_a_silent_system_votes(write, tmp_path):
     lines = ";; a comment", "", "b A 1,5 0,2 two NA lex s1", "b\tA\t0.5\t.2\tone", "b B 0 1 uh"
     first = "\ufeff" + "\r\n".join(lines)
-    lists = rerank.read_lists([write("x.ctm", first), write("y.ctm", "b A 0.4 0.2 won -0.5\n")])
+    lists = rerank.read_lists(
+        [write("x.ctm", first), write("y.ctm", "b A 0.4 0.2 won -0.5\nb B 0 1 @\n")]
+    )
     assert lists.texts == ["one two", "won", "uh", ""]
     assert (lists.inputs.keys, lists.inputs.systems) == (["b-A", "b-B"], ["x", "y"])
 
