@@ -164,6 +164,19 @@ def test_training_ignores_the_callers_precision_and_gives_it_back(callers):
     assert settings_of_torch() == callers
 
 
+def test_training_ignores_the_callers_default_device():
+    data, options = made_up(lists=10), {"method": "likelihood", "penalty": 1, "epochs": 1}
+    expected = rerank.train(*data, **options).model.weights
+    with torch.device("meta"):
+        assert rerank.train(*data, **options).model.weights == expected
+        assert torch.empty(1).is_meta
+
+
+def test_a_method_that_cannot_use_a_gpu_says_so():
+    with second_device(), pytest.raises(rerank.RerankError, match="mira runs on the CPU"):
+        rerank.train(*made_up(lists=10), method="mira", device="cuda")
+
+
 def test_threads_that_overlap_keep_the_precision_until_the_last_is_done(callers):
     entered, first_left = Event(), Event()
 

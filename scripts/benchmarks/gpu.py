@@ -165,7 +165,7 @@ def _gradient(dataset: Dataset, device: str, is_baseline: bool) -> Callable:
     return lambda: function(point.copy())
 
 
-def _network(lists: rerank.Lists, device: str, _: bool) -> Callable:
+def _network(lists: rerank.Lists, device: Any, _: bool) -> Callable:
     """With new anchors, so that making its inputs counts, as does the search for its length."""
     settings = Settings(device=device, method_options={"epochs": 1, "penalty": 3})
     trainer = Trainer.of([Dataset.of(lists)], Prior(Weights({})), settings, Log())
