@@ -93,7 +93,8 @@ def test_a_cache_that_cannot_be_made_stops_only_compile(cli, folder):
     assert kernel(count_byte.py_func)(np.zeros(3, np.uint8), 0) == 3
 
 
-def test_workers_start_at_the_first_miss_and_end_with_the_block(folder, workers):
+def test_workers_start_at_the_first_miss_and_end_with_the_block(workers):
+    precompile.compile_line(precompile.TRAINING_KERNELS.read_text().splitlines()[0])
     with precompile.compiling_ahead(2):
         assert not workers
         on_miss.get()()
@@ -105,10 +106,9 @@ def test_workers_start_at_the_first_miss_and_end_with_the_block(folder, workers)
     assert len(workers) == 1
 
 
-def test_a_worker_ends_if_its_parent_is_killed(folder, workers):
+def test_a_worker_starts_at_once_if_nothing_is_compiled_and_ends_with_its_parent(folder, workers):
     with precompile.compiling_ahead(2):
-        on_miss.get()()
-        workers[0].stdin.close()  # As the system does
+        workers[0].stdin.close()  # As the system does if the parent is killed
         assert workers[0].wait() == 1
 
 

@@ -48,13 +48,14 @@ def compiling_ahead(threads: int | None = None) -> Iterator[None]:
 
     @cache
     def start() -> None:
-        lines = TRAINING_KERNELS.read_text().splitlines()
         with suppress(OSError):  # Then this process compiles them all.
             _started(stack, lines, min(cores - 1, _MOST_AHEAD), DEVNULL)
 
-    cores = threads or thread_count()
+    cores, lines = threads or thread_count(), TRAINING_KERNELS.read_text().splitlines()
     with ExitStack() as stack:
         stack.callback(on_miss.reset, on_miss.set(start))
+        if code_of(lines[0]) is None:  # A first run need not wait for its first miss.
+            start()
         yield
 
 
