@@ -31,7 +31,7 @@ from rerank.training.fit import cross_validated, fit
 from rerank.training.fitters.choice import whole_fitter
 from rerank.training.fitters.domains.fit import Resources, require_domain_inputs, require_source
 from rerank.training.fitters.fitter import Fitter
-from rerank.training.methods.method import Method, method_name, method_of
+from rerank.training.methods.method import Method, for_lists, method_name, method_of
 from rerank.training.result import TrainResult
 
 
@@ -133,6 +133,7 @@ def train(
         if named.search is None:
             is_open = not (given or by_domain or _names_a_plan(named))
             how = structs.replace(how, search=is_open and _suits_search(dataset, loader))
+        how = how if by_domain else for_lists(how, dataset)
         untrained = deepcopy(named.scorer) if named.cross_validate else None
         result = fit(dataset, held, given, how, fitter, annotator)
         result = replace(result, settings=structs.replace(named, search=how.search))
