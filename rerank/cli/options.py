@@ -24,21 +24,23 @@ ModelPath = Annotated[str, Meta(min_length=1, title="MODEL")]
 PATH_TITLES = ("FILE", "[NAME=]FILE", "DIR", "MODEL", "FEATURE", "NAME")
 
 Nbests = Annotated[
-    tuple[File, ...], doc("lists: files, which are pooled, or a folder; - is standard input")
+    tuple[File, ...], doc("the candidates: files or a folder, in any format; - is standard input")
 ]
-Refs = Annotated[tuple[File, ...], doc("reference files, with a line for each sentence id")]
+Refs = Annotated[
+    tuple[File, ...], doc("reference files, with a line for each id; a table may hold its own")
+]
 ModelOption = Annotated[ModelPath, doc("a folder that train wrote, a moses.ini or a weights file")]
 ModelOrFeature = Annotated[
     ModelPath | None,
     doc("a trained model, moses.ini or weights file; without one, --feature ranks"),
 ]
-Source = Annotated[File | None, doc("the decoder's input, with a line for each sentence id")]
+Source = Annotated[File | None, doc("the inputs or questions, with a line for each list's id")]
 Labels = Annotated[File | None, doc("a domain label for each sentence id; empty for none")]
 Out = Annotated[File | None, doc("write here instead of to standard output")]
 
 
 class Train(Settings, kw_only=True, frozen=True):
-    """Fit a scorer to n-best lists and their references."""
+    """Learn to pick the best candidates, from lists and their references."""
 
     nbest: Nbests
     ref: Refs = ()
@@ -75,7 +77,7 @@ class Inspect(MetricSettings, kw_only=True, frozen=True):
 
 
 class Store(MetricSettings, kw_only=True, frozen=True):
-    """Convert lists and references once, to a folder that train opens at once."""
+    """Convert large lists and references to a folder that train opens at once."""
 
     nbest: Nbests
     ref: Refs = ()
@@ -85,7 +87,7 @@ class Store(MetricSettings, kw_only=True, frozen=True):
 
 
 class Apply(ApplySettings, kw_only=True, frozen=True):
-    """Rerank n-best lists, and print the best text for each sentence id."""
+    """Rank lists by a model or a rule, and print each one's best text."""
 
     model: ModelOrFeature = None
     nbest: Nbests
@@ -121,7 +123,7 @@ class Export(Common, kw_only=True, frozen=True):
 
 
 class Evaluate(EvaluateSettings, kw_only=True, frozen=True):
-    """Compare models with the first-best and the oracle."""
+    """Compare models with the baselines and the oracle."""
 
     nbest: Nbests
     ref: Refs = ()

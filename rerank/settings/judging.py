@@ -73,8 +73,8 @@ class MetricSettings(FeatureSettings, kw_only=True, frozen=True):
     metric: Annotated[
         Annotated[Name, Meta(extra_json_schema={"joined": True})] | None,
         doc(
-            "by default the model's or the store's, or else bleu; @K cuts a ranking, and a mix "
-            "such as bleu-ter adds up"
+            "what counts as good; by default the model's, or one that suits the lists; @K cuts a "
+            "ranking, and a mix such as bleu-ter adds up"
         ),
     ] = None
     run: Annotated[File | None, doc("retrieval: a TREC run with a query for each row")] = None
