@@ -13,11 +13,11 @@ from benchmarks.harness import RERANK, ROOT, Bench, execute
 
 PARTS = {  # Modules of benchmarks/, in the page's order
     "main": (
-        *("moses", "methods", "mert", "tuning", "large"),
+        *("moses", "methods", "mert", "large"),
         *("suite", "chance", "ranking", "answers", "confidence", "compose"),
         *("fusion", "server", "first_run", "mbr", "metrics"),
     ),
-    "pretrained": ("best_lm", "cross_encoder", "encoder"),
+    "pretrained": ("best_lm", "cross_encoder"),
     "gpu": ("gpu",),
 }
 

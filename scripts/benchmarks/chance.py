@@ -8,7 +8,7 @@ import rerank
 from benchmarks.harness import Bench, table
 
 TITLE = "Gains that are not there"
-_LISTS, _ROWS, _FEATURES, _RUNS = 60, 5, 6, 50
+_LISTS, _ROWS, _FEATURES, _RUNS = 60, 5, 6, 30
 _RIGHT = 0.4  # A row is right with this probability.
 
 

@@ -8,7 +8,7 @@ from benchmarks import peers
 from benchmarks.harness import RERANK, Bench, Run, execute, median_run, table
 
 TITLE = "Tuning Moses"
-_PAIRS = 7
+_PAIRS = 5
 
 
 def run(bench: Bench) -> Iterator[str]:
@@ -16,7 +16,8 @@ def run(bench: Bench) -> Iterator[str]:
         Training is on `deen`'s five rounds, from the untuned weights. Dev is BLEU on the pooled
         lists, and test is that of reranking the test lists, without further tokenisation. The
         methods' defaults were chosen by cross-validation on dev. Low test scores prompted the
-        search's blend with the MLP, so its score may flatter it.
+        search's blend with the MLP, so its score may flatter it. The last three rows are one run
+        each.
     """
     yield table(("Tuner", "Seconds", "Times faster", "MB", "Dev", "Test"), _training(bench))
     if bench.earlier:
@@ -35,9 +36,9 @@ def _training(bench: Bench) -> Iterator[tuple]:
     yield row("`extractor` + `kbmira`", peer, weights)
     yield row("`rerank train`", *bench.train())
     source = "--source", bench.deen / "dev.de"
-    yield row("`--clusters auto`", *bench.train("--clusters", "auto", *source))
-    yield row("`--scorer mlp`", *bench.train("--scorer", "mlp"))
-    yield row("`--search --source`", *bench.train("--search", *source))
+    yield row("`--clusters auto`", *bench.train("--clusters", "auto", *source, timed=False))
+    yield row("`--scorer mlp`", *bench.train("--scorer", "mlp", timed=False))
+    yield row("`--search --source`", *bench.train("--search", *source, timed=False))
 
 
 def _against_earlier(bench: Bench) -> str:

@@ -17,7 +17,6 @@ from benchmarks.harness import Bench, table, with_version
 
 TITLE = "Learning to rank"
 _FOLDS, _COLUMNS, _DEPTH = 5, 46, 10
-_FLAML_TIMES = 10  # Its time, in times that of the search
 Scorer = Callable[[Path], np.ndarray]
 
 
@@ -25,8 +24,8 @@ def run(bench: Bench) -> Iterator[str]:
     yield f"""
         NDCG@{_DEPTH} is over all of `mq2008`'s queries, each held out by its position modulo
         {_FOLDS}, with gains of 2^grade − 1 and 0 where nothing is relevant. Its training part was
-        among the dev sets above. The peers have their defaults, and FLAML gets {_FLAML_TIMES} times
-        the search's time. A time is the folds' median, from file to model, within one process.
+        among the dev sets above. The peers have their defaults. A time is the folds' median, from
+        file to model, within one process.
     """
     header = "Ranker", "Seconds", f"NDCG@{_DEPTH}", "Against rerank ± standard error"
     yield table(header, _rows(bench))
@@ -41,8 +40,6 @@ def _rows(bench: Bench) -> Iterator[tuple]:
     rankers = {"`--method ndcg`": partial(_rerank, method="ndcg")}
     for name in filter(find_spec, ("lightgbm", "xgboost", "catboost")):
         rankers[with_version(name)] = partial(_peer, name)
-    if find_spec("flaml"):
-        rankers[with_version("flaml")] = partial(_flaml, _FLAML_TIMES * seconds)
     for name, fit in rankers.items():
         seconds, scores = _held_out(fit, folds)
         gap = f"{(scores - ours).mean():+.4f} ± {(scores - ours).std() / len(ours) ** 0.5:.4f}"
@@ -95,16 +92,6 @@ def _ndcg(file: Path, scores: np.ndarray) -> np.ndarray:
 def _rerank(file: Path, method: str = "auto") -> Scorer:
     model = rerank.train(file, method=method, quiet=True).model
     return lambda held: rerank.rank(model, held).scores
-
-
-def _flaml(seconds: float, file: Path) -> Scorer:
-    from flaml import AutoML
-
-    features, grades, queries = _read(file)
-    how = {"task": "rank", "metric": f"ndcg@{_DEPTH}", "time_budget": seconds, "verbose": 0}
-    model = AutoML()
-    model.fit(features, grades, groups=queries, **how)
-    return lambda held: model.predict(_read(held)[0])
 
 
 def _peer(name: str, file: Path) -> Scorer:
