@@ -2,6 +2,7 @@
 
 Generators propose replacements for the tokens that the data marks as out of vocabulary. The best
 assignments of one replacement to each token form a message's list. Cross-validated by message.
+The tweets are from Han and Baldwin 2011 (CC BY 3.0).
 """
 
 import heapq

@@ -2,7 +2,8 @@
 
 Paraphrases drop words, or add other forms of them and words from the top documents. MERT tunes the
 choice of paraphrase on the NDCG of what it retrieves. A ranker then combines each document's scores
-under the query and its best paraphrases. Both are cross-validated by query. Needs bm25s.
+under the query and its best paraphrases. Both are cross-validated by query. It needs the
+extra `recipes`. The collection is Cyril Cleverdon's.
 """
 
 import re

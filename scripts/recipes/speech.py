@@ -1,6 +1,7 @@
 """Minimum-WER training on LibriSpeech 10-best lists: DATA/{dev,test}/{text,score,ref}.gz.
 
-The recogniser gives one score, so this adds columns that need no other model.
+The recogniser gives one score, so this adds columns that need no other model. LibriSpeech is by
+Panayotov and others (CC BY 4.0), and the lists are from saagar-parikh/ASR_LLM_Rescoring (MIT).
 """
 
 from collections import Counter, defaultdict
