@@ -18,7 +18,7 @@ TITLE = "A cross-encoder"
 
 _MODEL = "cross-encoder/ms-marco-MiniLM-L6-v2"
 _DEPTH, _CUTOFF = 20, 10
-_EVERY = 5  # Of the queries, this share is also timed one at a time.
+_EVERY = 5  # One query in this many is timed, and one in this many of those also alone.
 
 Score = Callable[[list[str], list[list[str]]], np.ndarray]
 
@@ -29,6 +29,9 @@ class Search:
     passages: list[list[str]]  # BM25's best
     gains: np.ndarray  # [queries, depth]
     ideal: np.ndarray  # The same for the best of all judged documents
+
+    def sample(self) -> "Search":
+        return Search(*(values[::_EVERY] for values in vars(self).values()))
 
     def ndcg(self, scores: np.ndarray) -> float:
         """With linear gains, as in trec_eval."""
@@ -46,23 +49,29 @@ def run(bench: Bench) -> Iterator[str]:
         "rerank, `weights=int8`": partial(_ours, ",weights=int8", "auto"),
         "rerank, by default": partial(_ours, "", "auto"),
     }
-    results = {name: _timed(make(), search) for name, make in ways.items()}
+    sample = search.sample()
+    results = {name: _timed(make(), sample) for name, make in ways.items()}
     peer_scores, peer_all, peer_each = next(iter(results.values()))
+    exact, rough = (
+        search.ndcg(_ours(options, "float32")(search.queries, search.passages))
+        for options in ("", ",weights=int8")
+    )
     yield f"""
-        `{_MODEL}` scores BM25's top {_DEPTH} for {len(search.queries)} `cranfield` queries on the
-        CPU, once loaded and with no cache. sentence-transformers' `CrossEncoder` has its defaults.
-        One call takes all the pairs, which lets it sort them by length; every {_EVERY}th query is
-        also timed alone. rerank's default is bfloat16 where the processor has it. Nothing was
-        chosen by these NDCG figures.
+        `{_MODEL}` scores BM25's top {_DEPTH} on `cranfield`, on the CPU, once loaded and with no
+        cache. Only every {_EVERY}th query is timed: all {len(sample.queries)} in one call, which
+        lets sentence-transformers' `CrossEncoder`, with its defaults, sort the pairs by length;
+        and {len(sample.sample().queries)} of them singly. rerank's default is bfloat16 where the
+        processor has it. Over all {len(search.queries)} queries, NDCG@{_CUTOFF} is {exact:.4f} in
+        float32 and {rough:.4f} in 8 bits; nothing was chosen by these.
         """
-    header = "Scorer", "All pairs, s", "Speed-up", "One query, ms", "Speed-up"
+    header = "Scorer", "One call, s", "Speed-up", "One query, ms", "Speed-up", "Largest difference"
     yield table(
-        (*header, f"NDCG@{_CUTOFF}", "Largest difference"),
+        header,
         (
             (
                 *(name, f"{whole:.1f}", f"{peer_all / whole:.1f}x"),
                 *(f"{each * 1000:.0f}", f"{peer_each / each:.1f}x"),
-                *(f"{search.ndcg(scores):.4f}", f"{np.abs(scores - peer_scores).max():.1g}"),
+                f"{np.abs(scores - peer_scores).max():.1g}",
             )
             for name, (scores, whole, each) in results.items()
         ),
