@@ -11,6 +11,7 @@ from rerank.metrics.normalisation import Normalisation
 # The paper's best for voting by the highest confidence: how much the votes count beside that, and
 # the confidence in having no word.
 _VOTES_SHARE, _NULL_CONFIDENCE = 0.7, 0.6
+_FULLNESS = 0.7  # Below 1, so that a word of its own never helps a row to the top
 _TIE = 1e-9  # Which goes to the top row
 
 
@@ -20,7 +21,7 @@ def word_vote(
     """The rows' scores, and the texts. Without `scores`, the most typical row is the top one."""
     bags = Bags.of(lists, normalisation)
     weights = row_weights(lists, bags)[0] if weighs_voters else np.ones(lists.rows)
-    ranking = -bags.distances(weights).round(9) if scores is None else scores
+    ranking = _as_top_rows(bags, weights) if scores is None else scores
 
     def vote(block: Lists, rows: slice) -> Composition:
         ranked = Ranked.of(block, ranking[rows], normalisation)
@@ -33,3 +34,11 @@ def word_vote(
         return Composition.of(ranked, places, places.winners(votes))
 
     return ranking, Composition.in_blocks(lists, vote)
+
+
+def _as_top_rows(bags: Bags, weights: np.ndarray) -> np.ndarray:
+    """Typical rows, and of those the fuller. A top row's spare words are voted out one by one, but
+    rows must agree on a whole phrase to fill one of its gaps."""
+    sizes, lengths = np.bincount(bags.lists), np.bincount(bags.rows, bags.counts, len(weights))
+    lone_word = (1 - 2 / sizes).clip(min=0)[bags.lists]  # What one that no other row has costs
+    return (_FULLNESS * lone_word * lengths - bags.distances(weights)).round(9)

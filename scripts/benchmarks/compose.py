@@ -34,6 +34,7 @@ def run(bench: Bench) -> Iterator[str]:
     )
     yield """
         The votes are on `crowdspeech`'s test part, which the peers get without case or punctuation.
+        The choice of the top row was revised on dev, after its test score had trailed crowd-kit's.
         A command is timed as a whole process, and a library from texts in memory to texts.
     """
     lists = rerank.read_lists(bench.data / "crowdspeech/test-clean-crowd.tsv.gz")
