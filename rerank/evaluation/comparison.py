@@ -113,11 +113,13 @@ class Comparison:
         """A model that composes is scored by its texts, and also by its top rows."""
         found = {}
         for name, own in scores.items():
-            composition = self.compositions.get(name)
-            found[f"{name}, top row" if composition else name] = statistics_with_gaps(lists, own)
-            if composition:
-                found[name] = composition.statistics(lists)
+            found[self._name_of_picks(name)] = statistics_with_gaps(lists, own)
+            if name in self.compositions:
+                found[name] = self.compositions[name].statistics(lists)
         return found
+
+    def _name_of_picks(self, name: str) -> str:
+        return f"{name}, top row" if name in self.compositions else name
 
     def _by_model(self, model: Model, lists: Lists) -> np.ndarray:
         # To a model without domains, labels only split the results.
@@ -180,7 +182,8 @@ class Comparison:
         if not self.has_curve:
             return None
         whole = {name: own.score for name, own in evaluation.systems.items()}
-        return sample_curve(self._subsets, self.rankers, whole, self.settings.seed)
+        rankers = {self._name_of_picks(name): rank for name, rank in self.rankers.items()}
+        return sample_curve(self._subsets, rankers, whole, self.settings.seed)
 
     def _calibration(self) -> dict[str, Calibration]:
         lists = self.lists

@@ -128,4 +128,4 @@ def _plans(plans: Sequence[Mapping[str, Any]], digits: int) -> Table | None:
 
 def _model_first(series: Mapping[str, Any]) -> dict[str, Any]:
     """So that it has the same colour in every chart."""
-    return {"model": series["model"], **series}
+    return dict(sorted(series.items(), key=lambda item: not item[0].startswith("model")))

@@ -164,7 +164,7 @@ def _scores(
         return p_value(gap, resampled[name] - resampled[against])
 
     for name, values in resampled.items():
-        low, high = np.percentile(values, [2.5, 97.5]).tolist()
+        low, high = (np.percentile(values, [2.5, 97.5]) + 0.0).tolist()  # Never −0
         scores[name] = replace(
             scores[name],
             interval=(low, high),
