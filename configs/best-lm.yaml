@@ -1,5 +1,6 @@
 # The best reranker with pretrained models, for German to English. It needs `pip install ".[lm]"`.
-# Flan-T5 was trained on public translation data, which may overlap your test set.
+# Flan-T5 was trained on public translation data, and the others on the web. Either may overlap
+# your test set.
 nbest: example/dev.nbest.gz
 ref: example/dev.en
 init: example/moses.ini
@@ -7,10 +8,10 @@ out: ../runs/best-lm
 
 source: example/dev.de
 feature:
-  # For every row, cheaply:
+  # For every row, roughly:
   - ngrams
-  - lm:openai-community/gpt2,merge=3,vocabulary=8192
-  - "forward:google/flan-t5-base,prompt=Translate German to English:,merge=3,vocabulary=8192"
-  # For the four rows that those rank best, exactly:
-  - lm:openai-community/gpt2,top=4
-  - "forward:google/flan-t5-base,prompt=Translate German to English:,top=4"
+  - lm:openai-community/gpt2,weights=int8,merge=3,vocabulary=8192
+  - "forward:google/flan-t5-base,prompt=Translate German to English:,weights=int8,merge=3,vocabulary=8192"
+  # For the six rows that those rank best, with their whole history:
+  - lm:openai-community/gpt2,weights=int8,top=6
+  - "forward:HuggingFaceTB/SmolLM2-360M,prompt=German: {input}\nEnglish:,end=\n,weights=int8,top=6"
