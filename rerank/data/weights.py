@@ -4,7 +4,9 @@ import math
 from collections.abc import Iterable, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field
+from functools import reduce
 from itertools import repeat
+from operator import add
 
 import numpy as np
 
@@ -109,7 +111,8 @@ class Weights:
 
     def normalised(self) -> "Weights":
         """Scaled as Moses's tuners do: the dense weights' magnitudes sum to one."""
-        norm = sum(abs(value) for values in self.dense.values() for value in values)
+        # From Python 3.12, `sum` rounds in another way, and exports would differ by version.
+        norm = reduce(add, (abs(value) for values in self.dense.values() for value in values), 0.0)
         if norm == 0 and not any(self.sparse.values()):
             raise RerankError("every weight is zero, so a decoder could not rank with them")
         if norm == 0 or abs(norm - 1) < 1e-9:
