@@ -68,7 +68,7 @@ def load_model(kind: Any, path: FilePath, given: object) -> Any:
         if "format_version" not in saved:  # Plain weights, as `export` writes them in JSON
             return kind.of(msgspec.convert(saved, dict[str, float | list[float]]))
         return _loaded(kind, saved, Archive(file.parent, _saved_part, _loaded_part, given))
-    except (ValueError, TypeError, KeyError, RecursionError) as error:
+    except (msgspec.DecodeError, ValueError, TypeError, KeyError, RecursionError) as error:
         raise RerankError(f"{file}: cannot load this model: {error}") from None
 
 

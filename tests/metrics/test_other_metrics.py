@@ -1,4 +1,5 @@
 import random
+from importlib.metadata import version
 
 import ir_measures
 import jiwer
@@ -61,6 +62,7 @@ def test_ter_at_its_limits(ours, theirs):
     check_rows_and_corpus("ter", *both, lambda *both: TER().corpus_score(*both).score)
 
 
+@pytest.mark.skipif(version("jiwer").startswith("3."), reason="jiwer 3 refuses empty references")
 @pytest.mark.parametrize("longest", [3, 14])
 @pytest.mark.parametrize("name", ["wer", "cer"])
 def test_agrees_with_jiwer(name, longest):
