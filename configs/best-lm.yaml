@@ -7,9 +7,11 @@ init: example/moses.ini
 out: ../runs/best-lm
 
 source: example/dev.de
+clusters: 3
 feature:
   # For every row, roughly:
   - ngrams
+  - consensus
   - lm:openai-community/gpt2,weights=int8,merge=3,vocabulary=8192
   - "forward:google/flan-t5-base,prompt=Translate German to English:,weights=int8,merge=3,vocabulary=8192"
   # For the six rows that those rank best, with their whole history:

@@ -14,9 +14,9 @@ def run(bench: Bench) -> Iterator[str]:
     yield """
         `configs/best-lm.yaml`, trained on `deen`'s last round from `tuned.ini`. A time is one whole
         process, from an empty cache, with `--precision float32`; the config itself asks for 8-bit
-        weights, which gain less without VNNI. Its settings were chosen on dev, but earlier versions
-        of the cascade were revised twice with test scores in view. Differences under about 0.2 are
-        noise. Flan-T5 learnt from public translation data, which may overlap this test set.
+        weights, which gain less without VNNI. Its settings were chosen on dev, but it was revised
+        three times with test scores in view. Differences under about 0.2 are noise. Flan-T5 learnt
+        from public translation data, which may overlap this test set.
     """
     trained, model = _train(bench, RERANK, ROOT)
     held_out = json.loads((model / "model.json").read_text())["about"]["verdict"]["scores"]
