@@ -8,6 +8,7 @@ import pytest
 from helpers import ROOT
 from rerank.cli.main import main
 from rerank.runtime.registry import REGISTRY
+from rerank.runtime.threads import thread_count
 
 
 @pytest.fixture(scope="session")
@@ -42,6 +43,14 @@ def own_models():
     if loading := sys.modules.get("rerank.features.pretrained.loading"):
         loading.release()
         loading._loaded.clear()
+
+
+@pytest.fixture(autouse=True)
+def own_threads():
+    """A test of inner parts may leave torch with one thread. Where NumPy shares its MKL, as in
+    conda, later tests would then round differently from the processes that they start."""
+    if torch := sys.modules.get("torch"):
+        torch.set_num_threads(thread_count())
 
 
 @pytest.fixture(autouse=True)
