@@ -72,6 +72,25 @@ def test_voters_are_weighed_by_their_agreement():
     assert weighed < 0.6 * even
 
 
+@pytest.mark.parametrize("header", ["task,worker,text", "HITId,WorkerId,Transcription"])
+def test_a_crowds_usual_columns_need_no_option(header, write):
+    records = [{key: own[key] for key in ("id", "worker_id", "text")} for own in crowd(30)]
+    rows = (",".join(map(str, record.values())) for record in records)
+    path = write("crowd.csv", "\n".join([header, *rows]))
+    assert rerank.apply(None, path, compose=True) == rerank.apply(None, records, compose=True)
+
+
+def test_a_task_groups_only_a_crowd_and_a_voter_is_not_advised_as_the_id():
+    def table(*keys):
+        rows = ((f"c{row // 5}", f"w{row % 5}", f"text {row}") for row in range(15))
+        return [dict(zip(keys, row, strict=True)) for row in rows]
+
+    with pytest.raises(rerank.RerankError, match="no key looks like the id"):
+        rerank.apply(None, table("task", "run", "text"), compose=True)
+    with pytest.raises(rerank.RerankError, match="perhaps id=sound"):
+        rerank.apply(None, table("sound", "worker", "text"), compose=True)
+
+
 def test_edits_lead_from_the_top_row_to_the_text_however_it_is_divided(monkeypatch):
     random, pieces = np.random.default_rng(3), ["a", "b", "é", "字", ",", "-", " ", " ", "\n"]
     lists = [

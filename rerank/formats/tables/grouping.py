@@ -48,6 +48,8 @@ def grouping_of(survey: Survey, finder: Finder, in_first_file: int) -> Grouping:
     given = finder.named("source", fields, records)
     sources = [given] if given else list(chain(*finder.proposed("source", fields, Field.are_texts)))
     ids = list(chain(*finder.proposed("id", fields, Field.are_scalars)))
+    if is_flat and not (ids or sources) and proposals("voter", tuple(fields)):
+        ids = list(chain(*finder.proposed("crowd_task", fields, Field.are_scalars)))
     has_lists = max(survey.sizes) > 1
     options = [Grouping(fields[key].spelt(), key) for key in ids if _is_id(key, fields, is_flat)]
     by_source = [Grouping(fields[key].spelt(), key, is_source=True) for key in sources]
@@ -290,5 +292,6 @@ def _unnamed(fields: Fields, witnesses: list[list[Any]]) -> Key | None:
         count = len(set(ids))
         is_steady = all(is_constant(values, ids) for values in witnesses)
         if count > 1 and is_worth_ranking(ids, False) and is_steady and None not in ids:
-            found[key] = (not any("." in id_ and len(id_) < 25 for id_ in ids), count)
+            has_no_decimals = not any("." in id_ and len(id_) < 25 for id_ in ids)
+            found[key] = (not tier_of("voter", key), has_no_decimals, count)
     return max(found, key=found.__getitem__, default=None)

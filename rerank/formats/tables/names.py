@@ -66,6 +66,8 @@ _USUAL = {
         "agent agent_name llm retriever",
     ),
     "voter": ("voter", "worker annotator transcriber rater performer labeler labeller"),
+    # Beside a voter, these name the input. Elsewhere a `task` is often a whole data set.
+    "crowd_task": ("task hitid hit_id unit_id _unit_id", "item recording clip audio audio_url"),
     "word_confidences": ("word_confidences", "word_confidence word_probabilities word_probs"),
     "cut_off": ("finish_reason finish_reasons done_reason", "stop_reason stop_reasons"),
 }
