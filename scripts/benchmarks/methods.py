@@ -26,8 +26,8 @@ def run(bench: Bench) -> Iterator[str]:
         thousands of features, from `tuned.ini`. Its time includes choosing a penalty by
         cross-validation, which `kbmira` does not do. The held-out gain is from those folds of dev.
         `tuned.ini` was tuned on all of dev, which flatters methods that stay near it. The sparse
-        default was chosen by cross-validation on dev, but the methods' test scores were known by
-        then. Each time is one run.
+        default was chosen by cross-validation on dev, over several draws of the folds, but the
+        methods' test scores were known by then. Each time is one run.
     """
     dense, sparse = ("Dense: seconds", "Dev", "Test"), ("Sparse: seconds", "Held-out gain", "Test")
     yield table(("`--method`", *dense, *sparse), _rows(bench))
